@@ -1,0 +1,99 @@
+//! A set of byte values.
+
+use core::ops::{BitAnd, BitOr, Not};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// A set of option codes, or of class rules.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Bits {
+    pub words: [u64; 4],
+}
+
+impl Bits {
+    pub const NONE: Self = Self { words: [0; 4] };
+    pub const ALL: Self = Self { words: [!0; 4] };
+
+    pub const fn of(members: &[u8]) -> Self {
+        let mut set = Self::NONE;
+        let mut i = 0;
+        while i < members.len() {
+            set.insert(members[i]);
+            i += 1;
+        }
+        set
+    }
+
+    #[inline(always)]
+    pub const fn contains(&self, member: u8) -> bool {
+        self.words[member as usize >> 6] >> (member & 63) & 1 != 0
+    }
+
+    #[inline(always)]
+    pub const fn insert(&mut self, member: u8) {
+        self.words[member as usize >> 6] |= 1 << (member & 63);
+    }
+
+    #[inline(always)]
+    pub const fn remove(&mut self, member: u8) {
+        self.words[member as usize >> 6] &= !(1 << (member & 63));
+    }
+
+    #[inline(always)]
+    pub const fn is_empty(&self) -> bool {
+        let [a, b, c, d] = self.words;
+        a | b | c | d == 0
+    }
+
+    #[inline(always)]
+    pub fn meets(&self, other: &Self) -> bool {
+        !(*self & *other).is_empty()
+    }
+
+    #[inline(always)]
+    pub fn first(&self) -> Option<u8> {
+        let (base, word) = match self.words {
+            [0, 0, 0, 0] => return None,
+            [0, 0, 0, word] => (192, word),
+            [0, 0, word, _] => (128, word),
+            [0, word, ..] => (64, word),
+            [word, ..] => (0, word),
+        };
+        // BPF has no instruction for `trailing_zeros`, and LLVM would use a table in `.rodata`.
+        Some(base + ((word - 1) & !word).count_ones() as u8)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = u8> {
+        (0..=u8::MAX).filter(move |&member| self.contains(member))
+    }
+}
+
+impl BitAnd for Bits {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitand(self, other: Self) -> Self {
+        let ([a, b, c, d], [e, f, g, h]) = (self.words, other.words);
+        Self { words: [a & e, b & f, c & g, d & h] }
+    }
+}
+
+impl BitOr for Bits {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitor(self, other: Self) -> Self {
+        !(!self & !other)
+    }
+}
+
+impl Not for Bits {
+    type Output = Self;
+
+    #[inline(always)]
+    fn not(self) -> Self {
+        let [a, b, c, d] = self.words;
+        Self { words: [!a, !b, !c, !d] }
+    }
+}

@@ -1,0 +1,3 @@
+//! The daemon and the command line of dhcp-fastpath.
+
+pub mod site;

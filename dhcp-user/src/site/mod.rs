@@ -1,0 +1,94 @@
+//! The one checked model of Kea's config: what goes into the maps, and what only the daemon needs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::Ipv4Addr;
+
+use dhcp_ebpf::bits::Bits;
+use dhcp_ebpf::maps::{Class, Ipv4, Link, Mac, MatchKey, OptionSet, Settings, Subnet};
+use ipnet::Ipv4Net;
+use zerocopy::FromZeros;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Site {
+    pub tables: Tables,
+    /// By id: every subnet of Kea's, whether or not the kernel serves it.
+    pub subnets: BTreeMap<u32, Facts>,
+    /// For each address in a `relay` list, the subnets that Kea tries for it, in order.
+    pub relays: HashMap<Ipv4Addr, Vec<u32>>,
+    /// Classes whose requests go to Kea, with the cause.
+    pub doubtful_classes: BTreeMap<String, String>,
+}
+
+/// The contents of the config maps. The generation in their keys is set when they are published.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tables {
+    pub settings: Box<Settings>,
+    /// By network and prefix length.
+    pub links: HashMap<(Ipv4, u32), Link>,
+    pub subnets: BTreeMap<u32, Subnet>,
+    pub options: BTreeMap<u32, OptionSet>,
+    /// By rule.
+    pub classes: BTreeMap<u32, Class>,
+    pub matches: HashMap<MatchKey, Bits>,
+}
+
+impl Default for Tables {
+    fn default() -> Self {
+        Self {
+            settings: Box::new(Settings::new_zeroed()),
+            links: HashMap::new(),
+            subnets: BTreeMap::new(),
+            options: BTreeMap::new(),
+            classes: BTreeMap::new(),
+            matches: HashMap::new(),
+        }
+    }
+}
+
+/// What the daemon knows of a subnet beyond its entry in [`Tables::subnets`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Facts {
+    pub prefix: Ipv4Net,
+    /// First and last address of every pool.
+    pub pools: Vec<(Ipv4Addr, Ipv4Addr)>,
+    /// Why the subnet is forwarded whole, with the cure if there is one.
+    pub forwarded: Option<String>,
+    /// Why no lease here can be answered unless witnessed.
+    pub witnessed_only: Option<String>,
+    /// Kea returns a clean host name as it came: no qualifying suffix, no generated names, and
+    /// the default character set.
+    pub echoes_clean_names: bool,
+}
+
+/// A lease's client, as Kea records it.
+#[derive(Clone, Copy, Debug)]
+pub struct Client<'a> {
+    pub mac: Mac,
+    /// Empty if the client has no id.
+    pub id: &'a [u8],
+}
+
+/// How far the config alone tells what Kea answers a lease's client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Kea's answer follows from the tables, for any request with this MAC and with the lease's
+    /// client id, no id, or the id made of type 1 and the MAC.
+    Ordinary,
+    /// The client may have options of its own, so only a witnessed request can be answered again.
+    WitnessedOnly,
+    /// Kea would not renew the lease: it is outside the pools, or reserved for another client, or
+    /// the client has another address reserved.
+    Refused,
+}
+
+impl Site {
+    pub fn standing(&self, subnet: u32, address: Ipv4Addr, _client: Client<'_>) -> Standing {
+        let in_pool =
+            |facts: &Facts| facts.pools.iter().any(|pool| (pool.0..=pool.1).contains(&address));
+        match self.subnets.get(&subnet) {
+            Some(facts) if facts.witnessed_only.is_some() => Standing::WitnessedOnly,
+            Some(facts) if in_pool(facts) => Standing::Ordinary,
+            _ => Standing::Refused,
+        }
+    }
+}
