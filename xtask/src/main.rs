@@ -1,1 +1,74 @@
-fn main() {}
+//! The project's chores. Each command does the set-up that it needs.
+
+mod cargo;
+mod setup;
+mod shell;
+
+use std::{env, process::ExitCode};
+
+use anyhow::{Result, bail};
+
+use crate::{cargo::Profile, setup::Tools};
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  build                     Build target/release/dhcp-fastpath
+  load FLAG...              Build, then attach and serve: `dhcp-fastpath run FLAG...`
+  demo [--keep]             Show renewals answered by the kernel, in a lab of network namespaces
+  test [FILTER]...          Run the tests, or those whose names contain a FILTER
+  bench [--quick] [--json]  Measure renewals beside Kea and a bare XDP reflector
+  replay DIR                Compare our answers with Kea's for the clients in a folder of captures
+  setup [TOOLS]...          Only fetch the toolchain and the lab's tools, or the named groups of them
+
+The lab's tools are unpacked under target/lab, or $DHCP_LAB_TOOLS. None is installed.";
+
+fn main() -> ExitCode {
+    let args: Vec<String> = env::args().skip(1).collect();
+    match run(&args) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(args: &[String]) -> Result<()> {
+    let Some((command, args)) = args.split_first() else { bail!("no command\n\n{USAGE}") };
+    match command.as_str() {
+        "build" => {
+            setup::prepare(&[])?;
+            cargo::build_product().map(drop)
+        }
+        "load" => {
+            setup::prepare(&[])?;
+            shell::run(shell::as_root(cargo::build_product()?).arg("run").args(args))
+        }
+        "demo" => {
+            setup::prepare(&[Tools::Core])?;
+            cargo::run_lab_program("demo", Profile::Debug, args)
+        }
+        "test" => {
+            setup::prepare(&Tools::ALL)?;
+            cargo::test(args)
+        }
+        "bench" => {
+            setup::prepare(&[Tools::Core, Tools::Peers, Tools::NewerKea])?;
+            cargo::run_lab_program("bench", Profile::Release, args)
+        }
+        "replay" => {
+            setup::prepare(&[Tools::Core])?;
+            cargo::run_lab_program("replay", Profile::Debug, args)
+        }
+        "setup" if args.is_empty() => setup::prepare(&Tools::ALL),
+        "setup" => {
+            setup::prepare(&args.iter().map(|name| name.parse()).collect::<Result<Vec<_>>>()?)
+        }
+        "help" | "--help" | "-h" => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => bail!("no command `{command}`\n\n{USAGE}"),
+    }
+}

@@ -1,0 +1,70 @@
+//! Builds run as the user. Only what they produce runs as root.
+
+use std::{env, path::PathBuf, process::Command};
+
+use anyhow::Result;
+
+use crate::shell::{self, progress};
+
+/// Most lab tests only wait for leases to age, so more run at once than there are cores.
+const TEST_THREADS: &str = "8";
+
+#[derive(Clone, Copy)]
+pub enum Profile {
+    Debug,
+    Release,
+}
+
+pub fn cargo() -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.current_dir(shell::workspace());
+    command
+}
+
+pub fn target_dir() -> PathBuf {
+    shell::workspace().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+pub fn build_product() -> Result<PathBuf> {
+    progress("Building target/release/dhcp-fastpath");
+    shell::run(cargo().args(["build", "--release", "--package", "dhcp-fastpath"]))?;
+    Ok(target_dir().join("release/dhcp-fastpath"))
+}
+
+/// Builds the product and the lab, and runs one of the lab's programs.
+pub fn run_lab_program(name: &str, profile: Profile, args: &[String]) -> Result<()> {
+    let (profile, folder) = match profile {
+        Profile::Debug => ("dev", "debug"),
+        Profile::Release => ("release", "release"),
+    };
+    progress(format_args!("Building dhcp-fastpath and the {name}"));
+    shell::run(cargo().args([
+        "build",
+        "--workspace",
+        "--profile",
+        profile,
+        "--bin",
+        "dhcp-fastpath",
+        "--bin",
+        name,
+    ]))?;
+    progress(format_args!("Running the {name} as root, in network namespaces of its own"));
+    shell::run(shell::as_root(target_dir().join(folder).join(name)).args(args))
+}
+
+pub fn test(filters: &[String]) -> Result<()> {
+    // `cargo test` alone would not build the binary that the lab runs.
+    progress("Building dhcp-fastpath and the tests");
+    shell::run(cargo().args(["build", "--workspace", "--all-targets"]))?;
+    progress("Running the tests as root, in network namespaces of their own");
+    let runner = format!("target.'cfg(all())'.runner = {:?}", shell::root_prefix());
+    shell::run(
+        cargo()
+            .args(["test", "--workspace", "--no-fail-fast", "--config", &runner, "--"])
+            .args(filters)
+            .env(
+                "RUST_TEST_THREADS",
+                env::var_os("RUST_TEST_THREADS").unwrap_or(TEST_THREADS.into()),
+            ),
+    )
+}

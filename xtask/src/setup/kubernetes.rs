@@ -1,0 +1,75 @@
+//! A real API server and its companions: from PATH, else conda-forge, else their official releases.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Result;
+
+use super::{conda, link};
+use crate::shell;
+
+const PROGRAMS: [&str; 5] = ["etcd", "kube-apiserver", "kube-proxy", "kubectl", "kustomize"];
+const ETCD: &str = "v3.6.4";
+const KUBERNETES: &str = "v1.34.1";
+const KUSTOMIZE: &str = "v5.7.1";
+
+pub fn fetch(tools: &Path) -> Result<()> {
+    let prefix = tools.join("kubernetes");
+    let from_conda =
+        conda::available() && PROGRAMS.iter().any(|name| shell::on_path(name).is_none());
+    if from_conda {
+        conda::unpack(
+            &prefix,
+            &["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "kustomize"],
+        )?;
+    }
+    for name in PROGRAMS {
+        // With conda-forge's set at hand, take it whole: its versions match.
+        let program = match shell::on_path(name) {
+            _ if from_conda => prefix.join("bin").join(name),
+            Some(program) => program,
+            None => download(&prefix, name)?,
+        };
+        link(tools, name, &program)?;
+    }
+    Ok(())
+}
+
+fn download(dir: &Path, name: &str) -> Result<PathBuf> {
+    let (url, member) = match name {
+        "etcd" => (
+            format!(
+                "https://github.com/etcd-io/etcd/releases/download/{ETCD}/etcd-{ETCD}-linux-amd64.tar.gz"
+            ),
+            Some(format!("etcd-{ETCD}-linux-amd64/etcd")),
+        ),
+        "kustomize" => (
+            format!(
+                "https://github.com/kubernetes-sigs/kustomize/releases/download/kustomize%2F{KUSTOMIZE}/\
+                 kustomize_{KUSTOMIZE}_linux_amd64.tar.gz"
+            ),
+            Some(name.into()),
+        ),
+        _ => (format!("https://dl.k8s.io/release/{KUBERNETES}/bin/linux/amd64/{name}"), None),
+    };
+    fs::create_dir_all(dir)?;
+    let file = dir.join(format!("{name}.download"));
+    shell::run(
+        Command::new("curl")
+            .args(["--fail", "--location", "--progress-bar", &url, "--output"])
+            .arg(&file),
+    )?;
+    let program = dir.join(member.as_deref().unwrap_or(name));
+    match member {
+        Some(member) => {
+            shell::run(Command::new("tar").arg("-xzf").arg(&file).arg(member).current_dir(dir))?
+        }
+        None => fs::rename(file, &program)?,
+    }
+    fs::set_permissions(&program, fs::Permissions::from_mode(0o755))?;
+    Ok(program)
+}

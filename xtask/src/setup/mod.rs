@@ -1,0 +1,146 @@
+//! Fetches the toolchain and the lab's tools. Every tool ends up as `bin/NAME` in the tools folder.
+
+mod conda;
+mod debian;
+mod kubernetes;
+mod toolchain;
+
+use std::{
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use anyhow::{Context, Result};
+
+use self::debian::Suite;
+use crate::shell::{self, progress};
+
+/// A group of tools that is fetched as one.
+#[derive(Clone, Copy)]
+pub enum Tools {
+    Core,
+    Peers,
+    NewerKea,
+    Qemu,
+    Kubernetes,
+}
+
+pub fn prepare(groups: &[Tools]) -> Result<()> {
+    let dir =
+        env::var_os("DHCP_LAB_TOOLS").map_or(shell::workspace().join("target/lab"), PathBuf::from);
+    fs::create_dir_all(dir.join("bin"))
+        .with_context(|| format!("cannot create {}", dir.display()))?;
+    let dir = dir.canonicalize()?;
+    // Several checkouts may share the folder.
+    let lock = File::create(dir.join("lock"))?;
+    lock.lock()?;
+
+    toolchain::rust_src(&dir)?;
+    toolchain::bpf_linker()?;
+    for group in groups {
+        let (name, contents) = group.describe();
+        let stamp = dir.join(format!("{name}.done"));
+        if fs::read_to_string(&stamp).is_ok_and(|done| done == contents) {
+            continue;
+        }
+        progress(format_args!("Unpacking {contents}"));
+        group.fetch(&dir).with_context(|| format!("cannot fetch {contents}"))?;
+        fs::write(stamp, contents)?;
+    }
+    Ok(())
+}
+
+impl Tools {
+    pub const ALL: [Self; 5] =
+        [Self::Core, Self::Peers, Self::NewerKea, Self::Qemu, Self::Kubernetes];
+
+    /// The group's name and contents. A group is fetched again when the latter changes.
+    fn describe(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Core => ("core", "Kea 2.2, dhcrelay, dhclient, bpftool, ip and ethtool"),
+            Self::Peers => {
+                ("peers", "udhcpc, dhcpcd, dnsmasq, ISC dhcpd, perfdhcp, nft, openssl and setpriv")
+            }
+            Self::NewerKea => ("newer-kea", "Kea 2.6 and 3.0"),
+            Self::Qemu => ("qemu", "QEMU, iPXE, OVMF, and Linux 6.1 and 6.12"),
+            Self::Kubernetes => {
+                ("kubernetes", "etcd, kube-apiserver, kube-proxy, kubectl and kustomize")
+            }
+        }
+    }
+
+    fn fetch(self, dir: &Path) -> Result<()> {
+        match self {
+            Self::Core => {
+                let bookworm = Suite::open(dir, "bookworm")?;
+                unpack_kea(&bookworm, "2.2")?;
+                bookworm.unpack(&[
+                    "isc-dhcp-relay",
+                    "isc-dhcp-client",
+                    "bpftool",
+                    "iproute2",
+                    "ethtool",
+                ])?;
+                bookworm.expose(&["dhcrelay", "dhclient", "bpftool", "ip", "ethtool"])
+            }
+            Self::Peers => {
+                let bookworm = Suite::open(dir, "bookworm")?;
+                bookworm.unpack(&[
+                    "busybox-static",
+                    "dhcpcd-base",
+                    "dnsmasq-base",
+                    "isc-dhcp-server",
+                ])?;
+                bookworm.unpack(&["kea-admin", "nftables", "openssl", "util-linux"])?;
+                bookworm.expose(&[
+                    "dhcpcd", "dnsmasq", "dhcpd", "perfdhcp", "nft", "openssl", "setpriv",
+                ])?;
+                bookworm.expose_static("busybox")
+            }
+            Self::NewerKea => {
+                unpack_kea(&Suite::open(dir, "trixie")?, "2.6")?;
+                unpack_kea(&Suite::open(dir, "forky")?, "3.0")
+            }
+            Self::Qemu => {
+                let bookworm = Suite::open(dir, "bookworm")?;
+                bookworm.unpack(&[
+                    "qemu-system-x86",
+                    "qemu-system-common",
+                    "qemu-system-data",
+                    "seabios",
+                ])?;
+                bookworm.unpack(&["ipxe", "ipxe-qemu", "ovmf"])?;
+                bookworm.expose(&["qemu-system-x86_64"])?;
+                bookworm.unpack_kernel("6.1")?;
+                Suite::open(dir, "trixie")?.unpack_kernel("6.12")
+            }
+            Self::Kubernetes => kubernetes::fetch(dir),
+        }
+    }
+}
+
+fn unpack_kea(suite: &Suite, version: &str) -> Result<()> {
+    suite.unpack(&["kea-dhcp4-server", "kea-ctrl-agent", "kea-common"])?;
+    ["kea-dhcp4", "kea-ctrl-agent"]
+        .iter()
+        .try_for_each(|name| suite.expose_as(name, &format!("{name}-{version}")))
+}
+
+impl FromStr for Tools {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let names = Self::ALL.map(|group| group.describe().0).join(", ");
+        let group = Self::ALL.into_iter().find(|group| group.describe().0 == name);
+        group.with_context(|| format!("no group of tools `{name}`; there are {names}"))
+    }
+}
+
+/// Makes `bin/NAME` a link to `program`.
+fn link(dir: &Path, name: &str, program: &Path) -> Result<()> {
+    let link = dir.join("bin").join(name);
+    let _ = fs::remove_file(&link);
+    Ok(std::os::unix::fs::symlink(program, link)?)
+}
