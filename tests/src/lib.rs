@@ -1,1 +1,40 @@
+//! A network lab with real parts: a router and relay, clients, nodes and Kea, each in a network
+//! namespace of its own.
+//!
+//! ```text
+//! clients ── lan13 … lan17 ── router, relay ── core ──┬── nodes   198.18.19.21 …, and SERVED
+//!            198.18.13.0/24 …                         └── Kea     198.18.19.11 …
+//! ```
+//!
+//! The namespaces have no names and the mounts are private to the thread that made the [`Lab`], so
+//! labs run side by side and leave nothing behind, even when killed. The lab is test code: it panics
+//! when something fails, and then prints the logs of all that it started.
 
+mod clients;
+mod frame;
+mod host;
+mod kea;
+mod lab;
+mod node;
+mod process;
+mod request;
+mod server;
+pub mod site;
+mod sys;
+pub mod tools;
+mod wait;
+mod wire;
+
+pub use clients::{Program, RealClient};
+pub use dhcproto::v4::MessageType;
+pub use frame::{Frame, Mac};
+pub use host::Host;
+pub use kea::{Api, Kea, KeaLease, KeaSetup, Version};
+pub use lab::Lab;
+pub use node::Node;
+pub use process::{Process, output, run};
+pub use request::{Client, Request};
+pub use server::{Endpoint, Server};
+pub use site::{SERVED, Site};
+pub use wait::{PATIENCE, now, sleep_until, wait_for, wait_until};
+pub use wire::Wire;

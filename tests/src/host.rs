@@ -1,0 +1,148 @@
+//! A machine of the lab: a network namespace and a folder.
+
+use std::{
+    env,
+    ffi::OsStr,
+    fs::{self, File},
+    io::{Read, Write},
+    net::{Ipv4Addr, TcpStream},
+    os::fd::{AsRawFd, OwnedFd},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+    time::Duration,
+};
+
+use nix::sched::{CloneFlags, setns, unshare};
+use socket2::Socket;
+
+use crate::{Mac, Process, Wire, run, sys, tools};
+
+#[derive(Clone)]
+pub struct Host {
+    pub name: String,
+    /// Holds its files and logs.
+    pub dir: PathBuf,
+    pub interface: &'static str,
+    pub mac: Mac,
+    /// Unspecified on a client, which has to ask for one.
+    pub address: Ipv4Addr,
+    netns: Arc<OwnedFd>,
+}
+
+/// Takes the thread back to the network namespace that it was in.
+struct WayBack(OwnedFd);
+
+impl Drop for WayBack {
+    fn drop(&mut self) {
+        setns(&self.0, CloneFlags::CLONE_NEWNET).unwrap();
+    }
+}
+
+fn current_netns() -> OwnedFd {
+    File::open("/proc/thread-self/ns/net").unwrap().into()
+}
+
+impl Host {
+    pub(crate) fn new(
+        lab_dir: &Path,
+        name: &str,
+        interface: &'static str,
+        mac: Mac,
+        address: Ipv4Addr,
+    ) -> Self {
+        let netns = {
+            let _back = WayBack(current_netns());
+            unshare(CloneFlags::CLONE_NEWNET).expect("cannot make a network namespace");
+            Arc::new(current_netns())
+        };
+        let host =
+            Self { name: name.into(), dir: lab_dir.join(name), interface, mac, address, netns };
+        fs::create_dir(&host.dir).unwrap();
+        host.sysctl("ipv4/conf/all/rp_filter", "0");
+        host.sysctl("ipv4/conf/default/rp_filter", "0");
+        if Path::new("/proc/sys/net/ipv6").exists() {
+            host.sysctl("ipv6/conf/default/disable_ipv6", "1");
+        }
+        host
+    }
+
+    /// Runs `work` in this host's network. Sockets and threads that it makes stay there.
+    pub fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _back = WayBack(current_netns());
+        setns(&self.netns, CloneFlags::CLONE_NEWNET).unwrap();
+        work()
+    }
+
+    /// A command that runs on this host, with the lab's tools first on its PATH. It is killed when
+    /// the thread that started it ends.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        let path = env::var("PATH").unwrap_or_default();
+        command
+            .env("PATH", format!("{}:{path}", tools::file("bin").display()))
+            .current_dir(&self.dir);
+        sys::confine(&mut command, self.netns.clone());
+        command
+    }
+
+    pub fn tool(&self, name: &str) -> Command {
+        self.command(tools::tool(name))
+    }
+
+    /// Starts `command`, logging to `NAME.log`.
+    pub fn spawn(&self, name: &str, command: &mut Command) -> Process {
+        Process::spawn(command, &self.dir.join(format!("{name}.log")))
+    }
+
+    /// Runs a tool's command line, split at spaces, and returns what it printed.
+    #[track_caller]
+    pub fn run(&self, line: &str) -> String {
+        let mut words = line.split_whitespace();
+        run(self.tool(words.next().unwrap()).args(words))
+    }
+
+    /// Runs `ip` commands, one a line.
+    #[track_caller]
+    pub fn ip(&self, commands: &str) {
+        run(self.tool("ip").arg("-batch").arg(self.write("ip.batch", commands)));
+    }
+
+    /// Sets a value under /proc/sys/net.
+    pub fn sysctl(&self, name: &str, value: &str) {
+        self.enter(|| fs::write(format!("/proc/sys/net/{name}"), value))
+            .unwrap_or_else(|error| panic!("{name}: {error}"));
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.dir.join(name);
+        fs::write(&path, contents).unwrap();
+        path
+    }
+
+    /// Starts to capture on this host's interface.
+    pub fn wire(&self) -> Wire {
+        Wire::new(self.packet_socket(libc::ETH_P_ALL as u16))
+    }
+
+    /// A packet socket on this host's interface that receives frames of `protocol`; 0 receives none.
+    pub fn packet_socket(&self, protocol: u16) -> Socket {
+        self.enter(|| sys::packet_socket(self.interface, protocol)).unwrap()
+    }
+
+    /// The status and body of a page on this host's loopback, if it answers.
+    pub fn http_get(&self, port: u16, path: &str) -> Option<(u16, String)> {
+        let mut stream = self.enter(|| TcpStream::connect((Ipv4Addr::LOCALHOST, port))).ok()?;
+        stream.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response).ok()?;
+        let (head, body) = response.split_once("\r\n\r\n")?;
+        Some((head.split(' ').nth(1)?.parse().ok()?, body.into()))
+    }
+
+    /// The path by which `ip` and `nsenter` can name this host's network.
+    pub fn netns_path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.netns.as_raw_fd())
+    }
+}

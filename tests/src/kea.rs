@@ -1,0 +1,322 @@
+//! Real Kea servers.
+
+use std::{
+    fs,
+    io::Write,
+    net::Ipv4Addr,
+    os::unix::{fs::PermissionsExt, net::UnixStream},
+    path::PathBuf,
+    process::Command,
+};
+
+use serde_json::{Value, json};
+
+use crate::{Endpoint, Host, Lab, PATIENCE, Process, Server, site::FIRST_KEA, tools, wait_until};
+
+const API_PORT: u16 = 8000;
+const HA_PORT: u16 = 8001;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Version {
+    #[default]
+    V2_2,
+    V2_6,
+    V3_0,
+}
+
+impl Version {
+    pub const ALL: [Self; 3] = [Self::V2_2, Self::V2_6, Self::V3_0];
+
+    pub fn number(self) -> &'static str {
+        ["2.2", "2.6", "3.0"][self as usize]
+    }
+
+    /// The path of a hook library, such as `flex_option`.
+    pub fn hook(self, name: &str) -> PathBuf {
+        self.hooks_dir().join(format!("libdhcp_{name}.so"))
+    }
+
+    fn hooks_dir(self) -> PathBuf {
+        let suite = ["bookworm", "trixie", "forky"][self as usize];
+        tools::file(&format!("{suite}/usr/lib/x86_64-linux-gnu/kea/hooks")).canonicalize().unwrap()
+    }
+}
+
+/// How the control API is offered. The lab itself always uses the unix socket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Api {
+    #[default]
+    Agent,
+    /// The server speaks HTTP itself (3.0).
+    Direct,
+    Unix,
+}
+
+#[derive(Clone, Default)]
+pub struct KeaSetup {
+    pub version: Version,
+    pub api: Api,
+    /// More settings for the HTTP listener, such as `authentication` or `cert-file`.
+    pub http: Value,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeaLease {
+    pub address: Ipv4Addr,
+    pub mac: String,
+    pub lifetime: u32,
+    /// In seconds since 1970.
+    pub expiry: f64,
+}
+
+pub struct Kea {
+    pub host: Host,
+    pub setup: KeaSetup,
+    /// What the lab adds to a config: sockets, the lease file, hooks and logs.
+    plumbing: Value,
+    server: Option<Process>,
+    agent: Option<Process>,
+    endpoint: Endpoint,
+}
+
+impl KeaSetup {
+    pub fn version(version: Version) -> Self {
+        Self { version, ..Self::default() }
+    }
+
+    /// Starts a server. `config` is the inside of `Dhcp4`, less what ties it to a machine.
+    pub fn start(self, lab: &Lab, config: Value) -> Kea {
+        let mut kea = self.place(lab);
+        kea.write_config(config);
+        kea.restart();
+        kea
+    }
+
+    /// Starts a hot-standby pair, primary first. `timers` are more settings for the HA hook.
+    pub fn start_pair(self, lab: &Lab, config: Value, timers: Value) -> [Kea; 2] {
+        let mut pair = [self.clone().place(lab), self.place(lab)];
+        let peer = |kea: &Kea, role| json!({"name": kea.host.name, "url": format!("http://{}:{HA_PORT}/", kea.host.address), "role": role});
+        let peers = json!([peer(&pair[0], "primary"), peer(&pair[1], "standby")]);
+        for kea in &mut pair {
+            let ha = json!({
+                "this-server-name": kea.host.name,
+                "mode": "hot-standby",
+                "peers": peers,
+                "multi-threading": {"enable-multi-threading": true, "http-dedicated-listener": true},
+            });
+            let hook = json!({
+                "library": kea.setup.version.hook("ha"),
+                "parameters": {"high-availability": [merged(ha, &timers)]},
+            });
+            kea.plumbing["hooks-libraries"].as_array_mut().unwrap().push(hook);
+            kea.plumbing["multi-threading"] =
+                json!({"enable-multi-threading": true, "thread-pool-size": 2});
+            kea.write_config(config.clone());
+            kea.restart();
+        }
+        pair.iter().for_each(|kea| kea.wait_for_ha_state("hot-standby"));
+        pair
+    }
+
+    fn place(self, lab: &Lab) -> Kea {
+        let host = lab.server("kea", FIRST_KEA);
+        fs::set_permissions(&host.dir, fs::Permissions::from_mode(0o750)).unwrap();
+        let mut plumbing = json!({
+            "interfaces-config": {"interfaces": ["eth0"], "dhcp-socket-type": "udp"},
+            "lease-database": {"type": "memfile", "name": host.dir.join("leases.csv"), "lfc-interval": 0},
+            "hooks-libraries": [{"library": self.version.hook("lease_cmds")}],
+            "loggers": [
+                logger("kea-dhcp4", "INFO"),
+                logger("kea-dhcp4.commands", "WARN"),
+                logger("kea-dhcp4.lease-cmds-hooks", "WARN"),
+            ],
+        });
+        if self.api == Api::Direct {
+            let kind = if self.http["cert-file"].is_null() { "http" } else { "https" };
+            let http = json!({"socket-type": kind, "socket-address": host.address, "socket-port": API_PORT});
+            plumbing["control-sockets"] = json!([control_socket(&host), merged(http, &self.http)]);
+        } else {
+            plumbing["control-socket"] = control_socket(&host);
+        }
+        let endpoint = Endpoint::new(lab, host.address, host.mac);
+        Kea { host, setup: self, plumbing, server: None, agent: None, endpoint }
+    }
+}
+
+impl Kea {
+    /// Starts Kea 2.2 with its control agent. [`KeaSetup`] has the other kinds.
+    pub fn start(lab: &Lab, config: Value) -> Self {
+        KeaSetup::default().start(lab, config)
+    }
+
+    pub fn api_url(&self) -> String {
+        let scheme = if self.setup.http["cert-file"].is_null() { "http" } else { "https" };
+        match self.setup.api {
+            Api::Agent | Api::Direct => format!("{scheme}://{}:{API_PORT}", self.host.address),
+            Api::Unix => format!("unix://{}", self.host.dir.join("control").display()),
+        }
+    }
+
+    pub fn process(&self) -> &Process {
+        self.server.as_ref().expect("Kea is not running")
+    }
+
+    pub fn agent(&self) -> &Process {
+        self.agent.as_ref().expect("no control agent is running")
+    }
+
+    pub fn kill(&mut self) {
+        (self.server, self.agent) = (None, None);
+    }
+
+    pub fn kill_agent(&mut self) {
+        self.agent = None;
+    }
+
+    /// Empties the lease database of a server that is not running.
+    pub fn forget_leases(&self) {
+        fs::remove_file(self.host.dir.join("leases.csv")).unwrap();
+    }
+
+    /// Starts the server, killing it first if it runs. It keeps its leases.
+    pub fn restart(&mut self) {
+        self.kill();
+        self.server = Some(self.host.spawn("kea", &mut self.program("kea-dhcp4", "kea.json")));
+        wait_until("Kea to start", || {
+            assert!(self.process().is_running(), "Kea refused to start");
+            self.try_command("version-get", Value::Null).is_some()
+        });
+        if self.setup.api == Api::Agent {
+            let agent = json!({
+                "http-host": self.host.address,
+                "http-port": API_PORT,
+                "control-sockets": {"dhcp4": control_socket(&self.host)},
+                "loggers": [logger("kea-ctrl-agent", "WARN")],
+            });
+            self.host.write(
+                "agent.json",
+                json!({"Control-agent": merged(agent, &self.setup.http)}).to_string(),
+            );
+            self.agent =
+                Some(self.host.spawn("agent", &mut self.program("kea-ctrl-agent", "agent.json")));
+            wait_until("the control agent to start", || {
+                assert!(self.agent().is_running(), "the control agent refused to start");
+                self.host
+                    .enter(|| std::net::TcpStream::connect((self.host.address, API_PORT)))
+                    .is_ok()
+            });
+        }
+    }
+
+    /// Gives the running server a new config, or returns its complaint.
+    pub fn reconfigure(&self, config: Value) -> Result<(), String> {
+        let reply =
+            self.try_command("config-set", self.write_config(config)).expect("Kea does not answer");
+        if reply["result"] == 0 { Ok(()) } else { Err(reply["text"].to_string()) }
+    }
+
+    /// Runs a control command that must not fail, and returns the `arguments` of its reply.
+    #[track_caller]
+    pub fn command(&self, name: &str, arguments: Value) -> Value {
+        let mut reply = self.try_command(name, arguments).expect("Kea does not answer");
+        // 3 means that nothing was found.
+        assert!(reply["result"] == 0 || reply["result"] == 3, "{name}: {reply}");
+        reply["arguments"].take()
+    }
+
+    /// The whole reply to a control command, if the server gives one.
+    pub fn try_command(&self, name: &str, arguments: Value) -> Option<Value> {
+        let mut request = json!({"command": name});
+        if !arguments.is_null() {
+            request["arguments"] = arguments;
+        }
+        let mut stream = UnixStream::connect(self.host.dir.join("control")).ok()?;
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(request.to_string().as_bytes()).ok()?;
+        serde_json::Deserializer::from_reader(std::io::BufReader::new(stream))
+            .into_iter()
+            .next()?
+            .ok()
+    }
+
+    /// The lease on `address`, unless it is released or declined.
+    pub fn lease_of(&self, address: Ipv4Addr) -> Option<KeaLease> {
+        KeaLease::read(&self.command("lease4-get", json!({"ip-address": address})))
+    }
+
+    pub fn leases(&self) -> Vec<KeaLease> {
+        self.command("lease4-get-all", Value::Null)["leases"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(KeaLease::read)
+            .collect()
+    }
+
+    /// A counter such as `pkt4-request-received`.
+    pub fn statistic(&self, name: &str) -> u64 {
+        self.command("statistic-get", json!({"name": name}))[name][0][0].as_u64().unwrap_or(0)
+    }
+
+    #[track_caller]
+    pub fn wait_for_ha_state(&self, state: &str) {
+        wait_until(&format!("{} to be in the state {state}", self.host.name), || {
+            self.command("status-get", Value::Null)["high-availability"][0]["ha-servers"]["local"]["state"]
+                == state
+        });
+    }
+
+    fn write_config(&self, config: Value) -> Value {
+        let mut whole = merged(self.plumbing.clone(), &config);
+        let hooks = [&self.plumbing, &config]
+            .into_iter()
+            .filter_map(|part| part["hooks-libraries"].as_array());
+        whole["hooks-libraries"] = hooks.flatten().cloned().collect();
+        let whole = json!({"Dhcp4": whole});
+        self.host.write("kea.json", format!("{whole:#}"));
+        whole
+    }
+
+    fn program(&self, name: &str, config: &str) -> Command {
+        let mut command = self.host.tool(&format!("{name}-{}", self.setup.version.number()));
+        for kind in ["CONTROL_SOCKET", "DHCP_DATA", "LOG_FILE", "PIDFILE", "LOCKFILE"] {
+            command.env(format!("KEA_{kind}_DIR"), &self.host.dir);
+        }
+        command
+            .env("KEA_HOOKS_PATH", self.setup.version.hooks_dir())
+            .arg("-c")
+            .arg(self.host.dir.join(config));
+        command
+    }
+}
+
+impl Server for Kea {
+    fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+}
+
+impl KeaLease {
+    fn read(lease: &Value) -> Option<Self> {
+        let lifetime = lease["valid-lft"].as_u64()? as u32;
+        (lease["state"] == 0 && lifetime > 0).then(|| Self {
+            address: lease["ip-address"].as_str().unwrap().parse().unwrap(),
+            mac: lease["hw-address"].as_str().unwrap().into(),
+            lifetime,
+            expiry: lease["cltt"].as_f64().unwrap() + f64::from(lifetime),
+        })
+    }
+}
+
+fn control_socket(host: &Host) -> Value {
+    json!({"socket-type": "unix", "socket-name": host.dir.join("control")})
+}
+
+fn logger(name: &str, severity: &str) -> Value {
+    json!({"name": name, "severity": severity, "output_options": [{"output": "stdout", "pattern": "%d{%H:%M:%S.%q} %p %m\n"}]})
+}
+
+fn merged(mut base: Value, more: &Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+    base
+}

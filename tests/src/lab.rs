@@ -1,0 +1,148 @@
+//! The lab's network: one router, its LANs, and the core segment with the servers.
+
+use std::{
+    fs,
+    net::Ipv4Addr,
+    path::Path,
+    sync::atomic::{AtomicU8, Ordering},
+    thread,
+};
+
+use nix::{
+    mount::{MntFlags, MsFlags, mount, umount2},
+    sched::{CloneFlags, unshare},
+};
+use tempfile::TempDir;
+
+use crate::{
+    Host, Mac, Process,
+    site::{self, LANS, ROUTER, SERVED},
+};
+
+const LOG_LINES_SHOWN: usize = 60;
+
+pub struct Lab {
+    /// Its interface is the bridge `core`. The LANs are the bridges `lan13` to `lan17`.
+    pub router: Host,
+    dir: TempDir,
+    hosts: AtomicU8,
+}
+
+impl Lab {
+    #[expect(
+        clippy::new_without_default,
+        reason = "it changes the calling thread's mount namespace"
+    )]
+    pub fn new() -> Self {
+        unshare(CloneFlags::CLONE_NEWNS).expect("the lab needs root: run it through `cargo xtask`");
+        mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
+            .unwrap();
+        let dir = TempDir::with_prefix("dhcp-lab-").unwrap();
+        mount_new("tmpfs", dir.path());
+
+        let router = Host::new(dir.path(), "router", "core", Mac([2, 0, 0, 0xff, 0, 0]), ROUTER);
+        router.sysctl("ipv4/ip_forward", "1");
+        router.sysctl("ipv4/conf/all/send_redirects", "0");
+        router.sysctl("ipv4/conf/default/send_redirects", "0");
+        let bridge = |name: &str, address: Ipv4Addr| {
+            format!(
+                "link add {name} address {} up type bridge\naddress add {address}/24 dev {name}\n",
+                router.mac
+            )
+        };
+        let lans: String =
+            LANS.map(|lan| bridge(&format!("lan{lan}"), site::gateway(lan))).collect();
+        router.ip(&format!("link set lo up\n{}{lans}", bridge("core", ROUTER)));
+        Self { router, dir, hosts: AtomicU8::new(0) }
+    }
+
+    /// A folder that vanishes with the lab.
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// A host on the core segment, at the first free address from `first` on.
+    pub fn server(&self, kind: &str, first: Ipv4Addr) -> Host {
+        let name = |n: u32| format!("{kind}{}", n + 1);
+        let n = (0..).find(|&n| !self.dir().join(name(n)).exists()).unwrap();
+        let host = self.plug(&name(n), "core", Ipv4Addr::from_bits(first.to_bits() + n));
+        host.ip(&format!(
+            "address add {}/24 dev eth0\nroute add default via {ROUTER}",
+            host.address
+        ));
+        host
+    }
+
+    /// A host without an address, on one of the router's bridges.
+    pub fn client_host(&self, bridge: &str) -> Host {
+        let name = format!("client{}", self.hosts.load(Ordering::Relaxed));
+        self.plug(&name, bridge, Ipv4Addr::UNSPECIFIED)
+    }
+
+    fn plug(&self, name: &str, bridge: &str, address: Ipv4Addr) -> Host {
+        let number = self.hosts.fetch_add(1, Ordering::Relaxed) + 1;
+        let host = Host::new(self.dir(), name, "eth0", Mac([2, 0, 0, 0xff, 0, number]), address);
+        self.router.ip(&format!(
+            "link add {name} master {bridge} up type veth peer name eth0 address {} netns {}",
+            host.mac,
+            host.netns_path()
+        ));
+        // Without GRO, a veth drops what its peer sends by XDP_TX. Without `tx off`, checksums are left unfinished.
+        self.router.run(&format!("ethtool -K {name} gro on tx off"));
+        host.run("ethtool -K eth0 tx off");
+        host.ip("link set lo up\nlink set eth0 up");
+        host
+    }
+
+    /// Routes the served address to `nodes`, by ECMP if there are several.
+    pub fn route(&self, nodes: &[Ipv4Addr]) {
+        let hops: String = nodes.iter().map(|node| format!(" nexthop via {node}")).collect();
+        let kind = if nodes.is_empty() { "blackhole" } else { "unicast" };
+        self.router.ip(&format!("route replace {kind} {SERVED}/32{hops}"));
+    }
+
+    /// Starts ISC's relay on the router, for every LAN. It adds option 82.
+    pub fn relay(&self, server: Ipv4Addr) -> Process {
+        let mut command = self.router.tool("dhcrelay");
+        command.args(["-4", "-d", "-a", "--no-pid", "-iu", "core"]);
+        command
+            .args(LANS.flat_map(|lan| ["-id".into(), format!("lan{lan}")]))
+            .arg(server.to_string());
+        let relay = self.router.spawn("dhcrelay", &mut command);
+        relay.wait_for_log("Socket/fallback");
+        relay
+    }
+
+    fn print_logs(&self) {
+        let entries = |dir: &Path| {
+            fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+        };
+        let logs = entries(self.dir()).flat_map(|host| entries(&host));
+        for log in logs.filter(|path| path.extension().is_some_and(|extension| extension == "log"))
+        {
+            let text = String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
+            let lines: Vec<&str> = text.lines().collect();
+            let tail = &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..];
+            eprintln!(
+                "\n── {} ──\n{}",
+                log.strip_prefix(self.dir()).unwrap_or(&log).display(),
+                tail.join("\n")
+            );
+        }
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.print_logs();
+        }
+        let _ = umount2(self.dir(), MntFlags::MNT_DETACH);
+    }
+}
+
+/// Mounts a new, empty file system, seen only by this thread and what it starts.
+pub(crate) fn mount_new(kind: &str, path: &Path) {
+    fs::create_dir_all(path).unwrap();
+    mount(Some(kind), path, Some(kind), MsFlags::empty(), None::<&str>).unwrap();
+}

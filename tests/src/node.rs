@@ -1,0 +1,153 @@
+//! A node: a host that has the served address, a bpffs of its own, and our daemon.
+
+use std::{path::PathBuf, process::Command, time::Duration};
+
+use serde_json::Value;
+
+use crate::{
+    Endpoint, Frame, Host, Kea, Lab, Process, Request, Server,
+    lab::mount_new,
+    run,
+    site::{FIRST_NODE, SERVED},
+    tools, wait_until,
+};
+
+const HTTP_PORT: u16 = 9067;
+
+/// The kernel answers within the system call that sends the request, or in a softirq soon after.
+const KERNEL_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Node {
+    pub host: Host,
+    pub pin_path: PathBuf,
+    daemon: Option<Process>,
+    flags: Vec<String>,
+    endpoint: Endpoint,
+}
+
+impl Node {
+    /// A node with no daemon yet. The served address is routed to the first one; see [`Lab::route`].
+    pub fn new(lab: &Lab) -> Self {
+        let host = lab.server("node", FIRST_NODE);
+        host.ip(&format!("address add {SERVED}/32 dev lo"));
+        if host.address == FIRST_NODE {
+            lab.route(&[host.address]);
+        }
+        mount_new("bpf", &host.dir.join("bpf"));
+        let (pin_path, endpoint) =
+            (host.dir.join("bpf/dhcp-fastpath"), Endpoint::new(lab, SERVED, host.mac));
+        Self { host, pin_path, daemon: None, flags: Vec::new(), endpoint }
+    }
+
+    /// Starts the daemon in front of `keas`, and waits until it is ready.
+    pub fn start(&mut self, keas: &[&Kea], flags: &[&str]) {
+        let peer = |kea: &&Kea| {
+            ["--kea".into(), kea.host.address.to_string(), "--kea-api".into(), kea.api_url()]
+        };
+        self.flags =
+            keas.iter().flat_map(peer).chain(flags.iter().map(|&flag| flag.into())).collect();
+        self.restart();
+    }
+
+    /// Starts the daemon with the same flags, killing it first if it runs.
+    pub fn restart(&mut self) {
+        self.kill();
+        self.launch(self.run_command().args(&self.flags));
+    }
+
+    /// Starts the daemon by a command of the caller's, and waits until it is ready.
+    pub fn launch(&mut self, command: &mut Command) {
+        self.daemon = Some(self.host.spawn("daemon", command));
+        wait_until("the daemon to be ready", || {
+            assert!(self.daemon().is_running(), "the daemon refused to start");
+            self.is_ready()
+        });
+    }
+
+    /// `dhcp-fastpath run` with this node's interface, address and pin path.
+    pub fn run_command(&self) -> Command {
+        let mut command = self.cli("run");
+        command.args(["--interface", self.host.interface, "--server-ip", &SERVED.to_string()]);
+        command
+    }
+
+    /// A subcommand of `dhcp-fastpath`, with this node's pin path.
+    pub fn cli(&self, subcommand: &str) -> Command {
+        let mut command = self.host.command(tools::product());
+        command.arg(subcommand).arg("--pin-path").arg(&self.pin_path);
+        command
+    }
+
+    pub fn daemon(&self) -> &Process {
+        self.daemon.as_ref().expect("the daemon is not running")
+    }
+
+    /// Ends the daemon with SIGKILL.
+    pub fn kill(&mut self) {
+        self.daemon = None;
+    }
+
+    /// Ends the daemon with SIGTERM.
+    pub fn terminate(&mut self) {
+        self.daemon().signal(nix::sys::signal::Signal::SIGTERM);
+        let status = self.daemon.take().unwrap().wait();
+        assert!(status.success(), "the daemon ended with {status}");
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.host.http_get(HTTP_PORT, "/readyz").is_some_and(|(status, _)| status == 200)
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&run(self.cli("status").arg("--json"))).unwrap()
+    }
+
+    pub fn metrics(&self) -> String {
+        self.host.http_get(HTTP_PORT, "/metrics").expect("the daemon serves no metrics").1
+    }
+
+    /// The sum of the series of `dhcp_fastpath_NAME` whose labels contain `label`.
+    pub fn metric(&self, name: &str, label: &str) -> f64 {
+        let value = |line: &str| {
+            let (labels, value) =
+                line.strip_prefix("dhcp_fastpath_")?.strip_prefix(name)?.rsplit_once(' ')?;
+            ((labels.is_empty() || labels.starts_with('{')) && labels.contains(label))
+                .then(|| value.parse::<f64>().unwrap())
+        };
+        self.metrics().lines().filter_map(value).sum()
+    }
+
+    /// Waits until a sync that started after this call has ended.
+    #[track_caller]
+    pub fn wait_for_sync(&self) {
+        let syncs = || self.metric("syncs_total", r#"result="ok""#);
+        let before = syncs();
+        wait_until("a sync", || syncs() >= before + 2.0);
+    }
+
+    /// What `bpftool map dump` prints for a pinned map.
+    pub fn dump(&self, map: &str) -> String {
+        run(self.host.tool("bpftool").args(["map", "dump", "pinned"]).arg(self.pin_path.join(map)))
+    }
+
+    /// What `ip link` says about the interface's XDP hook: null if nothing is on it.
+    pub fn xdp(&self) -> Value {
+        serde_json::from_str::<Value>(&self.host.run("ip -json link show eth0")).unwrap()[0]["xdp"]
+            .take()
+    }
+
+    /// The reply to `request` with the daemon stopped, which only the kernel can have given.
+    /// A request that misses is forwarded when the daemon goes on.
+    pub fn kernel_answer(&self, request: &Request) -> Option<Frame> {
+        self.daemon.iter().for_each(Process::freeze);
+        let reply = self.try_ask(request, KERNEL_PATIENCE);
+        self.daemon.iter().for_each(Process::thaw);
+        reply
+    }
+}
+
+impl Server for Node {
+    fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+}

@@ -1,0 +1,83 @@
+//! The reference site: its addresses, and its Kea config. That config is written by hand, beside
+//! deploy/examples/site.yaml and not from it, so that comparing the two means something.
+
+use std::{net::Ipv4Addr, ops::RangeInclusive};
+
+use serde_json::{Value, json};
+
+use crate::{Kea, Lab, Node, tools};
+
+/// The anycast address.
+pub const SERVED: Ipv4Addr = Ipv4Addr::new(198, 18, 200, 10);
+pub const FIRST_KEA: Ipv4Addr = Ipv4Addr::new(198, 18, 19, 11);
+pub const OLD_DHCPD: Ipv4Addr = Ipv4Addr::new(198, 18, 19, 18);
+pub const TFTP: Ipv4Addr = Ipv4Addr::new(198, 18, 19, 19);
+pub const FIRST_NODE: Ipv4Addr = Ipv4Addr::new(198, 18, 19, 21);
+pub const ROUTER: Ipv4Addr = Ipv4Addr::new(198, 18, 19, 254);
+
+/// A LAN's number is its third byte and its subnet id.
+pub const LANS: RangeInclusive<u8> = 13..=17;
+
+pub fn gateway(lan: u8) -> Ipv4Addr {
+    Ipv4Addr::new(198, 18, lan, if lan == 17 { 1 } else { 254 })
+}
+
+/// The site's resources.
+pub fn manifests() -> String {
+    tools::workspace().join("deploy/examples/site.yaml").display().to_string()
+}
+
+/// The inside of Kea's `Dhcp4`, with leases of `lifetime` seconds. Nothing in it is there for our
+/// sake: no server identifier, no relay entry, no class of ours.
+pub fn config(lifetime: u32) -> Value {
+    let subnet = |lan: u8| {
+        json!({
+            "id": lan,
+            "subnet": format!("198.18.{lan}.0/24"),
+            "pools": [{"pool": format!("198.18.{lan}.10 - 198.18.{lan}.220")}],
+            "next-server": TFTP,
+            "option-data": [
+                {"name": "routers", "data": gateway(lan)},
+                {"name": "domain-name-servers", "data": "198.18.19.15"},
+                {"name": "domain-name", "data": "main.unkin.net"},
+            ],
+        })
+    };
+    json!({
+        "valid-lifetime": lifetime,
+        "max-valid-lifetime": 86400,
+        "option-data": [{"name": "ntp-servers", "data": "198.18.19.16, 198.18.19.17"}],
+        "client-classes": [
+            {"name": "legacy", "test": "option[93].hex == 0x0000", "boot-file-name": "undionly.kpxe"},
+            {
+                "name": "uefi-64",
+                "test": "option[93].hex == 0x0007 or option[93].hex == 0x0009",
+                "boot-file-name": "ipxe.efi",
+            },
+        ],
+        "subnet4": LANS.map(subnet).collect::<Vec<_>>(),
+    })
+}
+
+/// The smallest whole site: one node in front of one Kea.
+pub struct Site {
+    pub node: Node,
+    pub kea: Kea,
+    pub lab: Lab,
+}
+
+impl Site {
+    /// Serves the site's resources, with leases of `lifetime` seconds and more `flags` for the daemon.
+    pub fn start(lifetime: u32, flags: &[&str]) -> Self {
+        Self::with_config(config(lifetime), &[&["--manifests", &manifests()], flags].concat())
+    }
+
+    /// Serves from Kea's running config alone, unless `flags` name resources.
+    pub fn with_config(config: Value, flags: &[&str]) -> Self {
+        let lab = Lab::new();
+        let kea = Kea::start(&lab, config);
+        let mut node = Node::new(&lab);
+        node.start(&[&kea], flags);
+        Self { node, kea, lab }
+    }
+}

@@ -1,0 +1,38 @@
+//! Where the programs are: those that `cargo xtask setup` unpacks, and the product.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+pub fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the lab is inside the workspace")
+}
+
+/// A file or folder among the unpacked tools, such as `bookworm/usr/share/OVMF`.
+pub fn file(relative: &str) -> PathBuf {
+    let path = env::var_os("DHCP_LAB_TOOLS")
+        .map_or(workspace().join("target/lab"), PathBuf::from)
+        .join(relative);
+    assert!(path.exists(), "{} is missing: run `cargo xtask setup`", path.display());
+    path
+}
+
+pub fn tool(name: &str) -> PathBuf {
+    file(&format!("bin/{name}"))
+}
+
+/// The `dhcp-fastpath` binary that was built with this program, or `$DHCP_LAB_BINARY`.
+pub fn product() -> PathBuf {
+    if let Some(path) = env::var_os("DHCP_LAB_BINARY") {
+        return path.into();
+    }
+    let program = env::current_exe().unwrap();
+    let found = program
+        .ancestors()
+        .skip(1)
+        .take(2)
+        .map(|dir| dir.join("dhcp-fastpath"))
+        .find(|path| path.is_file());
+    found.expect("dhcp-fastpath is not built: run `cargo xtask test`")
+}
