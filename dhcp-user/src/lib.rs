@@ -1,3 +1,5 @@
 //! The daemon and the command line of dhcp-fastpath.
 
+pub mod classes;
+pub mod options;
 pub mod site;

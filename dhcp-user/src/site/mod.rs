@@ -1,12 +1,30 @@
 //! The one checked model of Kea's config: what goes into the maps, and what only the daemon needs.
 
+mod compile;
+mod inherit;
+mod kea;
+mod links;
+mod option_sets;
+mod pool;
+mod reservations;
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
 use std::net::Ipv4Addr;
 
 use dhcp_ebpf::bits::Bits;
-use dhcp_ebpf::maps::{Class, Ipv4, Link, Mac, MatchKey, OptionSet, Settings, Subnet};
+use dhcp_ebpf::maps::{Boot, Class, Ipv4, Link, Mac, MatchKey, OptionSet, Settings, Subnet};
 use ipnet::Ipv4Net;
 use zerocopy::FromZeros;
+
+use crate::options::Definitions;
+pub use compile::compile;
+pub use inherit::boot as boot_fields;
+pub use option_sets::why_forwarded;
+pub use pool::{PoolError, parse_pool};
+pub use reservations::Reservations;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Site {
@@ -17,6 +35,11 @@ pub struct Site {
     pub relays: HashMap<Ipv4Addr, Vec<u32>>,
     /// Classes whose requests go to Kea, with the cause.
     pub doubtful_classes: BTreeMap<String, String>,
+    /// By name: every class that Kea defines.
+    pub classes: BTreeMap<String, ClassFacts>,
+    /// The standard options and the global `option-def`.
+    pub definitions: Definitions,
+    pub reservations: Reservations,
 }
 
 /// The contents of the config maps. The generation in their keys is set when they are published.
@@ -58,6 +81,53 @@ pub struct Facts {
     /// Kea returns a clean host name as it came: no qualifying suffix, no generated names, and
     /// the default character set.
     pub echoes_clean_names: bool,
+    /// By code: the options that it has or inherits, but for those that are left to Kea.
+    pub options: BTreeMap<u8, Configured>,
+    /// The classes in its guard, and then those in its shared network's.
+    pub guard_classes: Vec<String>,
+    /// The classes that it, its shared network or its pools have evaluated late.
+    pub required_classes: Vec<String>,
+}
+
+/// A class as Kea states it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClassFacts {
+    /// Empty if it has none.
+    pub test: String,
+    pub boot: Boot,
+    /// By code: its options, but for those that are left to Kea.
+    pub options: BTreeMap<u8, Configured>,
+    /// [`Site::definitions`] with the class's own `option-def`.
+    pub definitions: Definitions,
+}
+
+/// An option's data, and where the config sets it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Configured {
+    pub level: Level,
+    pub data: Vec<u8>,
+}
+
+/// The scopes that can set an option. A later one overrides an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Global,
+    Class,
+    Network,
+    Subnet,
+    Pool,
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Global => "global",
+            Self::Class => "class",
+            Self::Network => "shared network",
+            Self::Subnet => "subnet",
+            Self::Pool => "pool",
+        })
+    }
 }
 
 /// A lease's client, as Kea records it.
@@ -82,13 +152,15 @@ pub enum Standing {
 }
 
 impl Site {
-    pub fn standing(&self, subnet: u32, address: Ipv4Addr, _client: Client<'_>) -> Standing {
-        let in_pool =
-            |facts: &Facts| facts.pools.iter().any(|pool| (pool.0..=pool.1).contains(&address));
-        match self.subnets.get(&subnet) {
-            Some(facts) if facts.witnessed_only.is_some() => Standing::WitnessedOnly,
-            Some(facts) if in_pool(facts) => Standing::Ordinary,
-            _ => Standing::Refused,
+    pub fn standing(&self, subnet: u32, address: Ipv4Addr, client: Client<'_>) -> Standing {
+        let Some(facts) = self.subnets.get(&subnet) else { return Standing::Refused };
+        if !facts.prefix.contains(&address) {
+            return Standing::Refused;
         }
+        if facts.witnessed_only.is_some() {
+            return Standing::WitnessedOnly;
+        }
+        let in_pool = facts.pools.iter().any(|pool| (pool.0..=pool.1).contains(&address));
+        self.reservations.standing(subnet, address, in_pool, client)
     }
 }

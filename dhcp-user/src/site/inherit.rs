@@ -1,0 +1,116 @@
+//! What a subnet inherits from its shared network and the globals.
+
+use std::net::Ipv4Addr;
+
+use dhcp_ebpf::maps::{Boot, Lifetime, Timers};
+
+use super::kea::{self, Scope};
+
+const DEFAULT_LIFETIME: u32 = 7200;
+const DEFAULT_HOSTNAME_CHAR_SET: &str = "[^A-Za-z0-9.-]";
+
+/// A subnet in its place in the config.
+#[derive(Clone, Copy)]
+pub struct Placed<'a> {
+    pub subnet: &'a kea::Subnet,
+    pub network: Option<&'a Scope>,
+    pub global: &'a Scope,
+}
+
+impl<'a> Placed<'a> {
+    /// The subnet's scope, and its shared network's.
+    pub fn own_scopes(self) -> impl Iterator<Item = &'a Scope> {
+        std::iter::once(&self.subnet.scope).chain(self.network)
+    }
+
+    /// The value in the innermost scope that has one.
+    pub fn get<T>(self, setting: impl Fn(&'a Scope) -> Option<T>) -> Option<T> {
+        self.own_scopes().chain([self.global]).find_map(setting)
+    }
+
+    fn text(self, setting: impl Fn(&'a Scope) -> &'a String) -> &'a str {
+        self.get(|scope| Some(setting(scope).as_str()).filter(|text| !text.is_empty()))
+            .unwrap_or("")
+    }
+
+    pub fn lifetime(self) -> Lifetime {
+        lifetime(
+            self.get(|scope| scope.valid_lifetime).unwrap_or(DEFAULT_LIFETIME),
+            self.get(|scope| scope.min_valid_lifetime),
+            self.get(|scope| scope.max_valid_lifetime),
+        )
+    }
+
+    pub fn timers(self) -> Timers {
+        let renew = self.get(|scope| scope.renew_timer);
+        let rebind = self.get(|scope| scope.rebind_timer);
+        let calculated = self.get(|scope| scope.calculate_tee_times) == Some(true);
+        // A timer that is set, even to 0, is never calculated.
+        let ppm = |fixed: Option<u32>, share: f64| match fixed {
+            None if calculated => (share * 1e6).round() as u32,
+            _ => 0,
+        };
+        Timers {
+            renew: renew.unwrap_or(0),
+            rebind: rebind.unwrap_or(0),
+            renew_ppm: ppm(renew, self.get(|scope| scope.t1_percent).unwrap_or(0.5)),
+            rebind_ppm: ppm(rebind, self.get(|scope| scope.t2_percent).unwrap_or(0.875)),
+        }
+    }
+
+    pub fn boot(self) -> Result<Boot, String> {
+        boot(
+            self.text(|scope| &scope.next_server),
+            self.text(|scope| &scope.server_hostname),
+            self.text(|scope| &scope.boot_file_name),
+        )
+    }
+
+    pub fn matches_client_id(self) -> bool {
+        self.get(|scope| scope.match_client_id).unwrap_or(true)
+    }
+
+    /// A subnet's own `relay` list hides its shared network's.
+    pub fn relays(self) -> &'a [Ipv4Addr] {
+        let mut lists = self.own_scopes().map(|scope| scope.relay.ip_addresses.as_slice());
+        lists.find(|list| !list.is_empty()).unwrap_or_default()
+    }
+
+    pub fn replaces_names(self) -> bool {
+        self.get(|scope| scope.ddns_replace_client_name.as_deref()).is_some_and(|is| is != "never")
+    }
+
+    pub fn echoes_clean_names(self) -> bool {
+        let suffix = self.get(|scope| scope.ddns_qualifying_suffix.as_deref());
+        let char_set = self.get(|scope| scope.hostname_char_set.as_deref());
+        !self.replaces_names()
+            && matches!(suffix, None | Some(""))
+            && matches!(char_set, None | Some("" | DEFAULT_HOSTNAME_CHAR_SET))
+    }
+}
+
+/// A bound that is not set equals the default.
+pub fn lifetime(default: u32, min: Option<u32>, max: Option<u32>) -> Lifetime {
+    Lifetime { default, min: min.unwrap_or(default), max: max.unwrap_or(default) }
+}
+
+/// The boot fields from their text, in which "" is unset.
+pub fn boot(next_server: &str, server_name: &str, file: &str) -> Result<Boot, String> {
+    fn padded<const N: usize>(setting: &str, text: &str) -> Result<[u8; N], String> {
+        if text.len() >= N || text.contains('\0') {
+            return Err(format!("{setting} has a NUL, or more than {} bytes", N - 1));
+        }
+        let mut field = [0; N];
+        field[..text.len()].copy_from_slice(text.as_bytes());
+        Ok(field)
+    }
+    let next_server = match next_server {
+        "" => Ipv4Addr::UNSPECIFIED,
+        text => text.parse().map_err(|_| format!("next-server {text:?} is not an IPv4 address"))?,
+    };
+    Ok(Boot {
+        next_server: next_server.octets(),
+        server_name: padded("server-hostname", server_name)?,
+        file: padded("boot-file-name", file)?,
+    })
+}

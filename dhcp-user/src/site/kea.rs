@@ -1,0 +1,149 @@
+//! The parts of Kea's `Dhcp4` config that bear on an answer, as `config-get` spells them from 2.2
+//! to 3.0. All else is ignored.
+
+use std::net::Ipv4Addr;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::options::{OptionData, OptionDef};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Dhcp4 {
+    pub subnet4: Vec<Subnet>,
+    pub shared_networks: Vec<SharedNetwork>,
+    pub client_classes: Vec<Class>,
+    pub option_def: Vec<OptionDef>,
+    pub reservations: Vec<Reservation>,
+    pub host_reservation_identifiers: Option<Vec<String>>,
+    pub early_global_reservations_lookup: bool,
+    pub hosts_database: Option<IgnoredAny>,
+    pub hosts_databases: Vec<IgnoredAny>,
+    pub hooks_libraries: Vec<Hook>,
+    pub echo_client_id: Option<bool>,
+    pub compatibility: Compatibility,
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Hook {
+    pub library: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Compatibility {
+    pub ignore_rai_link_selection: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SharedNetwork {
+    pub subnet4: Vec<Subnet>,
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Subnet {
+    pub id: u32,
+    pub subnet: String,
+    #[serde(default)]
+    pub pools: Vec<Pool>,
+    #[serde(default)]
+    pub reservations: Vec<Reservation>,
+    #[serde(default, rename = "4o6-interface")]
+    pub interface_4o6: String,
+    #[serde(default, rename = "4o6-interface-id")]
+    pub interface_id_4o6: String,
+    #[serde(default, rename = "4o6-subnet")]
+    pub subnet_4o6: String,
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Pool {
+    pub pool: String,
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Class {
+    pub name: String,
+    pub test: String,
+    pub template_test: String,
+    #[serde(alias = "only-in-additional-list")]
+    pub only_if_required: bool,
+    pub option_def: Vec<OptionDef>,
+    #[serde(flatten)]
+    pub scope: Scope,
+}
+
+/// The settings that more than one level of the config can have.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Scope {
+    pub option_data: Vec<OptionData>,
+    pub valid_lifetime: Option<u32>,
+    pub min_valid_lifetime: Option<u32>,
+    pub max_valid_lifetime: Option<u32>,
+    pub renew_timer: Option<u32>,
+    pub rebind_timer: Option<u32>,
+    pub calculate_tee_times: Option<bool>,
+    pub t1_percent: Option<f64>,
+    pub t2_percent: Option<f64>,
+    pub next_server: String,
+    pub server_hostname: String,
+    pub boot_file_name: String,
+    pub match_client_id: Option<bool>,
+    pub interface: String,
+    pub relay: Relay,
+    client_class: String,
+    client_classes: Vec<String>,
+    #[serde(alias = "evaluate-additional-classes")]
+    pub require_client_classes: Vec<String>,
+    pub reservations_global: Option<bool>,
+    pub reservations_in_subnet: Option<bool>,
+    pub reservations_out_of_pool: Option<bool>,
+    pub ddns_replace_client_name: Option<String>,
+    pub ddns_qualifying_suffix: Option<String>,
+    pub hostname_char_set: Option<String>,
+}
+
+impl Scope {
+    /// The classes of which a client needs one. Empty if all may come.
+    pub fn guard(&self) -> &[String] {
+        match self.client_class.as_str() {
+            "" => &self.client_classes,
+            _ => std::slice::from_ref(&self.client_class),
+        }
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Relay {
+    pub ip_addresses: Vec<Ipv4Addr>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Reservation {
+    pub hw_address: Option<String>,
+    pub client_id: Option<String>,
+    pub duid: Option<String>,
+    pub circuit_id: Option<IgnoredAny>,
+    pub ip_address: Option<Ipv4Addr>,
+    pub hostname: String,
+    pub next_server: String,
+    pub server_hostname: String,
+    pub boot_file_name: String,
+    pub client_classes: Vec<IgnoredAny>,
+    pub option_data: Vec<IgnoredAny>,
+}
