@@ -2,4 +2,5 @@
 
 pub mod classes;
 pub mod options;
+pub mod resources;
 pub mod site;

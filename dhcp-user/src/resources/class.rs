@@ -1,0 +1,57 @@
+//! A checked KeaClientClass. Its schema is inferred, so a class may match in a way not read here.
+
+use std::collections::BTreeSet;
+
+use super::field::Field;
+use super::{Origin, Stated};
+use crate::classes::Test;
+use crate::options::Definitions;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeaClientClass {
+    pub origin: Origin,
+    pub test: Option<String>,
+    /// The classes that the test names.
+    pub members: Vec<String>,
+    pub stated: Stated,
+}
+
+impl KeaClientClass {
+    pub(super) fn read(root: &Field<'_>) -> Option<Self> {
+        let spec = root.get("spec");
+        spec.allow(&[&["test"][..], &Stated::FIELDS].concat());
+        let test = spec.get("test");
+        let parsed = test.parse(|test| Test::parse(test, &Definitions::default()));
+        Some(Self {
+            origin: root.origin().clone(),
+            test: test.text().map(|test| test.trim().to_owned()),
+            members: parsed.map(|test| test.members).unwrap_or_default(),
+            stated: Stated::read(&spec, Vec::new()),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.origin.object.name
+    }
+}
+
+/// An object's name has no capitals or underscores, and a class's name in Kea may have both.
+pub fn same_class(a: &str, b: &str) -> bool {
+    let fold = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    a.bytes().map(fold).eq(b.bytes().map(fold))
+}
+
+/// `classes` and all that they name in `member()`, each after those it names, as Kea needs them.
+pub fn members_first(classes: Vec<String>, members: impl Fn(&str) -> Vec<String>) -> Vec<String> {
+    let (mut ordered, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut pending: Vec<_> = classes.into_iter().rev().map(|class| (class, false)).collect();
+    while let Some((class, expanded)) = pending.pop() {
+        if expanded {
+            ordered.push(class);
+        } else if seen.insert(class.clone()) {
+            let named = members(&class).into_iter().map(|member| (member, false));
+            pending.extend([(class, true)].into_iter().chain(named));
+        }
+    }
+    ordered
+}

@@ -1,0 +1,107 @@
+//! Resources from files and folders, followed for changes.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use tokio::sync::watch;
+
+use super::{Document, Finding, Resources, files};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// As much as a main thread has. Unoptimised, the parser overflows a smaller one on deep nesting.
+pub(super) const STACK_BYTES: usize = 8 << 20;
+
+/// Reads the manifests, refusing any fault, and then follows them until the receiver is dropped.
+/// From then on a faulty file or object keeps its last good version and shows in the findings.
+pub fn follow(
+    paths: Vec<PathBuf>,
+    cluster: Option<String>,
+) -> anyhow::Result<watch::Receiver<Arc<Resources>>> {
+    for path in paths.iter().filter(|path| path.exists()) {
+        let repeatable = path.is_file() || path.is_dir();
+        ensure!(repeatable, "{}: cannot be read again; name a file or a folder", path.display());
+    }
+    let mut manifests = Manifests { paths, cluster, files: BTreeMap::new() };
+    let first = manifests.poll(&Resources::default()).unwrap_or_default();
+    match first.findings.as_slice() {
+        [] => {}
+        [only] => bail!("{only}"),
+        [first, rest @ ..] => bail!("{first} ({} more: run `dhcp-fastpath check`)", rest.len()),
+    }
+    let (sender, receiver) = watch::channel(Arc::new(first));
+    let poll = move || {
+        while !sender.is_closed() {
+            thread::sleep(POLL_INTERVAL);
+            let last = sender.borrow().clone();
+            if let Some(next) = manifests.poll(&last).filter(|next| *next != *last) {
+                sender.send_replace(Arc::new(next));
+            }
+        }
+    };
+    let thread = thread::Builder::new().name("manifests".into()).stack_size(STACK_BYTES);
+    thread.spawn(poll).context("starting a thread")?;
+    Ok(receiver)
+}
+
+struct Manifests {
+    paths: Vec<PathBuf>,
+    cluster: Option<String>,
+    files: BTreeMap<PathBuf, Manifest>,
+}
+
+#[derive(Default)]
+struct Manifest {
+    /// Of the last attempt to read it. Contents are compared, as times and sizes can repeat.
+    digest: u64,
+    last_good: Vec<Document>,
+    fault: Option<Box<Finding>>,
+}
+
+impl Manifests {
+    /// The resources anew, if any file has changed.
+    fn poll(&mut self, last: &Resources) -> Option<Resources> {
+        let listed = files::list(&self.paths);
+        let mut changed = false;
+        let mut before = std::mem::take(&mut self.files);
+        for path in listed {
+            let mut manifest = before.remove(&path).unwrap_or_default();
+            changed |= manifest.refresh(&path);
+            if manifest.fault.is_some() {
+                // A folder that cannot be listed keeps the files that it had.
+                self.files.extend(before.extract_if(.., |file, _| file.starts_with(&path)));
+            }
+            self.files.insert(path, manifest);
+        }
+        (changed || !before.is_empty()).then(|| {
+            let documents: Vec<_> = self.files.values().flat_map(|file| &file.last_good).collect();
+            let mut next = Resources::read(&documents, self.cluster.as_deref(), last);
+            let faults = self.files.values().filter_map(|file| file.fault.as_deref().cloned());
+            next.findings.splice(..0, faults);
+            next
+        })
+    }
+}
+
+impl Manifest {
+    fn refresh(&mut self, path: &Path) -> bool {
+        let bytes = files::read(path);
+        let mut hasher = DefaultHasher::new();
+        bytes.hash(&mut hasher);
+        if std::mem::replace(&mut self.digest, hasher.finish()) == self.digest {
+            return false;
+        }
+        match bytes.and_then(|bytes| Document::parse_all(&path.display().to_string(), &bytes)) {
+            Ok(mut documents) => {
+                documents.retain(Resources::concerns);
+                (self.last_good, self.fault) = (documents, None);
+            }
+            Err(fault) => self.fault = Some(fault),
+        }
+        true
+    }
+}
