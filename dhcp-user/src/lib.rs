@@ -1,5 +1,6 @@
 //! The daemon and the command line of dhcp-fastpath.
 
+pub mod check;
 pub mod classes;
 pub mod kubernetes;
 pub mod options;

@@ -1,0 +1,119 @@
+//! `dhcp-fastpath check`: what is wrong in a set of manifests, and what the kernel would serve.
+//! It needs no root, kernel or Kea.
+
+mod forecast;
+#[cfg(test)]
+mod tests;
+mod together;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use crate::resources::{Document, Finding, FindingKind, Object, Plain, Resources, files, plans};
+use forecast::Forecast;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  dhcp-fastpath check clusters/prod/ metal3/
+  kustomize build overlays/prod | dhcp-fastpath check -
+  kubectl get keasubnets,keaclientclasses,ippools -A -o yaml | dhcp-fastpath check --json -
+
+Exits with 0 if there is no error, and with 1 if there is one. Warnings do not count.")]
+pub struct Args {
+    /// Files, folders, or - for standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Leave out the resources of other KeaClusters
+    #[arg(long, value_name = "NAME", env = "DHCP_FASTPATH_CLUSTER")]
+    cluster: Option<String>,
+    /// Print one JSON object
+    #[arg(long, env = "DHCP_FASTPATH_JSON")]
+    json: bool,
+}
+
+#[derive(Debug, Serialize)]
+struct Report {
+    errors: Vec<Finding>,
+    warnings: Vec<Finding>,
+    forecast: Vec<Forecast>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let (documents, faults) = load(&args.paths);
+    let report = Report::new(&documents, faults, args.cluster.as_deref());
+    let text = if args.json { serde_json::to_string_pretty(&report)? } else { report.to_string() };
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ if report.errors.is_empty() => Ok(ExitCode::SUCCESS),
+        _ => Ok(ExitCode::FAILURE),
+    }
+}
+
+fn load(paths: &[PathBuf]) -> (Vec<Document>, Vec<Finding>) {
+    let (stdin, named): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| path == "-");
+    let piped = stdin.first().map(|_| {
+        let name = Path::new("<stdin>");
+        let bytes = files::read_bounded(io::stdin()).map_err(|e| files::unreadable(name, &e));
+        (name.to_owned(), bytes)
+    });
+    let named = files::list(&named).into_iter().map(|path| (path.clone(), files::read(&path)));
+    let (mut documents, mut faults) = (Vec::new(), Vec::new());
+    for (path, bytes) in named.chain(piped) {
+        match bytes.and_then(|bytes| Document::parse_all(&path.display().to_string(), &bytes)) {
+            Ok(parsed) => documents.extend(parsed),
+            Err(fault) => faults.push(*fault),
+        }
+    }
+    (documents, faults)
+}
+
+impl Report {
+    fn new(documents: &[Document], mut findings: Vec<Finding>, cluster: Option<&str>) -> Self {
+        let all = Vec::from_iter(documents);
+        let resources = Resources::read_with_remarks(&all, cluster, &Resources::default());
+        findings.extend_from_slice(&resources.findings);
+        findings.extend(together::faults(documents, &resources));
+        let (claims, remarks): (Vec<_>, Vec<_>) = documents.iter().map(plans::claims).unzip();
+        findings.extend(remarks.concat());
+        findings.extend(plans::collisions(&resources, &claims.concat()));
+        if findings.is_empty() && resources == Resources::default() {
+            let object = Object { kind: "manifests".into(), ..Object::default() };
+            let message =
+                "no KeaSubnet, KeaClientClass or KeaCluster; check the paths and --cluster";
+            findings.push(object.finding(FindingKind::Invalid, message));
+        }
+        findings.sort();
+        let (warnings, errors) =
+            findings.into_iter().partition(|f| f.kind == FindingKind::Unchecked);
+        Self { errors, warnings, forecast: forecast::of(&resources) }
+    }
+}
+
+impl std::fmt::Display for Report {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if !self.forecast.is_empty() {
+            let mut table = comfy_table::Table::new();
+            table.load_preset(comfy_table::presets::NOTHING);
+            table.set_header(["KIND", "NAME", "REQUESTS", "DETAIL"]);
+            table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+            for Forecast { object, outcome, detail } in &self.forecast {
+                let cells = [&object.kind, &object.name, outcome.name(), detail];
+                table.add_row(cells.map(|cell| Plain(cell).to_string()));
+            }
+            writeln!(f, "{}\n", table.trim_fmt())?;
+        }
+        self.warnings.iter().try_for_each(|finding| writeln!(f, "warning: {finding}"))?;
+        self.errors.iter().try_for_each(|finding| writeln!(f, "error: {finding}"))?;
+        let count = |n, noun| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
+        write!(
+            f,
+            "{}, {}",
+            count(self.errors.len(), "error"),
+            count(self.warnings.len(), "warning")
+        )
+    }
+}
