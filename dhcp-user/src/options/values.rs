@@ -77,12 +77,15 @@ fn encode(field: Field, value: &str) -> Result<Vec<u8>, Fault> {
         Field::LongTuple => {
             (counted(value).map(|rest| [vec![0], rest].concat()), "at most 255 bytes of text")
         }
-        Field::Name if value.contains('\\') || value == "@" => {
-            return Err(Fault::Unsupported(format!("has an escape in the name {value:?}")));
+        // Kea escapes other characters, and then miscounts the name's length.
+        Field::Name if !value.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.".contains(&c)) => {
+            return Err(Fault::Unsupported(format!("has an unusual character in {value:?}")));
         }
         Field::Name => (domain_name(value), "a domain name"),
         Field::Route => (route(value), "a route such as 10.1.0.0/16 - 10.0.0.1"),
-        Field::Opaque => return Err(Fault::Unsupported("is read only as hex".into())),
+        Field::Opaque => {
+            return Err(Fault::Unsupported("has values that only Kea can encode".into()));
+        }
     };
     bytes.ok_or_else(|| expected(kind, value))
 }
@@ -124,10 +127,8 @@ fn port_set(value: &str) -> Option<Vec<u8>> {
 /// Kea keeps the case, and does not compress lists.
 fn domain_name(value: &str) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
-    if value != "." {
-        for label in value.strip_suffix('.').unwrap_or(value).split('.') {
-            bytes.extend(counted(label).filter(|_| (1..64).contains(&label.len()))?);
-        }
+    for label in value.strip_suffix('.').unwrap_or(value).split('.') {
+        bytes.extend(counted(label).filter(|_| (1..64).contains(&label.len()))?);
     }
     bytes.push(0);
     Some(bytes)
