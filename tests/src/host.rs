@@ -14,7 +14,9 @@ use std::{
 };
 
 use nix::sched::{CloneFlags, setns, unshare};
+use serde_json::Value;
 use socket2::Socket;
+use tempfile::NamedTempFile;
 
 use crate::{Mac, Process, Wire, run, sys, tools};
 
@@ -105,7 +107,9 @@ impl Host {
     /// Runs `ip` commands, one a line.
     #[track_caller]
     pub fn ip(&self, commands: &str) {
-        run(self.tool("ip").arg("-batch").arg(self.write("ip.batch", commands)));
+        let batch = NamedTempFile::new_in(&self.dir).unwrap();
+        fs::write(&batch, commands).unwrap();
+        run(self.tool("ip").arg("-batch").arg(batch.path()));
     }
 
     /// Sets a value under /proc/sys/net.
@@ -122,12 +126,19 @@ impl Host {
 
     /// Starts to capture on this host's interface.
     pub fn wire(&self) -> Wire {
-        Wire::new(self.packet_socket(libc::ETH_P_ALL as u16))
+        Wire::new(self.packet_socket(self.interface, libc::ETH_P_ALL as u16))
     }
 
-    /// A packet socket on this host's interface that receives frames of `protocol`; 0 receives none.
-    pub fn packet_socket(&self, protocol: u16) -> Socket {
-        self.enter(|| sys::packet_socket(self.interface, protocol)).unwrap()
+    /// A packet socket that receives frames of `protocol`; 0 receives none.
+    pub fn packet_socket(&self, interface: &str, protocol: u16) -> Socket {
+        self.enter(|| sys::packet_socket(interface, protocol)).unwrap()
+    }
+
+    /// What `ip link` says about an interface's XDP hook: null if nothing is on it.
+    pub fn xdp(&self, interface: &str) -> Value {
+        serde_json::from_str::<Value>(&self.run(&format!("ip -json link show {interface}")))
+            .unwrap()[0]["xdp"]
+            .take()
     }
 
     /// The status and body of a page on this host's loopback, if it answers.

@@ -258,11 +258,14 @@ impl Kea {
         self.command("statistic-get", json!({"name": name}))[name][0][0].as_u64().unwrap_or(0)
     }
 
+    pub fn ha_state(&self) -> Value {
+        self.command("status-get", Value::Null)["high-availability"][0]["ha-servers"]["local"]["state"].take()
+    }
+
     #[track_caller]
     pub fn wait_for_ha_state(&self, state: &str) {
         wait_until(&format!("{} to be in the state {state}", self.host.name), || {
-            self.command("status-get", Value::Null)["high-availability"][0]["ha-servers"]["local"]["state"]
-                == state
+            self.ha_state() == state
         });
     }
 

@@ -96,9 +96,7 @@ impl Lab {
 
     /// Routes the served address to `nodes`, by ECMP if there are several.
     pub fn route(&self, nodes: &[Ipv4Addr]) {
-        let hops: String = nodes.iter().map(|node| format!(" nexthop via {node}")).collect();
-        let kind = if nodes.is_empty() { "blackhole" } else { "unicast" };
-        self.router.ip(&format!("route replace {kind} {SERVED}/32{hops}"));
+        route(&self.router, nodes);
     }
 
     /// Starts ISC's relay on the router, for every LAN. It adds option 82.
@@ -139,6 +137,12 @@ impl Drop for Lab {
         }
         let _ = umount2(self.dir(), MntFlags::MNT_DETACH);
     }
+}
+
+pub(crate) fn route(router: &Host, nodes: &[Ipv4Addr]) {
+    let hops: String = nodes.iter().map(|node| format!(" nexthop via {node}")).collect();
+    let kind = if nodes.is_empty() { "blackhole" } else { "unicast" };
+    router.ip(&format!("route replace {kind} {SERVED}/32{hops}"));
 }
 
 /// Mounts a new, empty file system, seen only by this thread and what it starts.

@@ -11,7 +11,9 @@
 //! when something fails, and then prints the logs of all that it started.
 
 mod clients;
+mod crowd;
 mod frame;
+pub mod guest;
 mod host;
 mod kea;
 mod lab;
@@ -26,6 +28,7 @@ mod wait;
 mod wire;
 
 pub use clients::{Program, RealClient};
+pub use crowd::Crowd;
 pub use dhcproto::v4::MessageType;
 pub use frame::{Frame, Mac};
 pub use host::Host;
@@ -36,5 +39,5 @@ pub use process::{Process, output, run};
 pub use request::{Client, Request};
 pub use server::{Endpoint, Server};
 pub use site::{SERVED, Site};
-pub use wait::{PATIENCE, now, sleep_until, wait_for, wait_until};
+pub use wait::{PATIENCE, now, sleep_until, wait_for, wait_until, wait_within};
 pub use wire::Wire;

@@ -95,7 +95,11 @@ impl Node {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.host.http_get(HTTP_PORT, "/readyz").is_some_and(|(status, _)| status == 200)
+        Self::is_ready_on(&self.host)
+    }
+
+    pub fn is_ready_on(host: &Host) -> bool {
+        host.http_get(HTTP_PORT, "/readyz").is_some_and(|(status, _)| status == 200)
     }
 
     pub fn status(&self) -> Value {
@@ -117,6 +121,10 @@ impl Node {
         self.metrics().lines().filter_map(value).sum()
     }
 
+    pub fn hits(&self) -> f64 {
+        self.metric("hits_total", "")
+    }
+
     /// Waits until a sync that started after this call has ended.
     #[track_caller]
     pub fn wait_for_sync(&self) {
@@ -132,8 +140,7 @@ impl Node {
 
     /// What `ip link` says about the interface's XDP hook: null if nothing is on it.
     pub fn xdp(&self) -> Value {
-        serde_json::from_str::<Value>(&self.host.run("ip -json link show eth0")).unwrap()[0]["xdp"]
-            .take()
+        self.host.xdp(self.host.interface)
     }
 
     /// The reply to `request` with the daemon stopped, which only the kernel can have given.
@@ -142,6 +149,16 @@ impl Node {
         self.daemon.iter().for_each(Process::freeze);
         let reply = self.try_ask(request, KERNEL_PATIENCE);
         self.daemon.iter().for_each(Process::thaw);
+        reply
+    }
+
+    /// The kernel's answer to `request`, which must hit.
+    #[track_caller]
+    pub fn hit(&self, request: &Request) -> Frame {
+        let Some(reply) = self.kernel_answer(request) else {
+            panic!("the kernel did not answer {request:?}")
+        };
+        assert!(reply.checksums_ok, "bad checksums in {reply:?}");
         reply
     }
 }

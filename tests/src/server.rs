@@ -3,7 +3,7 @@
 
 use std::{net::Ipv4Addr, time::Duration};
 
-use crate::{Client, Frame, Lab, Mac, MessageType, Request, Wire};
+use crate::{Client, Frame, Host, Lab, Mac, MessageType, Request, Wire};
 
 /// Long enough for a busy machine, since a repeated request could hide a lost one.
 const REPLY_PATIENCE: Duration = Duration::from_secs(20);
@@ -11,14 +11,19 @@ const REPLY_PATIENCE: Duration = Duration::from_secs(20);
 pub struct Endpoint {
     pub address: Ipv4Addr,
     pub mac: Mac,
-    /// The router's port. Asking a question clears what it has seen.
+    /// The sender's port. Asking a question clears what it has seen.
     pub wire: Wire,
-    router: Mac,
+    sender: Mac,
 }
 
 impl Endpoint {
     pub fn new(lab: &Lab, address: Ipv4Addr, mac: Mac) -> Self {
-        Self { address, mac, wire: lab.router.wire(), router: lab.router.mac }
+        Self::seen_from(&lab.router, address, mac)
+    }
+
+    /// For requests that start at `host` instead of the router.
+    pub fn seen_from(host: &Host, address: Ipv4Addr, mac: Mac) -> Self {
+        Self { address, mac, wire: host.wire(), sender: host.mac }
     }
 }
 
@@ -28,7 +33,7 @@ pub trait Server {
     /// Sends `request` as it is, and waits for nothing.
     fn tell(&self, request: &Request) {
         let endpoint = self.endpoint();
-        endpoint.wire.send(&request.frame(endpoint.router, endpoint.mac, endpoint.address));
+        endpoint.wire.send(&request.frame(endpoint.sender, endpoint.mac, endpoint.address));
     }
 
     /// Sends `request` once, as a new transaction, and waits for the reply.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::shell::{self, progress};
 
 /// Most lab tests only wait for leases to age, so more run at once than there are cores.
-const TEST_THREADS: &str = "8";
+const TEST_THREADS: &str = "12";
 
 #[derive(Clone, Copy)]
 pub enum Profile {
