@@ -1,3 +1,26 @@
 //! The product end to end, in the lab. One binary holds all scenarios, so that they wait side by side.
 
+mod control_api;
+mod cutover;
+mod drift;
+mod fleet;
+mod forwarding;
+mod holds;
 mod kea_alone;
+mod lifecycle;
+mod on_link;
+mod outages;
+mod renewals;
+mod staleness;
+
+use dhcp_lab::*;
+
+/// A lease that stays fresh for the whole of a test, so that its renewals can hit at once.
+const LONG: u32 = 1200;
+
+const QUICK_SYNC: [&str; 2] = ["--sync-interval", "1s"];
+
+/// Has Kea extend a lease to `seconds` behind the node's back, as another node would.
+fn hold_at(kea: &Kea, renewal: &Request, seconds: u32) {
+    assert_eq!(kea.ack(&renewal.clone().with(51, seconds.to_be_bytes())).lease_time(), seconds);
+}

@@ -1,0 +1,138 @@
+//! Every way to reach Kea's control API, each with no resources: the running config alone serves.
+
+use std::fs;
+
+use dhcp_lab::*;
+use serde_json::{Value, json};
+
+use crate::LONG;
+
+const PASSWORD: &str = "correct horse";
+
+/// A lease that Kea granted before the daemon started can only hit if config and leases were read.
+fn syncs(lab: &Lab, setup: KeaSetup, flags: &[&str]) -> Node {
+    let kea = setup.start(lab, site::config(LONG));
+    let client = Client::new(1);
+    let renewal = client.renew(kea.lease(&client).yiaddr());
+    let mut node = Node::new(lab);
+
+    node.start(&[&kea], flags);
+
+    node.hit(&renewal).assert_same_as(&kea.ack(&renewal));
+    node
+}
+
+fn file(lab: &Lab, name: &str) -> String {
+    lab.router.dir.join(name).display().to_string()
+}
+
+fn basic_auth(lab: &Lab) -> Value {
+    lab.router.write("user", "fastpath");
+    lab.router.write("kea-password", PASSWORD);
+    // As an editor saves it.
+    lab.router.write("password", format!("{PASSWORD}\n"));
+    let client = json!({"user-file": "user", "password-file": "kea-password"});
+    json!({"type": "basic", "directory": lab.router.dir, "clients": [client]})
+}
+
+/// Makes a CA, and certificates for Kea and for the daemon.
+fn tls(lab: &Lab, client_certificate_required: bool) -> Value {
+    let issue = |name: &str, more: &str| {
+        lab.router.run(&format!(
+            "openssl req -config /dev/null -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 2 \
+             -subj /CN={name} -keyout {name}.key -out {name}.pem {more}"
+        ))
+    };
+    issue("ca", "-addext basicConstraints=critical,CA:TRUE");
+    issue(
+        "kea",
+        &format!("-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:{}", site::FIRST_KEA),
+    );
+    issue("node", "-CA ca.pem -CAkey ca.key -addext extendedKeyUsage=clientAuth");
+    json!({
+        "trust-anchor": file(lab, "ca.pem"),
+        "cert-file": file(lab, "kea.pem"),
+        "key-file": file(lab, "kea.key"),
+        "cert-required": client_certificate_required,
+    })
+}
+
+#[test]
+fn the_control_agent_is_found_on_port_8000() {
+    let lab = Lab::new();
+    let kea = Kea::start(&lab, site::config(LONG));
+    let mut node = Node::new(&lab);
+
+    node.launch(node.run_command().arg("--kea").arg(kea.host.address.to_string()));
+
+    let client = Client::new(1);
+    node.hit(&client.renew(node.lease(&client).yiaddr()));
+}
+
+#[test]
+fn the_unix_socket_serves() {
+    for version in Version::ALL {
+        syncs(&Lab::new(), KeaSetup { version, api: Api::Unix, http: Value::Null }, &[]);
+    }
+}
+
+#[test]
+fn basic_auth_serves_and_the_password_stays_secret() {
+    for (version, api) in [(Version::V2_2, Api::Agent), (Version::V3_0, Api::Direct)] {
+        let lab = Lab::new();
+        let http = json!({"authentication": basic_auth(&lab)});
+        let flags =
+            ["--kea-api-user", "fastpath", "--kea-api-password-file", &file(&lab, "password")];
+
+        let node = syncs(&lab, KeaSetup { version, api, http }, &flags);
+
+        for text in [node.daemon().log(), node.status().to_string(), node.metrics()] {
+            assert!(!text.contains(PASSWORD));
+        }
+    }
+}
+
+#[test]
+fn https_serves_with_basic_auth() {
+    let lab = Lab::new();
+    let mut http = tls(&lab, false);
+    http["authentication"] = basic_auth(&lab);
+    let (ca, password) = (file(&lab, "ca.pem"), file(&lab, "password"));
+    let flags =
+        ["--kea-api-ca", &ca, "--kea-api-user", "fastpath", "--kea-api-password-file", &password];
+
+    syncs(&lab, KeaSetup { version: Version::V3_0, api: Api::Direct, http }, &flags);
+}
+
+#[test]
+fn https_serves_with_a_client_certificate() {
+    for (version, api) in [(Version::V2_6, Api::Agent), (Version::V3_0, Api::Direct)] {
+        let lab = Lab::new();
+        let http = tls(&lab, true);
+        let [ca, cert, key] = ["ca.pem", "node.pem", "node.key"].map(|name| file(&lab, name));
+
+        syncs(
+            &lab,
+            KeaSetup { version, api, http },
+            &["--kea-api-ca", &ca, "--kea-api-cert", &cert, "--kea-api-key", &key],
+        );
+    }
+}
+
+#[test]
+fn a_wrong_password_is_named_and_clients_are_still_served_by_kea() {
+    let lab = Lab::new();
+    let http = json!({"authentication": basic_auth(&lab)});
+    let kea = KeaSetup { http, ..KeaSetup::default() }.start(&lab, site::config(LONG));
+    let password = file(&lab, "password");
+    fs::write(&password, "wrong").unwrap();
+    let mut node = Node::new(&lab);
+
+    node.start(&[&kea], &["--kea-api-user", "fastpath", "--kea-api-password-file", &password]);
+
+    node.daemon().wait_for_log("401");
+    let client = Client::new(1);
+    let renewal = client.renew(node.lease(&client).yiaddr());
+    assert!(node.kernel_answer(&renewal).is_none());
+    node.ack(&renewal);
+}

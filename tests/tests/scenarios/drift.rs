@@ -1,0 +1,88 @@
+//! Where Kea's answer is not what the maps would say, the client gets Kea's.
+
+use std::fs;
+
+use dhcp_lab::*;
+use serde_json::json;
+
+use crate::{LONG, QUICK_SYNC};
+
+/// Asks before and after a sync, since a sync must not bring in what the witness kept out.
+#[track_caller]
+fn assert_gets_keas_answers(site: &Site, client: &Client, code: u8, value: &[u8]) {
+    let Site { node, kea, .. } = site;
+    let ack = node.lease(client);
+    assert_eq!(ack.option(code), Some(value));
+    for _ in 0..2 {
+        for request in [client.renew(ack.yiaddr()), client.discover(), client.inform(ack.yiaddr())]
+        {
+            node.ask(&request).assert_same_as(&kea.ask(&request));
+        }
+        node.wait_for_sync();
+    }
+}
+
+#[test]
+fn a_reservations_own_options_reach_its_client_and_its_neighbours_still_hit() {
+    let (reserved, neighbour) = (Client::new(1), Client::new(2));
+    let mut config = site::config(LONG);
+    config["subnet4"][0]["reservations"] = json!([{
+        "hw-address": reserved.mac.to_string(),
+        "ip-address": "198.18.13.5",
+        "boot-file-name": "special.efi",
+        "option-data": [{"name": "domain-name", "data": "reserved.example"}],
+    }]);
+    let site = Site::with_config(config, &QUICK_SYNC);
+
+    assert_gets_keas_answers(&site, &reserved, 15, b"reserved.example");
+
+    site.node.hit(&neighbour.renew(site.node.lease(&neighbour).yiaddr()));
+}
+
+#[test]
+fn an_option_that_a_hook_changes_reaches_the_client() {
+    let mut config = site::config(LONG);
+    config["hooks-libraries"] = json!([{
+        "library": Version::V2_2.hook("flex_option"),
+        "parameters": {"options": [{"code": 15, "supersede": "hexstring(pkt4.mac, '')"}]},
+    }]);
+    let site = Site::with_config(config, &QUICK_SYNC);
+
+    // A lease that only a sync has seen.
+    let imported = Client::new(2);
+    let renewal = imported.renew(site.kea.lease(&imported).yiaddr());
+    site.node.wait_for_sync();
+    assert_eq!(site.node.ack(&renewal).option(15).unwrap(), b"020100000002");
+
+    assert_gets_keas_answers(&site, &Client::new(1), 15, b"020100000001");
+    assert!(site.node.metric("drift_total", "") > 0.0);
+}
+
+#[test]
+fn a_resource_that_disagrees_with_kea_is_not_served_until_kea_has_it() {
+    let lab = Lab::new();
+    let mut config = site::config(LONG);
+    let kea = Kea::start(&lab, config.clone());
+    let mut node = Node::new(&lab);
+    let edited = fs::read_to_string(site::manifests()).unwrap().replacen(
+        "main.unkin.net",
+        "edited.example",
+        1,
+    );
+    let edited = node.host.write("site.yaml", edited);
+    node.start(&[&kea], &[&QUICK_SYNC[..], &["--manifests", edited.to_str().unwrap()]].concat());
+    let site = Site { node, kea, lab };
+    let (client, elsewhere) = (Client::new(1), Client::new(2).on_lan(14));
+
+    assert_gets_keas_answers(&site, &client, 15, b"main.unkin.net");
+    let status = run(&mut site.node.cli("status"));
+    assert!(status.contains("domain-name") || status.contains("domainName"), "{status}");
+    site.node.hit(&elsewhere.renew(site.node.lease(&elsewhere).yiaddr()));
+
+    config["subnet4"][0]["option-data"][2]["data"] = "edited.example".into();
+    site.kea.reconfigure(config).unwrap();
+    site.node.wait_for_sync();
+
+    let renewal = client.renew(site.node.lease(&client).yiaddr());
+    assert_eq!(site.node.hit(&renewal).option(15).unwrap(), b"edited.example");
+}

@@ -1,0 +1,120 @@
+//! How holds are earned, kept and limited.
+
+use dhcp_lab::*;
+use serde_json::json;
+
+use crate::{LONG, QUICK_SYNC, hold_at};
+
+const SHORT: u32 = 20;
+
+/// Leases an address, and returns its renewal.
+fn settle(node: &Node, client: Client) -> Request {
+    client.renew(node.lease(&client).yiaddr())
+}
+
+/// Waits until leases granted just now are due for renewal.
+fn half_a_lease_later() {
+    sleep_until(now() + f64::from(SHORT) / 2.0);
+}
+
+fn lifetime_in(kea: &Kea, renewal: &Request) -> u32 {
+    kea.lease_of(renewal.ciaddr).unwrap().lifetime
+}
+
+#[test]
+fn a_hold_doubles_up_to_the_limit_and_the_client_sees_its_ordinary_times() {
+    let mut config = site::config(SHORT);
+    config["calculate-tee-times"] = true.into();
+    let Site { node, kea, lab: _lab } = Site::with_config(config, &["--max-hold", "70s"]);
+    let renewal = settle(&node, Client::new(1));
+    let ordinary = kea.lease(&Client::new(2));
+    let times = |ack: &Frame| [51, 58, 59].map(|code| ack.number(code).unwrap());
+    assert_eq!(lifetime_in(&kea, &renewal), SHORT);
+
+    for hold in [40, 70] {
+        let lease = kea.lease_of(renewal.ciaddr).unwrap();
+        sleep_until(lease.expiry - f64::from(lease.lifetime) / 2.0 + 2.0);
+        assert_eq!(times(&node.ack(&renewal)), times(&ordinary));
+        assert_eq!(lifetime_in(&kea, &renewal), hold);
+        assert_eq!(times(&node.hit(&renewal)), times(&ordinary));
+    }
+}
+
+#[test]
+fn a_renewal_that_arrives_twice_doubles_the_hold_once() {
+    let Site { node, kea, lab } = Site::start(SHORT, &[]);
+    let renewal = settle(&node, Client::new(1));
+    let copy = renewal.clone().relayed_by(site::gateway(13));
+    half_a_lease_later();
+    let wire = lab.router.wire();
+
+    // Both are on their way before Kea answers either.
+    kea.process().freeze();
+    let at_kea = kea.host.wire();
+    node.tell(&renewal);
+    node.tell(&copy);
+    at_kea.expect("a forwarded renewal", |frame| frame.is(MessageType::Request));
+    kea.process().thaw();
+
+    for port in [68, 67] {
+        let ack = wire.expect("an ACK", |frame| {
+            frame.is(MessageType::Ack) && frame.destination.port() == port
+        });
+        assert_eq!((ack.yiaddr(), ack.lease_time()), (renewal.ciaddr, SHORT));
+    }
+    assert_eq!(lifetime_in(&kea, &renewal), 2 * SHORT);
+}
+
+#[test]
+fn a_forwarded_request_never_shortens_a_hold() {
+    for flags in [&[][..], &["--shadow"], &["--max-hold", "0"]] {
+        let Site { node, kea, lab: _lab } = Site::start(LONG, &[&QUICK_SYNC, flags].concat());
+        let (system, boot_rom) = (Client::new(1).with(61, b"\0system"), Client::new(1));
+        let renewal = settle(&node, system);
+        hold_at(&kea, &renewal, 7200);
+        let held = kea.lease_of(renewal.ciaddr).unwrap().expiry;
+        node.wait_for_sync();
+        let before = kea.statistic("pkt4-request-received");
+
+        // A list of options in two parts always misses.
+        let mut request = boot_rom.reboot(renewal.ciaddr);
+        request.options.push((55, vec![28]));
+        assert_eq!(node.ack(&request).lease_time(), LONG);
+
+        assert_eq!(kea.statistic("pkt4-request-received"), before + 1);
+        let expiry = kea.lease_of(renewal.ciaddr).unwrap().expiry;
+        assert!(expiry >= held, "with {flags:?}, the hold lost {} s", held - expiry);
+    }
+}
+
+#[test]
+fn a_crowded_pool_gets_no_holds() {
+    let mut config = site::config(SHORT);
+    config["subnet4"][0]["pools"] = json!([{"pool": "198.18.13.10 - 198.18.13.13"}]);
+    let Site { node, kea, lab: _lab } = Site::with_config(config, &QUICK_SYNC);
+    let crowded = [1, 2, 3].map(|n| settle(&node, Client::new(n)));
+    let roomy = settle(&node, Client::new(4).on_lan(14));
+    half_a_lease_later();
+
+    node.ack(&crowded[0]);
+    node.ack(&roomy);
+
+    assert_eq!((lifetime_in(&kea, &crowded[0]), lifetime_in(&kea, &roomy)), (SHORT, 2 * SHORT));
+}
+
+#[test]
+fn shadow_mode_forwards_everything_and_earns_no_hold() {
+    let Site { node, kea, lab: _lab } = Site::start(SHORT, &["--shadow"]);
+    let client = Client::new(1);
+    let renewal = settle(&node, client.clone());
+    for request in [&renewal, &client.inform(renewal.ciaddr)] {
+        assert!(node.kernel_answer(request).is_none());
+    }
+    half_a_lease_later();
+
+    let ours = node.ack(&renewal);
+
+    assert_eq!(lifetime_in(&kea, &renewal), SHORT);
+    ours.assert_same_as(&kea.ack(&renewal));
+    assert_eq!(node.hits(), 0.0);
+}

@@ -1,0 +1,120 @@
+//! Promise 7, and what an operator sees of the pinned maps.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+};
+
+use dhcp_lab::*;
+use serde_json::Value;
+
+use crate::LONG;
+
+/// Runs `upheaval` while `renewal` is sent again and again. Each must be answered, and none by Kea.
+fn assert_no_hit_is_lost(
+    site: &mut Site,
+    renewal: &Request,
+    upheaval: impl FnOnce(&mut Node) + Send,
+) {
+    let port = Endpoint::new(&site.lab, SERVED, site.node.host.mac);
+    let before = site.kea.statistic("pkt4-request-received");
+    let done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let give_up = now() + PATIENCE.as_secs_f64();
+            while !done.load(Ordering::Relaxed) && now() < give_up {
+                sleep_until(port.ack(renewal).at + 0.002);
+            }
+        });
+        upheaval(&mut site.node);
+        done.store(true, Ordering::Relaxed);
+    });
+    assert_eq!(site.kea.statistic("pkt4-request-received"), before, "a renewal missed");
+}
+
+fn site_with_a_client() -> (Site, Request) {
+    let site = Site::start(LONG, &[]);
+    let client = Client::new(1).with(12, "My_Host 1");
+    let renewal = client.renew(site.node.lease(&client).yiaddr());
+    site.node.hit(&renewal);
+    (site, renewal)
+}
+
+#[test]
+fn hits_go_on_through_a_crash_and_a_restart() {
+    let (mut site, renewal) = site_with_a_client();
+
+    assert_no_hit_is_lost(&mut site, &renewal, |node| {
+        node.restart();
+        node.terminate();
+        node.restart();
+    });
+
+    site.node.hit(&renewal);
+    site.node.lease(&Client::new(2));
+}
+
+#[test]
+fn hits_go_on_while_the_maps_are_rebuilt_in_another_size() {
+    let (mut site, renewal) = site_with_a_client();
+    let kea = site.kea.host.address.to_string();
+
+    assert_no_hit_is_lost(&mut site, &renewal, |node| {
+        node.kill();
+        node.launch(node.run_command().args(["--kea", &kea, "--max-leases", "1000"]));
+    });
+
+    site.node.hit(&renewal);
+    let map = run(site
+        .node
+        .host
+        .tool("bpftool")
+        .args(["map", "show", "pinned"])
+        .arg(site.node.pin_path.join("leases")));
+    assert!(map.contains("max_entries 1000 "), "{map}");
+}
+
+#[test]
+fn detach_leaves_nothing_behind() {
+    let (mut site, renewal) = site_with_a_client();
+    site.node.terminate();
+    site.node.hit(&renewal);
+
+    run(&mut site.node.cli("detach"));
+
+    wait_until("the hook to be free", || site.node.xdp().is_null());
+    assert!(!site.node.pin_path.exists());
+    assert!(site.node.kernel_answer(&renewal).is_none());
+}
+
+#[test]
+fn bpftool_prints_named_fields() {
+    let (site, renewal) = site_with_a_client();
+    let dump = |map| serde_json::from_str::<Vec<Value>>(&site.node.dump(map)).unwrap();
+
+    let (leases, subnets) = (dump("leases"), dump("subnets"));
+
+    let subnet = subnets
+        .iter()
+        .map(|entry| &entry["value"])
+        .find(|subnet| subnet["id"] == 13)
+        .expect("subnet 13");
+    assert_eq!((&subnet["network"], &subnet["prefix"]), (&[198, 18, 13, 0].into(), &24.into()));
+    assert_eq!(leases.len(), 1);
+    assert_eq!(leases[0]["value"]["mac"], Value::from(renewal.mac.0));
+    assert_eq!(leases[0]["value"]["subnet"], 13);
+}
+
+#[test]
+fn metrics_count_hits_and_name_the_reasons_for_misses() {
+    let (site, renewal) = site_with_a_client();
+    let Site { node, .. } = &site;
+    let counts = || (node.hits(), node.metric("misses_total", "reason="));
+    let (hits, misses) = counts();
+
+    (0..3).for_each(|_| drop(node.ack(&renewal)));
+    node.lease(&Client::new(2));
+
+    assert_eq!(counts(), (hits + 3.0, misses + 2.0));
+    assert_eq!(node.host.http_get(9067, "/healthz").unwrap().0, 200);
+}

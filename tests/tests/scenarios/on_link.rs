@@ -1,0 +1,136 @@
+//! Clients on the node's own link, and frames with a VLAN tag.
+
+use std::{net::Ipv4Addr, time::Duration};
+
+use dhcp_lab::*;
+use serde_json::{Value, json};
+
+use crate::LONG;
+
+const SILENCE: Duration = Duration::from_secs(2);
+
+fn config_with_the_core_subnet() -> Value {
+    let mut config = site::config(LONG);
+    config["subnet4"].as_array_mut().unwrap().push(json!({
+        "id": 19,
+        "subnet": "198.18.19.0/24",
+        "pools": [{"pool": "198.18.19.100 - 198.18.19.199"}],
+        "option-data": [{"name": "routers", "data": site::ROUTER}],
+    }));
+    config
+}
+
+/// A scripted client on the core segment, and the way to broadcast from it.
+fn neighbour(lab: &Lab) -> (Client, Endpoint) {
+    let host = lab.client_host("core");
+    (
+        Client { mac: host.mac, ..Client::new(0) },
+        Endpoint::seen_from(&host, Ipv4Addr::BROADCAST, Mac::BROADCAST),
+    )
+}
+
+/// Has the node's link carry tags in the frame, or beside it as a NIC with VLAN offload does.
+fn set_vlan_offload(lab: &Lab, node: &Node, state: &str) {
+    lab.router.run(&format!("ethtool -K {} txvlan {state}", node.host.name));
+    node.host.run(&format!("ethtool -K eth0 rxvlan {state} txvlan {state}"));
+}
+
+#[test]
+fn broadcasts_are_left_alone_by_default() {
+    let site = Site::with_config(config_with_the_core_subnet(), &[]);
+    let (client, link) = neighbour(&site.lab);
+
+    assert!(link.try_ask(&client.discover().unrelayed(), SILENCE).is_none());
+}
+
+#[test]
+fn a_real_client_on_the_link_leases_and_then_renews_from_the_kernel() {
+    let Site { node, kea, lab } = Site::with_config(config_with_the_core_subnet(), &["--on-link"]);
+    let client = RealClient::start(&lab, Program::Udhcpc, "core");
+    let address = client.address();
+    assert_eq!(kea.lease_of(address).unwrap().mac, client.host.mac.to_string());
+
+    node.daemon().freeze();
+
+    assert_eq!(client.renew(), address);
+}
+
+#[test]
+fn replies_on_the_link_follow_the_broadcast_flag_from_the_daemon_and_from_the_kernel() {
+    let Site { node, kea: _kea, lab } =
+        Site::with_config(config_with_the_core_subnet(), &["--on-link"]);
+    let (client, link) = neighbour(&lab);
+    let check_offers = || {
+        let unicast = link.ask(&client.discover().unrelayed());
+        assert_eq!(
+            (unicast.destination_mac, *unicast.destination.ip()),
+            (client.mac, unicast.yiaddr())
+        );
+        let broadcast =
+            link.ask(&Request { flags: Request::BROADCAST_FLAG, ..client.discover().unrelayed() });
+        assert_eq!(
+            (broadcast.destination_mac, *broadcast.destination.ip()),
+            (Mac::BROADCAST, Ipv4Addr::BROADCAST)
+        );
+        for offer in [&unicast, &broadcast] {
+            assert_eq!((offer.source_mac, offer.destination.port()), (node.host.mac, 68));
+            assert!(offer.checksums_ok && offer.message.giaddr().is_unspecified());
+        }
+        broadcast
+    };
+
+    let keas = check_offers();
+    link.ack(&client.select(&keas).unrelayed());
+    node.daemon().freeze();
+
+    check_offers().assert_same_as(&keas);
+}
+
+#[test]
+fn a_client_on_a_vlan_gets_that_vlans_subnet_and_tagged_replies() {
+    let lab = Lab::new();
+    let kea = Kea::start(&lab, config_with_the_core_subnet());
+    let mut node = Node::new(&lab);
+    set_vlan_offload(&lab, &node, "off");
+    node.start(&[&kea], &["--on-link", "--on-link-vlan", "140=198.18.14.2"]);
+    let (client, link) = neighbour(&lab);
+    let tagged = |vlan, request: Request| Request { vlan: Some(vlan), ..request.unrelayed() };
+
+    let offer = link.ask(&tagged(140, client.discover()));
+    let ack = link.ack(&tagged(140, client.select(&offer)));
+    assert!(
+        link.try_ask(&tagged(150, client.discover()), SILENCE).is_none(),
+        "VLAN 150 is not ours"
+    );
+    node.daemon().freeze();
+    let hit = link.ack(&tagged(140, client.reboot(ack.yiaddr())));
+
+    hit.assert_same_as(&ack);
+    for reply in [offer, ack, hit] {
+        assert_eq!((reply.vlan, &reply.yiaddr().octets()[..3]), (Some(140), &[198, 18, 14][..]));
+    }
+}
+
+#[test]
+fn a_tagged_renewal_is_never_answered_without_its_tag() {
+    for offload in ["off", "on"] {
+        let lab = Lab::new();
+        let kea = Kea::start(&lab, site::config(LONG));
+        let mut node = Node::new(&lab);
+        set_vlan_offload(&lab, &node, offload);
+        node.start(&[&kea], &[]);
+        let client = Client::new(1);
+        let renewal = Request { vlan: Some(7), ..client.renew(node.lease(&client).yiaddr()) };
+
+        let answer = node.kernel_answer(&renewal);
+
+        if offload == "off" {
+            assert_eq!(answer.expect("a hit").vlan, Some(7));
+        } else {
+            assert!(
+                answer.is_none_or(|ack| ack.vlan == Some(7))
+                    || node.daemon().log().contains("VLAN offload")
+            );
+        }
+    }
+}

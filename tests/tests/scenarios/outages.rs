@@ -1,0 +1,94 @@
+//! Kea goes away.
+
+use std::time::Duration;
+
+use dhcp_lab::*;
+use serde_json::json;
+
+use crate::{LONG, QUICK_SYNC};
+
+#[test]
+fn an_outage_is_ridden_out_until_the_hold_is_nearly_used_and_never_past_it() {
+    const LIFETIME: u32 = 16;
+    let Site { node, mut kea, lab: _lab } = Site::start(LIFETIME, &[]);
+    let client = Client::new(1);
+    let renewal = client.renew(node.lease(&client).yiaddr());
+    // Longer than the sync deadline of 30 s, which only a ride-out moves.
+    let hold = wait_for("a hold of a minute", || {
+        node.ack(&renewal);
+        kea.lease_of(renewal.ciaddr).filter(|lease| lease.lifetime >= 60)
+    });
+
+    kea.kill();
+
+    let mut unanswered = Vec::new();
+    while now() < hold.expiry + 2.0 {
+        let asked = now();
+        match node.try_ask(&renewal, Duration::from_secs(1)) {
+            Some(ack) => {
+                assert!(
+                    ack.is(MessageType::Ack) && ack.expiry() <= hold.expiry,
+                    "{ack:?} outlasts {hold:?}"
+                );
+                assert!((LIFETIME * 3 / 4..=LIFETIME).contains(&ack.lease_time()), "{ack:?}");
+                assert!(node.is_ready());
+            }
+            None => unanswered.push(hold.expiry - asked),
+        }
+        sleep_until(asked + 1.0);
+    }
+    // A grant is at least 75% of the lifetime. The margin takes 2 s; rounding, here and in Kea, 2 s more.
+    let nearly_used = f64::from(LIFETIME * 3 / 4 + 4);
+    assert!(
+        unanswered[0] <= nearly_used,
+        "no answer with these seconds of the hold left: {unanswered:.1?}"
+    );
+}
+
+#[test]
+fn a_pair_gets_every_request_twice_and_the_standby_takes_over() {
+    let lab = Lab::new();
+    let timers =
+        json!({"heartbeat-delay": 1000, "max-response-delay": 5000, "max-unacked-clients": 0});
+    let [mut primary, standby] = KeaSetup::default().start_pair(&lab, site::config(LONG), timers);
+    let mut node = Node::new(&lab);
+    node.start(&[&standby, &primary], &QUICK_SYNC);
+    let (at_standby, at_router) = (standby.host.wire(), lab.router.wire());
+    let first = Client::new(1);
+
+    let offer = node.ask(&Request { secs: 15, ..first.discover() });
+    let renewal = first.renew(node.ack(&first.select(&offer)).yiaddr());
+
+    let copy = at_standby.expect("the standby's copy", |frame| frame.is(MessageType::Discover));
+    assert_eq!(copy.message.secs(), 15);
+    assert_eq!(
+        at_router
+            .frames()
+            .iter()
+            .filter(|frame| frame.is_reply() && frame.client() == first.mac)
+            .count(),
+        2
+    );
+
+    primary.kill();
+    standby.wait_for_ha_state("partner-down");
+
+    assert_ne!(node.lease(&Client::new(2)).yiaddr(), renewal.ciaddr);
+    node.wait_for_sync();
+    node.hit(&renewal);
+}
+
+#[test]
+fn a_daemon_that_starts_before_kea_serves_once_kea_is_there() {
+    let lab = Lab::new();
+    let mut kea = Kea::start(&lab, site::config(LONG));
+    kea.kill();
+    let mut node = Node::new(&lab);
+    node.start(&[&kea], &[]);
+
+    kea.restart();
+
+    wait_until("the first sync", || node.metric("syncs_total", r#"result="ok""#) > 0.0);
+    let client = Client::new(1);
+    node.hit(&client.renew(node.lease(&client).yiaddr()));
+}

@@ -1,0 +1,102 @@
+//! Promise 4: what changes in Kea stops being answered.
+
+use dhcp_lab::*;
+use serde_json::json;
+
+use crate::{LONG, QUICK_SYNC, hold_at};
+
+#[test]
+fn a_release_or_decline_evicts_at_once() {
+    let Site { node, kea, lab: _lab } = Site::start(LONG, &["--sync-interval", "5m"]);
+    for (n, give_up) in [(1, Client::release as fn(&_, &_) -> _), (2, Client::decline)] {
+        let client = Client::new(n);
+        let ack = node.lease(&client);
+        node.hit(&client.renew(ack.yiaddr()));
+
+        node.tell(&give_up(&client, &ack));
+        wait_until("Kea to end the lease", || kea.lease_of(ack.yiaddr()).is_none());
+
+        assert!(node.kernel_answer(&client.renew(ack.yiaddr())).is_none());
+    }
+}
+
+#[test]
+fn a_lease_deleted_in_kea_is_gone_after_one_sync() {
+    let Site { node, kea, lab: _lab } = Site::start(LONG, &QUICK_SYNC);
+    let [deleted, kept] =
+        [1, 2].map(Client::new).map(|client| client.renew(node.lease(&client).yiaddr()));
+    node.hit(&deleted);
+
+    kea.command("lease4-del", json!({"ip-address": deleted.ciaddr}));
+    node.wait_for_sync();
+
+    assert!(node.kernel_answer(&deleted).is_none());
+    node.hit(&kept);
+}
+
+#[test]
+fn a_sync_brings_leases_in_and_follows_them_down() {
+    let Site { node, kea, lab: _lab } = Site::start(LONG, &QUICK_SYNC);
+    let client = Client::new(1);
+    let renewal = client.renew(kea.lease(&client).yiaddr());
+    hold_at(&kea, &renewal, 4 * LONG);
+    node.wait_for_sync();
+    assert_eq!(node.hit(&renewal).lease_time(), LONG);
+
+    kea.command("lease4-update", json!({"ip-address": renewal.ciaddr, "hw-address": client.mac.to_string(), "valid-lft": 1100}));
+    node.wait_for_sync();
+
+    assert!(node.hit(&renewal).expiry() <= kea.lease_of(renewal.ciaddr).unwrap().expiry);
+}
+
+#[test]
+fn a_new_config_in_kea_is_served_after_one_sync() {
+    let mut config = site::config(LONG);
+    let Site { node, kea, lab: _lab } = Site::with_config(config.clone(), &QUICK_SYNC);
+    let client = Client::new(1);
+    let renewal = client.renew(node.lease(&client).yiaddr());
+    assert_eq!(node.hit(&renewal).option(15).unwrap(), b"main.unkin.net");
+
+    config["subnet4"][0]["option-data"][2]["data"] = "new.example".into();
+    kea.reconfigure(config).unwrap();
+    node.wait_for_sync();
+
+    assert_eq!(node.hit(&renewal).option(15).unwrap(), b"new.example");
+}
+
+/// With these short leases, the deadline is its minimum of 30 s after the start of the last sync.
+fn site_with_a_long_hold() -> (Site, Request) {
+    let site = Site::start(20, &QUICK_SYNC);
+    let client = Client::new(1);
+    let renewal = client.renew(site.node.lease(&client).yiaddr());
+    hold_at(&site.kea, &renewal, 3600);
+    site.node.wait_for_sync();
+    (site, renewal)
+}
+
+#[test]
+fn without_its_daemon_the_kernel_stops_at_the_sync_deadline() {
+    let (mut site, renewal) = site_with_a_long_hold();
+
+    site.node.kill();
+    let killed = now();
+
+    sleep_until(killed + 15.0);
+    site.node.hit(&renewal);
+    sleep_until(killed + 30.5);
+    assert!(site.node.kernel_answer(&renewal).is_none());
+}
+
+#[test]
+fn without_the_control_api_all_is_forwarded_past_the_sync_deadline() {
+    let (mut site, renewal) = site_with_a_long_hold();
+    site.node.hit(&renewal);
+
+    site.kea.kill_agent();
+    sleep_until(now() + 30.5);
+
+    assert!(site.node.kernel_answer(&renewal).is_none());
+    assert_eq!(site.node.ack(&renewal).lease_time(), 20);
+    assert!(site.node.is_ready());
+    assert!(site.kea.lease_of(renewal.ciaddr).unwrap().lifetime > 3000, "the hold was cut short");
+}
