@@ -2,9 +2,17 @@
 //!
 //! This library is compiled twice: into the XDP program, and into the daemon, where the witness
 //! and `explain` call it. There is no second implementation.
+//!
+//! Follow a packet through [`wire::recognise`], [`wire::Request::parse`] and [`decide::decide`].
 
 #![no_std]
+#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
 
 pub mod bits;
+pub mod decide;
 pub mod digest;
+pub mod limit;
 pub mod maps;
+pub mod reason;
+pub mod verifier;
+pub mod wire;

@@ -127,8 +127,9 @@ plain! {
         /// Codes with `never-send`, likewise.
         pub never_send: Bits,
         pub len: u64,
-        /// Options as on the wire (code, length, data), each code at most once.
-        pub bytes: [u8; MAX_OPTION_BYTES],
+        /// Options as on the wire (code, length, data), each code at most once. The room
+        /// past [`MAX_OPTION_BYTES`] lets a copy run over their end.
+        pub bytes: [u8; MAX_OPTION_BYTES + 32],
     }
 }
 
@@ -160,7 +161,7 @@ impl Lifetime {
     #[inline(always)]
     pub fn ordinary(&self, asked: Option<u32>) -> u32 {
         match asked {
-            None => self.default,
+            None | Some(0) => self.default,
             Some(asked) => asked.max(self.min).min(self.max),
         }
     }

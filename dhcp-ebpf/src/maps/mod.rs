@@ -5,9 +5,13 @@
 
 mod classes;
 mod config;
+mod control;
+mod leases;
 
 pub use classes::*;
 pub use config::*;
+pub use control::*;
+pub use leases::*;
 
 pub type Ipv4 = [u8; 4];
 pub type Mac = [u8; 6];

@@ -1,0 +1,114 @@
+//! The maps. Their names are pinned, and so part of the interface.
+
+#![allow(unsafe_code, non_upper_case_globals)]
+
+use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
+use aya_ebpf::btf_maps::{Array, HashMap, PerCpuArray, PerCpuHashMap};
+use aya_ebpf::macros::btf_map;
+use dhcp_ebpf::bits::Bits;
+use dhcp_ebpf::decide::{Maps, Work};
+use dhcp_ebpf::limit::CLIENT_BUCKETS;
+use dhcp_ebpf::maps::*;
+use dhcp_ebpf::reason::Counters;
+use dhcp_ebpf::verifier::{barrier, copy};
+
+/// A hash map that takes memory only for the entries that it has.
+type Sparse<K, V, const MAX: usize> = HashMap<K, V, MAX, { BPF_F_NO_PREALLOC as usize }>;
+
+#[btf_map]
+pub static control: Array<Control, 1> = Array::new();
+#[btf_map]
+pub static on_link: Sparse<OnLinkKey, Ipv4, 4096> = Sparse::new();
+
+// The config maps have room for two generations.
+#[btf_map]
+static settings: Array<Settings, 2> = Array::new();
+#[btf_map]
+static links: Sparse<LinkKey, Link, { 4 * MAX_SUBNETS }> = Sparse::new();
+#[btf_map]
+static subnets: Sparse<Key, Subnet, { 2 * MAX_SUBNETS }> = Sparse::new();
+#[btf_map]
+static options: Sparse<Key, OptionSet, { 4 * MAX_SUBNETS }> = Sparse::new();
+#[btf_map]
+static classes: Sparse<Key, Class, 512> = Sparse::new();
+#[btf_map]
+static matches: Sparse<MatchKey, Bits, 16_384> = Sparse::new();
+
+// The loader sizes these two by `--max-leases`.
+#[btf_map]
+pub static leases: Sparse<Ipv4, Lease, 1> = Sparse::new();
+#[btf_map]
+static clients: Sparse<ClientKey, Ipv4, 1> = Sparse::new();
+
+#[btf_map]
+pub static counters: PerCpuArray<Counters, 1> = PerCpuArray::new();
+#[btf_map]
+pub static subnet_counters: PerCpuHashMap<
+    SubnetOutcome,
+    u64,
+    65_536,
+    { BPF_F_NO_PREALLOC as usize },
+> = PerCpuHashMap::new();
+#[btf_map]
+pub static miss_buckets: Array<u64, { CLIENT_BUCKETS as usize + 1 }> = Array::new();
+/// The program does not use this. It lets `status` work while the daemon is down.
+#[btf_map]
+static report: Sparse<u32, ReportPage, 4096> = Sparse::new();
+
+#[btf_map]
+pub static scratch: PerCpuArray<Work, 1> = PerCpuArray::new();
+
+#[inline(always)]
+pub fn lookup<'m, K, V, const MAX: usize>(map: &'m Sparse<K, V, MAX>, key: &K) -> Option<&'m V> {
+    // SAFETY: the memory stays valid while the program runs. It may be reused for another entry
+    // meanwhile, which a lease's seal and the check of `Control::retired` detect.
+    unsafe { map.get(key) }
+}
+
+pub struct Kernel;
+
+impl Maps for Kernel {
+    #[inline(always)]
+    fn settings(&self, generation: u32) -> Option<&Settings> {
+        settings.get(generation % 2)
+    }
+
+    #[inline(always)]
+    fn link(&self, key: &LinkKey) -> Option<&Link> {
+        lookup(&links, key)
+    }
+
+    #[inline(always)]
+    fn subnet(&self, key: &Key) -> Option<&Subnet> {
+        lookup(&subnets, key)
+    }
+
+    #[inline(always)]
+    fn options(&self, key: &Key) -> Option<&OptionSet> {
+        lookup(&options, key)
+    }
+
+    #[inline(always)]
+    fn class(&self, key: &Key) -> Option<&Class> {
+        lookup(&classes, key)
+    }
+
+    #[inline(always)]
+    fn rules_for(&self, key: &MatchKey) -> Option<&Bits> {
+        lookup(&matches, key)
+    }
+
+    #[inline(always)]
+    fn client(&self, key: &ClientKey) -> Option<Ipv4> {
+        lookup(&clients, key).copied()
+    }
+
+    #[inline(always)]
+    fn read_lease(&self, address: Ipv4, lease: &mut Lease) -> bool {
+        let Some(stored) = lookup(&leases, &address) else { return false };
+        copy(lease, stored);
+        // From here on only the copy may be read: it is what the seal is checked on.
+        barrier();
+        true
+    }
+}

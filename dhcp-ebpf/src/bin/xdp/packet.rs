@@ -1,0 +1,67 @@
+//! Packet memory.
+
+#![allow(unsafe_code)]
+
+use aya_ebpf::helpers::{bpf_xdp_adjust_tail, bpf_xdp_load_bytes, bpf_xdp_store_bytes};
+use aya_ebpf::programs::XdpContext;
+use dhcp_ebpf::reason::{Outcome, Reason, require};
+use dhcp_ebpf::verifier::opaque;
+use dhcp_ebpf::wire::{Arrival, Frame, Packet, Reply, Request, link_start};
+
+pub struct Xdp<'a>(pub &'a XdpContext);
+
+impl Packet for Xdp<'_> {
+    #[inline(always)]
+    fn get<const N: usize>(&self, at: usize) -> Option<[u8; N]> {
+        let start = opaque(self.0.data() + at);
+        // SAFETY: the bytes are before the packet's end.
+        (start + N <= self.0.data_end()).then(|| unsafe { (start as *const [u8; N]).read() })
+    }
+}
+
+impl Xdp<'_> {
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.0.data_end() - self.0.data()
+    }
+
+    /// The kernel's [`Request::load`].
+    #[inline(always)]
+    pub fn copy_to(&self, request: &mut Request, arrival: Arrival) {
+        let link_len = arrival.link_len as usize;
+        let len = helper_len(self.len().min(link_len + Request::MAX_IP_LEN));
+        request.arrival = arrival;
+        let start = start_of(&raw mut request.frame, arrival.link_len);
+        // SAFETY: `Frame` has room for any `helper_len` after any `link_start`.
+        let failed = unsafe { bpf_xdp_load_bytes(self.0.ctx, 0, start.cast(), len) } != 0;
+        request.ip_len = if failed { 0 } else { len - arrival.link_len };
+    }
+
+    /// Replaces the request with the reply. Resizing comes first, as only that can fail.
+    #[inline(always)]
+    pub fn replace(&self, reply: &mut Reply, link_len: u32) -> Outcome {
+        let growth = reply.frame_len() as i32 - self.len() as i32;
+        // SAFETY: no pointer into the packet is used after this.
+        require(
+            growth == 0 || unsafe { bpf_xdp_adjust_tail(self.0.ctx, growth) } == 0,
+            Reason::NoRoom,
+        )?;
+        let start = start_of(&raw mut reply.frame, link_len);
+        // SAFETY: as in `copy_to`.
+        let stored = unsafe {
+            bpf_xdp_store_bytes(self.0.ctx, 0, start.cast(), helper_len(reply.frame_len()))
+        };
+        require(stored == 0, Reason::NoRoom)
+    }
+}
+
+#[inline(always)]
+fn start_of(frame: *mut Frame, link_len: u32) -> *mut u8 {
+    frame.cast::<u8>().wrapping_add(link_start(link_len))
+}
+
+/// A length from 1 to 2048, in a form that Linux 6.1 can see is not 0.
+#[inline(always)]
+fn helper_len(len: usize) -> u32 {
+    (opaque(opaque(len.wrapping_sub(1)) & 2047) + 1) as u32
+}

@@ -1,0 +1,133 @@
+//! A packet's way through the hook.
+
+#![allow(unsafe_code)]
+
+use aya_ebpf::bindings::{BPF_NOEXIST, xdp_action};
+use aya_ebpf::helpers::bpf_ktime_get_boot_ns;
+use aya_ebpf::macros::xdp;
+use aya_ebpf::programs::XdpContext;
+use dhcp_ebpf::decide::{Kind, Work, decide};
+use dhcp_ebpf::limit::{self, CLIENT_BUCKETS};
+use dhcp_ebpf::maps::{Control, SubnetOutcome};
+use dhcp_ebpf::reason::{OUTCOMES, Outcome, Reason, index_of, require};
+use dhcp_ebpf::verifier::{barrier, opaque, reload};
+use dhcp_ebpf::wire::{layers, recognise, same_mac};
+
+use crate::maps::{self, Kernel, lookup};
+use crate::packet::Xdp;
+
+#[xdp]
+fn dhcp_fastpath(context: XdpContext) -> u32 {
+    match serve(&context) {
+        Some(Ok(())) => xdp_action::XDP_TX,
+        Some(Err(Reason::ClientLimit | Reason::MissLimit)) => xdp_action::XDP_DROP,
+        Some(Err(_)) | None => xdp_action::XDP_PASS,
+    }
+}
+
+/// `None` for a packet that is not ours.
+#[inline(always)]
+fn serve(context: &XdpContext) -> Option<Outcome> {
+    let packet = Xdp(context);
+    let layers = layers(&packet)?;
+    let control = maps::control.get(0)?;
+    let on_link = |key| lookup(&maps::on_link, &key).copied();
+    let arrival = recognise(&packet, layers, control, context.ingress_ifindex() as u32, on_link)?;
+
+    // SAFETY: the value is this CPU's own, and the program runs to its end before the next packet.
+    let work = unsafe { &mut *maps::scratch.get_ptr_mut(0)? };
+    packet.copy_to(&mut work.request, arrival);
+    barrier();
+    // SAFETY: the helper takes no arguments.
+    let now_ns = unsafe { bpf_ktime_get_boot_ns() };
+
+    let outcome = match answer(&packet, work, control, now_ns / 1_000_000) {
+        Ok(()) => Ok(()),
+        Err(reason) => {
+            if reason == Reason::NoRoom {
+                aya_log_ebpf::debug!(
+                    context,
+                    "no room for a reply of {} bytes",
+                    work.reply.frame_len()
+                );
+            }
+            evict_if_released(work);
+            admit(work, control, now_ns).and(Err(reason))
+        }
+    };
+    count(outcome, work.subnet);
+    Some(outcome)
+}
+
+#[inline(always)]
+fn answer(packet: &Xdp<'_>, work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
+    decide(work, &Kernel, control, now_ms)?;
+    barrier();
+    require(work.generation > reload(&control.retired), Reason::Changing)?;
+    packet.replace(&mut work.reply, work.request.arrival.link_len)?;
+
+    // Written once a second at most, so that a busy lease stays shared between the CPUs' caches.
+    let now = (now_ms / 1000) as u32;
+    if work.granted != 0
+        && work.lease.answered_at != now
+        && let Some(lease) = maps::leases.get_ptr_mut(work.state.address)
+    {
+        // SAFETY: a map value. The field is outside the seal, so a racing write harms nothing.
+        unsafe { (*lease).answered_at = now };
+    }
+    Ok(())
+}
+
+/// The daemon evicts too, but may be gone, and a declined address must not be offered again.
+#[inline(always)]
+fn evict_if_released(work: &Work) {
+    if work.state.kind == Kind::RELEASE
+        && let Some(lease) = lookup(&maps::leases, &work.state.address)
+        && same_mac(lease.mac, work.request.frame.dhcp.chaddr)
+    {
+        // It fails only if the lease is gone already.
+        let _ = maps::leases.remove(work.state.address);
+    }
+}
+
+#[inline(always)]
+fn admit(work: &Work, control: &Control, now_ns: u64) -> Outcome {
+    let client = maps::miss_buckets.get_ptr_mut(limit::bucket_of(work.request.frame.dhcp.chaddr));
+    let (Some(client), Some(node)) = (client, maps::miss_buckets.get_ptr_mut(CLIENT_BUCKETS))
+    else {
+        return Ok(());
+    };
+    // SAFETY: two different map values. If CPUs race for one, a miss goes uncharged.
+    let (client, node) = unsafe { (&mut *client, &mut *node) };
+    limit::admit(control, client, node, work.known_client != 0, now_ns)
+}
+
+#[inline(always)]
+fn count(outcome: Outcome, subnet: u32) {
+    let index = opaque(index_of(outcome));
+    if index < OUTCOMES
+        && let Some(counters) = maps::counters.get_ptr_mut(0)
+    {
+        // SAFETY: this CPU's own value.
+        unsafe { (*counters).by_outcome()[index] += 1 };
+    }
+    if subnet != 0 {
+        let key = SubnetOutcome { subnet, outcome: index as u32 };
+        match maps::subnet_counters.get_ptr_mut(key) {
+            // SAFETY: this CPU's own value.
+            Some(count) => unsafe { *count += 1 },
+            // A full map leaves the request counted only in the node's total.
+            None => drop(maps::subnet_counters.insert(key, 1, BPF_NOEXIST.into())),
+        }
+    }
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    // The verifier refuses this loop, so a program that could panic does not load.
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

@@ -1,0 +1,93 @@
+//! Whether a lease is this client's, and how much of it may be granted.
+
+use super::{Kind, Maps, Work};
+use crate::maps::{ClientKey, Control, Lease, Link, MAX_CLIENT_ID, Subnet};
+use crate::reason::{Outcome, Reason, require};
+use crate::verifier::word;
+use crate::wire::{ETHERNET, code, same_mac};
+
+/// Below this a lease is not worth sending, even in an outage.
+const MIN_GRANT: u64 = 2;
+
+/// Copies the lease in question into `work.lease`.
+#[inline(always)]
+pub fn find(work: &mut Work, maps: &impl Maps, link: Option<&Link>) -> Outcome {
+    if work.state.kind == Kind::DISCOVER {
+        let link = link.ok_or(Reason::OddState)?.link;
+        let key = ClientKey { link, mac: work.request.frame.dhcp.chaddr, zero: 0 };
+        work.state.address = maps.client(&key).ok_or(Reason::NoLease)?;
+    }
+    require(maps.read_lease(work.state.address, &mut work.lease), Reason::NoLease)?;
+    let whole = work.lease.seal == work.lease.digest() && work.lease.address == work.state.address;
+    require(whole, Reason::Changing)
+}
+
+/// Kea goes by the client id when both sides have one, and otherwise by the MAC. This is stricter:
+/// it hits only where no other lease or reservation could be the one that Kea finds.
+#[inline(always)]
+pub fn check_client(work: &mut Work, subnet: &Subnet) -> Outcome {
+    let lease = &work.lease;
+    require(same_mac(lease.mac, work.request.frame.dhcp.chaddr), Reason::OtherClient)?;
+
+    let mut same_id = false;
+    if let Some(id) = work.request.option(code::CLIENT_ID) {
+        let options = &work.request.frame.options;
+        let stored: &[[u8; 8]] = lease.client_id.as_chunks().0;
+        let mut difference = id.len as u64 ^ u64::from(lease.client_id_len);
+        for (i, stored) in stored.iter().enumerate() {
+            difference |= word(options, id.at + i * 8, id.len.saturating_sub(i * 8))
+                ^ u64::from_le_bytes(*stored);
+        }
+        same_id = difference == 0 && (1..=MAX_CLIENT_ID).contains(&id.len);
+
+        // A chained iPXE adds this id to the lease that the boot ROM got without one.
+        let [a, b, c, d, e, f] = lease.mac;
+        let made_of_mac = id.len == 7
+            && word(options, id.at, 7) == u64::from_le_bytes([ETHERNET, a, b, c, d, e, f, 0]);
+        let ignored =
+            subnet.match_client_id == 0 && (subnet.needs_lease == 0 || lease.witnessed != 0);
+        require(
+            same_id || (made_of_mac && lease.client_id_len == 0) || ignored,
+            Reason::OtherClient,
+        )?;
+    }
+    let by_id = same_id && subnet.match_client_id != 0 && work.state.kind != Kind::DISCOVER;
+    require(lease.shares_mac == 0 || by_id, Reason::SeveralLeases)?;
+    work.known_client = 1;
+
+    if work.lease.witnessed != 0 {
+        require(work.request.fingerprint() == work.lease.witnessed, Reason::NotWitnessed)?;
+    }
+    if work.state.kind != Kind::INFORM {
+        let names = work.request.names_digest();
+        require(names == 0 || names == work.lease.names_digest, Reason::HostName)?;
+    }
+    Ok(())
+}
+
+/// The lease time to grant at `now_ms`. It never ends later than Kea's lease.
+#[inline(always)]
+pub fn grant(
+    lease: &Lease,
+    kind: Kind,
+    ordinary: u32,
+    control: &Control,
+    now_ms: u64,
+) -> Result<u32, Reason> {
+    let left = lease.seconds_left(now_ms);
+    let granted = left.min(ordinary.into());
+    let daemon_is_gone = control.daemon_is_gone(now_ms);
+    require(control.failover == 0 || daemon_is_gone || kind != Kind::RENEW, Reason::Failover)?;
+    if daemon_is_gone || control.ride_out != 0 || control.failover != 0 {
+        require(granted >= MIN_GRANT, Reason::LeaseShort)?;
+    } else {
+        // 75% is the share that Kea's own lease cache uses.
+        require(
+            granted >= MIN_GRANT && granted * 4 >= u64::from(ordinary) * 3,
+            Reason::LeaseShort,
+        )?;
+        let renews = kind == Kind::RENEW || kind == Kind::REBIND;
+        require(!renews || left * 2 > u64::from(lease.lifetime), Reason::Refill)?;
+    }
+    Ok(granted as u32)
+}

@@ -1,0 +1,200 @@
+//! The decision: a request and a time go in, and a reply or a reason comes out.
+//!
+//! Nothing here touches the packet, so a miss leaves it as it came.
+
+mod classes;
+mod lease;
+mod link;
+mod options;
+mod state;
+
+use core::ops::ControlFlow::{Break, Continue};
+
+pub use classes::{Classes, apply as apply_classes, classify};
+pub use lease::grant;
+pub use link::find_link;
+pub use state::{Kind, State};
+
+use crate::bits::Bits;
+use crate::maps::{
+    Class, ClientKey, Control, Ipv4, Key, Lease, Link, LinkKey, MAX_SPECIAL_POOLS, MatchKey,
+    OptionSet, Settings, Subnet, plain,
+};
+use crate::reason::{Outcome, Reason, require};
+use crate::verifier::{copy, opaque, reload, repeat};
+use crate::wire::code::{self, message};
+use crate::wire::{
+    BOOT_REPLY, COOKIE, Destination, HEADER_LEN, IP_LEN, MAX_OPTIONS_LEN, Reply, Request, UDP_LEN,
+    UNSET,
+};
+
+/// The maps, in the kernel or in the daemon's memory.
+pub trait Maps {
+    fn settings(&self, generation: u32) -> Option<&Settings>;
+    fn link(&self, key: &LinkKey) -> Option<&Link>;
+    fn subnet(&self, key: &Key) -> Option<&Subnet>;
+    fn options(&self, key: &Key) -> Option<&OptionSet>;
+    fn class(&self, key: &Key) -> Option<&Class>;
+    fn rules_for(&self, key: &MatchKey) -> Option<&Bits>;
+    fn client(&self, key: &ClientKey) -> Option<Ipv4>;
+    /// Copies the lease for `address` into `lease`, if there is one.
+    fn read_lease(&self, address: Ipv4, lease: &mut Lease) -> bool;
+}
+
+plain! {
+    /// Everything that one decision works on. In the kernel there is one per CPU.
+    pub struct Work {
+        pub request: Request,
+        pub reply: Reply,
+        pub state: State,
+        pub classes: Classes,
+        pub lease: Lease,
+        /// The options that the reply has, or would have if they were configured.
+        pub involved: Bits,
+        /// Those that are still to be written, in all and from the current set.
+        wanted: Bits,
+        picked: Bits,
+        cursor: u32,
+        pub generation: u32,
+        /// The id of the subnet, once it is known, or else 0.
+        pub subnet: u32,
+        /// Not 0 once `lease` is known to be this client's.
+        pub known_client: u32,
+        /// The time granted, or 0 for a reply without a lease.
+        pub granted: u32,
+        /// Id of the [`OptionSet`] of the subnet or pool.
+        pub scope_options: u32,
+    }
+}
+
+/// Decides `work.request`. The reply is complete on a hit, and also when the reason is
+/// [`Reason::Drift`] or [`Reason::Shadow`], so that the witness can compare it.
+#[inline(always)]
+pub fn decide(work: &mut Work, maps: &impl Maps, control: &Control, now_ms: u64) -> Outcome {
+    work.generation = reload(&control.generation);
+    (work.subnet, work.known_client, work.granted) = (0, 0, 0);
+    work.state.kind = Kind::NONE;
+    let settings = maps.settings(work.generation).filter(|_| work.generation != 0);
+    let settings = settings.ok_or(Reason::SyncDeadline)?;
+
+    work.request.parse(&settings.lengths)?;
+    work.state.read(&work.request, control)?;
+    require(work.request.arrival.tag_hidden == 0, Reason::VlanOffload)?;
+    require(now_ms < control.sync_deadline_ms, Reason::SyncDeadline)?;
+
+    let subnet = find_subnet(work, maps, settings)?;
+    work.reply.frame.dhcp.set_boot(&subnet.boot);
+    classes::apply(work, maps, subnet)?;
+    enter_scope(work, subnet)?;
+    if work.state.kind != Kind::INFORM {
+        let ordinary = work.classes.lifetime.ordinary(work.state.asked_time());
+        work.granted = grant(&work.lease, work.state.kind, ordinary, control, now_ms)?;
+    }
+    build_reply(work, maps, subnet)?;
+
+    require(!work.involved.meets(&subnet.drift), Reason::Drift)?;
+    require(control.shadow == 0, Reason::Shadow)
+}
+
+/// Finds the subnet that Kea would answer from and, where one is needed, the client's lease.
+#[inline(always)]
+fn find_subnet<'m>(
+    work: &mut Work,
+    maps: &'m impl Maps,
+    settings: &Settings,
+) -> Result<&'m Subnet, Reason> {
+    let is_inform = work.state.kind == Kind::INFORM;
+    let link = match work.state.link_address {
+        UNSET => None,
+        address => {
+            let by_relay = work.state.link_is_relay != 0;
+            Some(
+                find_link(maps, settings, work.generation, address, by_relay)
+                    .ok_or(Reason::NotServed)?,
+            )
+        }
+    };
+    work.subnet = link.map_or(0, |link| link.subnet);
+    if !is_inform {
+        lease::find(work, maps, link)?;
+        work.subnet = work.lease.subnet;
+    }
+
+    let subnet = maps.subnet(&Key { generation: work.generation, id: work.subnet });
+    let subnet = subnet.filter(|subnet| subnet.forwarded == 0).ok_or(Reason::NotServed)?;
+    require(subnet.contains(work.state.address), Reason::OtherSubnet)?;
+    require(link.is_none_or(|link| link.link == subnet.link), Reason::OtherSubnet)?;
+    if is_inform && subnet.needs_lease != 0 {
+        lease::find(work, maps, link)?;
+    }
+    if !is_inform || subnet.needs_lease != 0 {
+        lease::check_client(work, subnet)?;
+    }
+
+    classes::classify(work, maps, settings)?;
+    if let Some(link) = link {
+        let guard = if is_inform { &link.selected } else { &link.reachable };
+        require(work.classes.rules.meets(guard), Reason::Class)?;
+    }
+    Ok(subnet)
+}
+
+/// Checks the guards of the subnet and of the lease's pool, and picks whose options apply.
+#[inline(always)]
+fn enter_scope(work: &mut Work, subnet: &Subnet) -> Outcome {
+    let rules = &work.classes.rules;
+    require(rules.meets(&subnet.guard) && !rules.meets(&subnet.doubt), Reason::Class)?;
+    work.scope_options = subnet.options;
+    if subnet.pool_count != 0 && work.state.kind != Kind::INFORM {
+        repeat(subnet.pool_count as usize, |i| {
+            let pool = &subnet.pools[opaque(i) % MAX_SPECIAL_POOLS];
+            let [first, last] = [pool.first, pool.last].map(u32::from_be_bytes);
+            if !(first..=last).contains(&u32::from_be_bytes(work.state.address)) {
+                return Continue(());
+            }
+            work.scope_options =
+                if work.classes.rules.meets(&pool.guard) { pool.options as u32 } else { 0 };
+            Break(())
+        });
+    }
+    require(work.scope_options != 0, Reason::Class)
+}
+
+#[inline(always)]
+fn build_reply(work: &mut Work, maps: &impl Maps, subnet: &Subnet) -> Outcome {
+    let is_inform = work.state.kind == Kind::INFORM;
+    let (asked, header) = (&work.request.frame.dhcp, &mut work.reply.frame.dhcp);
+    (header.op, header.htype, header.hlen) = (BOOT_REPLY, asked.htype, asked.hlen);
+    (header.xid, header.secs, header.flags) = (asked.xid, [0; 2], asked.flags);
+    (header.chaddr, header.cookie) = (asked.chaddr, COOKIE);
+    copy(&mut header.chaddr_rest, &[0; 10]);
+    header.ciaddr = asked.ciaddr;
+    // Kea answers an INFORM straight to the client, as if no relay had seen it.
+    (header.hops, header.giaddr, header.yiaddr) =
+        if is_inform { (0, UNSET, UNSET) } else { (asked.hops, asked.giaddr, work.state.address) };
+
+    let reply = &mut work.reply;
+    reply.options_len = 0;
+    let offers = work.state.kind == Kind::DISCOVER;
+    reply.push([code::MESSAGE_TYPE, 1, if offers { message::OFFER } else { message::ACK }]);
+    reply.push_option(code::SERVER_ID, work.state.server_id);
+    if !is_inform {
+        options::push_lease(work, subnet);
+    }
+    options::push_configured(work, maps)?;
+    if subnet.echo_client_id != 0 {
+        options::echo(work, code::CLIENT_ID);
+    }
+    options::echo(work, code::SUBNET_SELECTION);
+    if !is_inform {
+        // Last, because some relays strip whatever follows it.
+        options::echo(work, code::RELAY_AGENT);
+    }
+
+    let room = usize::from(work.state.max_size) - IP_LEN - UDP_LEN - HEADER_LEN;
+    require((work.reply.options_len as usize) < room.min(MAX_OPTIONS_LEN), Reason::ReplySize)?;
+    let Request { frame, arrival, .. } = &work.request;
+    let to = Destination::of(frame, arrival, &work.reply.frame.dhcp);
+    work.reply.finish(frame, arrival, to);
+    Ok(())
+}

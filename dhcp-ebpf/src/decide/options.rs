@@ -1,0 +1,118 @@
+//! The reply's options.
+
+use core::ops::ControlFlow::{Break, Continue};
+
+use super::{Maps, Work};
+use crate::bits::Bits;
+use crate::maps::{Key, OptionSet, Subnet};
+use crate::reason::{Outcome, Reason};
+use crate::verifier::{chunk, repeat};
+use crate::wire::code;
+
+/// What Kea sends without being asked. Code 0 stands for the rest of the reply.
+const UNASKED: Bits = Bits::of(&[0, code::ROUTERS, code::DNS_SERVERS, code::DOMAIN_NAME]);
+
+/// The options that come with a lease.
+#[inline(always)]
+pub fn push_lease(work: &mut Work, subnet: &Subnet) {
+    let reply = &mut work.reply;
+    reply.push_option(code::LEASE_TIME, work.granted.to_be_bytes());
+    reply.push_option(code::SUBNET_MASK, subnet.mask());
+    let (renew, rebind) = subnet.timers.for_lease(work.granted);
+    if let Some(time) = renew {
+        reply.push_option(code::RENEWAL_TIME, time.to_be_bytes());
+    }
+    if let Some(time) = rebind {
+        reply.push_option(code::REBINDING_TIME, time.to_be_bytes());
+    }
+    // A reservation can bring a host name that the client did not send.
+    if work.request.has(code::HOST_NAME)
+        || work.request.has(code::CLIENT_FQDN)
+        || work.lease.witnessed != 0
+    {
+        let end = reply.options_len;
+        reply.push(work.lease.names);
+        reply.options_len = end + work.lease.names_len() as u32;
+    }
+}
+
+/// Copies one of the request's options, byte for byte.
+#[inline(always)]
+pub fn echo(work: &mut Work, code: u8) {
+    if let Some(option) = work.request.option(code) {
+        work.reply.push_from(&work.request.frame.options, option.at - 2, option.len + 2);
+    }
+}
+
+/// The configured options, by Kea's precedence: pool, subnet, shared network, class, global.
+#[inline(always)]
+pub fn push_configured(work: &mut Work, maps: &impl Maps) -> Outcome {
+    let scope = maps.options(&Key { generation: work.generation, id: work.scope_options });
+    let scope = scope.ok_or(Reason::Changing)?;
+
+    work.involved = UNASKED | scope.always_send;
+    if let Some(list) = work.request.option(code::PARAMETER_LIST) {
+        work.cursor = list.at as u32;
+        repeat(list.len, |i| {
+            let [code] = chunk(&work.request.frame.options, work.cursor as usize + i);
+            work.involved.insert(code);
+            Continue(())
+        });
+    }
+    work.wanted = !scope.never_send;
+    for_class_sets(work, maps, |work, set| {
+        work.involved = work.involved | set.always_send;
+        work.wanted = work.wanted & !set.never_send;
+    })?;
+    work.wanted = work.wanted & work.involved;
+
+    for_class_sets(work, maps, |work, set| {
+        work.picked = work.wanted & set.codes & !scope.beats_classes;
+        push_picked(work, set);
+    })?;
+    work.picked = work.wanted & scope.codes;
+    push_picked(work, scope);
+    Ok(())
+}
+
+#[inline(always)]
+fn for_class_sets(
+    work: &mut Work,
+    maps: &impl Maps,
+    mut visit: impl FnMut(&mut Work, &OptionSet),
+) -> Outcome {
+    if work.classes.option_set_count != 0 {
+        repeat(work.classes.option_set_count as usize, |i| {
+            match maps.options(&Key { generation: work.generation, id: work.classes.option_set(i) })
+            {
+                Some(set) => visit(work, set),
+                None => work.scope_options = 0,
+            }
+            Continue(())
+        });
+    }
+    crate::reason::require(work.scope_options != 0, Reason::Changing)
+}
+
+/// Appends the options of `set` that are in `work.picked`.
+#[inline(always)]
+fn push_picked(work: &mut Work, set: &OptionSet) {
+    work.wanted = work.wanted & !work.picked;
+    if !set.codes.meets(&!work.picked) {
+        return work.reply.push_from(&set.bytes, 0, set.len as usize);
+    }
+    work.cursor = 0;
+    repeat(256, |_| {
+        let at = work.cursor as usize;
+        if at >= set.len as usize || work.picked.is_empty() {
+            return Break(());
+        }
+        let [code, len] = chunk(&set.bytes, at);
+        work.cursor += 2 + u32::from(len);
+        if work.picked.contains(code) {
+            work.picked.remove(code);
+            work.reply.push_from(&set.bytes, at, 2 + usize::from(len));
+        }
+        Continue(())
+    });
+}

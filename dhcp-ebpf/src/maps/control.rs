@@ -1,0 +1,80 @@
+//! The maps that hold this node's own state.
+
+use super::{Ipv4, Mac, plain};
+
+pub const MAX_SERVED: usize = 8;
+pub const MAX_INTERFACES: usize = 8;
+
+/// The daemon counts as gone when its heartbeat is this old.
+pub const HEARTBEAT_STALE_MS: u64 = 3000;
+
+plain! {
+    /// The one value of `control`. Only the daemon writes it.
+    pub struct Control {
+        /// [`LAYOUT_VERSION`](super::LAYOUT_VERSION). It stays the first field in every layout.
+        pub layout_version: u32,
+        /// The config in force, or 0 before the first.
+        pub generation: u32,
+        /// Generations up to this one are being deleted, so a reply built from them is dropped.
+        pub retired: u32,
+        pub shadow: u8,
+        /// Kea cannot refill, so grant what is left of a hold.
+        pub ride_out: u8,
+        /// No peer is serving, so pass renewals on.
+        pub failover: u8,
+        /// Whether `on_link` has entries.
+        pub on_link: u8,
+        /// Past this, everything misses.
+        pub sync_deadline_ms: u64,
+        pub heartbeat_ms: u64,
+        /// Misses a second that reach the daemon, from one client and from all. 0 is no limit.
+        pub client_miss_limit: u32,
+        pub miss_limit: u32,
+        /// Padded by repeating the first.
+        pub served: [Ipv4; MAX_SERVED],
+        pub interfaces: [Interface; MAX_INTERFACES],
+    }
+
+    pub struct Interface {
+        pub index: u32,
+        pub mac: Mac,
+        /// The NIC strips VLAN tags before XDP sees them, and tagged frames do arrive.
+        pub hides_tags: u16,
+    }
+
+    /// Key of `on_link`, whose value is an address in the subnet of that link's clients.
+    pub struct OnLinkKey {
+        pub interface: u32,
+        /// 0 for untagged frames.
+        pub vlan: u32,
+    }
+
+    /// Key of `subnet_counters`, whose value counts requests, per CPU.
+    pub struct SubnetOutcome {
+        pub subnet: u32,
+        /// As in [`index_of`](crate::reason::index_of).
+        pub outcome: u32,
+    }
+
+    /// Value of `report`: a page of the daemon's own status, as JSON padded with zeros.
+    pub struct ReportPage {
+        pub text: [u8; 4096],
+    }
+}
+
+impl Control {
+    #[inline(always)]
+    pub fn serves(&self, address: Ipv4) -> bool {
+        self.served.iter().any(|served| u32::from_ne_bytes(*served) == u32::from_ne_bytes(address))
+    }
+
+    #[inline(always)]
+    pub fn interface(&self, index: u32) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.index == index)
+    }
+
+    #[inline(always)]
+    pub fn daemon_is_gone(&self, now_ms: u64) -> bool {
+        now_ms > self.heartbeat_ms.saturating_add(HEARTBEAT_STALE_MS)
+    }
+}

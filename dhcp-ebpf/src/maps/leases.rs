@@ -1,0 +1,74 @@
+//! The maps that hold leases.
+
+use super::{Ipv4, Mac, plain};
+use crate::digest;
+
+pub const MAX_CLIENT_ID: usize = 32;
+pub const MAX_NAMES: usize = 64;
+
+plain! {
+    /// Value of `leases`, whose key is the address.
+    pub struct Lease {
+        /// When the kernel last answered from this lease, in seconds of the boot-time clock.
+        /// It is the one field that the kernel writes, and the seal leaves it out.
+        pub answered_at: u32,
+        /// A digest of all that follows. The kernel reuses a deleted hash element at once, so a
+        /// reader can see parts of two leases; the seal tells.
+        pub seal: u32,
+        pub address: Ipv4,
+        pub subnet: u32,
+        /// No later than Kea's expiry, but for Kea's rounding down to the second.
+        pub expires_ms: u64,
+        /// Kea's lifetime for the lease: the hold, if it has one.
+        pub lifetime: u32,
+        /// The [`Subnet::link`](super::Subnet::link) under which `clients` may list this lease.
+        pub link: u32,
+        /// If not 0, the fingerprint of the only request that may be answered.
+        pub witnessed: u64,
+        /// The digest of a request's options 12 and 81 to which `names` is Kea's answer, or 0.
+        pub names_digest: u64,
+        pub mac: Mac,
+        pub client_id_len: u8,
+        /// Kea has another lease for this MAC on this link, so only the client id tells them apart.
+        pub shares_mac: u8,
+        /// Padded with zeros.
+        pub client_id: [u8; MAX_CLIENT_ID],
+        /// Options 12 and 81 as on the wire, padded with zeros. The last byte is their length.
+        pub names: [u8; MAX_NAMES],
+    }
+
+    /// Key of `clients`, whose value is the address of the MAC's one lease on the link.
+    pub struct ClientKey {
+        pub link: u32,
+        pub mac: Mac,
+        pub zero: u16,
+    }
+}
+
+impl Lease {
+    #[inline(always)]
+    pub fn digest(&self) -> u32 {
+        let words: &[u64; size_of::<Lease>() / 8] = zerocopy::transmute_ref!(self);
+        // Each word has a multiplier of its own, so that the products need not wait for each other.
+        let mut sum = 0_u64;
+        for (i, word) in words.iter().enumerate().skip(1) {
+            sum = sum.wrapping_add((word ^ word >> 32).wrapping_mul(digest::mix(0, i as u64) | 1));
+        }
+        (sum >> 32) as u32 ^ sum as u32
+    }
+
+    pub fn client_key(&self) -> ClientKey {
+        ClientKey { link: self.link, mac: self.mac, zero: 0 }
+    }
+
+    #[inline(always)]
+    pub fn names_len(&self) -> usize {
+        usize::from(self.names[MAX_NAMES - 1]) % MAX_NAMES
+    }
+
+    /// Whole seconds that may still be granted: the time left, less a margin of 1 to 2 s.
+    #[inline(always)]
+    pub fn seconds_left(&self, now_ms: u64) -> u64 {
+        (self.expires_ms.saturating_sub(now_ms) / 1000).saturating_sub(1)
+    }
+}

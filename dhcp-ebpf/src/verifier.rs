@@ -1,0 +1,106 @@
+//! What the shared code needs to get past the BPF verifier, and the same for the host.
+//!
+//! Linux 6.1 follows every path and gives up after a million steps. So a loop keeps its state in
+//! map memory, where the verifier tracks no values, and every index is masked where it is used.
+
+#![allow(unsafe_code)]
+
+use core::ops::ControlFlow;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, Unalign};
+
+/// Hides a value from the optimiser, which would drop a mask that the verifier still needs.
+#[inline(always)]
+pub fn opaque(value: usize) -> usize {
+    #[cfg(target_arch = "bpf")]
+    let value = {
+        let mut value = value;
+        // SAFETY: moves a register to itself. (An empty block fails with "Invalid line_info".)
+        unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack, pure)) };
+        value
+    };
+    value
+}
+
+/// Reads a loop's state from memory, so that the verifier sees every round as the same.
+#[inline(always)]
+pub fn reload<T: Copy>(place: &T) -> T {
+    // SAFETY: a reference is valid for reads.
+    unsafe { core::ptr::read_volatile(place) }
+}
+
+/// Calls `step` with 0, 1, … until it breaks, at most `times` times. The verifier checks the body
+/// once, however many rounds there are.
+#[inline(always)]
+pub fn repeat<F: FnMut(usize) -> ControlFlow<()>>(times: usize, mut step: F) {
+    #[cfg(target_arch = "bpf")]
+    {
+        extern "C" fn round<F: FnMut(usize) -> ControlFlow<()>>(i: u32, step: *mut F) -> u64 {
+            // SAFETY: `step` is the closure below, which outlives the call to `bpf_loop`.
+            unsafe { (*step)(i as usize).is_break().into() }
+        }
+        let (round, step) = (round::<F> as *mut _, (&raw mut step).cast());
+        // SAFETY: `round` has the signature that the helper expects.
+        unsafe { aya_ebpf::helpers::bpf_loop(times as u32, round, step, 0) };
+    }
+    #[cfg(not(target_arch = "bpf"))]
+    let _ = (0..times).try_for_each(&mut step);
+}
+
+/// `*to = *from`, a word at a time. For an assignment LLVM may call `memmove` or `memset`, which
+/// on BPF go byte by byte.
+#[inline(always)]
+pub fn copy<T: FromBytes + IntoBytes + Immutable>(to: &mut T, from: &T) {
+    let (to_words, to_rest) = to.as_mut_bytes().as_chunks_mut::<8>();
+    let (from_words, from_rest) = from.as_bytes().as_chunks::<8>();
+    for (to, from) in to_words.iter_mut().zip(from_words) {
+        let word = Unalign::new(u64::from_ne_bytes(*from));
+        // SAFETY: `to` is eight writable bytes, and `Unalign` needs no alignment.
+        unsafe { to.as_mut_ptr().cast::<Unalign<u64>>().write_volatile(word) };
+    }
+    to_rest.copy_from_slice(from_rest);
+}
+
+/// `N` bytes of `bytes` from `at`. The offset wraps at the largest power of two that leaves room.
+#[inline(always)]
+pub fn chunk<const N: usize, const SIZE: usize>(bytes: &[u8; SIZE], at: usize) -> [u8; N] {
+    let at = wrap::<N, SIZE>(at);
+    bytes[at..].first_chunk().copied().unwrap_or([0; N])
+}
+
+/// The counterpart of [`chunk`].
+#[inline(always)]
+pub fn set_chunk<const N: usize, const SIZE: usize>(
+    bytes: &mut [u8; SIZE],
+    at: usize,
+    to: [u8; N],
+) {
+    let at = wrap::<N, SIZE>(at);
+    if let Some(place) = bytes[at..].first_chunk_mut() {
+        copy(place, &to);
+    }
+}
+
+#[inline(always)]
+fn wrap<const N: usize, const SIZE: usize>(at: usize) -> usize {
+    opaque(at) & const { (1 << (SIZE - N + 1).ilog2()) - 1 }
+}
+
+/// The little-endian word at `at`, with only its first `len` bytes kept.
+#[inline(always)]
+pub fn word<const SIZE: usize>(bytes: &[u8; SIZE], at: usize, len: usize) -> u64 {
+    let whole = u64::from_le_bytes(chunk(bytes, at));
+    // Without a branch, which would double the verifier's paths: two shifts, as 64 is too far.
+    let excess = (len.wrapping_sub(8) as i64 >> 63) as usize & 8_usize.wrapping_sub(len);
+    whole & (u64::MAX >> (excess * 4) >> (excess * 4))
+}
+
+/// Makes the compiler finish its stores here, and forget what it knew of memory.
+#[inline(always)]
+pub fn barrier() {
+    #[cfg(target_arch = "bpf")]
+    // SAFETY: moves a register to itself.
+    unsafe {
+        core::arch::asm!("{0} = {0}", inout(reg) 0_u64 => _, options(nostack));
+    }
+}

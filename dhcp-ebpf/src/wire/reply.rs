@@ -1,0 +1,201 @@
+//! A reply under construction, and the headers that send it on its way.
+
+use core::ops::ControlFlow::Continue;
+
+use zerocopy::transmute_ref;
+
+use super::code::{self, port};
+use super::{
+    Arrival, BROADCAST, BROADCAST_FLAG, Frame, HEADER_LEN, Header, IP_LEN, Ip, LINK_ROOM,
+    PROTOCOL_UDP, UDP_LEN, UNSET, Udp,
+};
+use crate::maps::{Ipv4, Mac, plain};
+use crate::verifier::{chunk, copy, opaque, repeat, set_chunk};
+
+/// Some relays drop a message under 300 bytes (RFC 1542, section 2.1).
+const MIN_OPTIONS_LEN: usize = 300 - HEADER_LEN;
+/// Bytes are copied and summed this many at a time.
+const STRIDE: usize = 32;
+
+plain! {
+    pub struct Reply {
+        pub frame: Frame,
+        /// The length of the options so far. Past the buffer's end it still counts, and the bytes
+        /// wrap around, so check it before [`Reply::finish`].
+        pub options_len: u32,
+        link_len: u32,
+        sum: u64,
+    }
+}
+
+/// Where a reply goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Destination {
+    pub mac: Mac,
+    pub address: Ipv4,
+    pub port: u16,
+}
+
+impl Destination {
+    /// RFC 2131, section 4.1, for the reply whose header is `reply`. A routed reply goes back to
+    /// the MAC that the request came from.
+    #[inline(always)]
+    pub fn of(request: &Frame, arrival: &Arrival, reply: &Header) -> Self {
+        let [_, _, _, _, _, _, mac @ ..] = link_bytes::<12>(&request.link, arrival);
+        let (mac, address, port) = if request.udp.destination == port::BOOT_SERVER.to_be_bytes() {
+            (mac, request.ip.source, u16::from_be_bytes(request.udp.source))
+        } else if reply.giaddr != UNSET {
+            (mac, reply.giaddr, port::SERVER)
+        } else if request.dhcp.ciaddr != UNSET {
+            (mac, request.dhcp.ciaddr, port::CLIENT)
+        } else if request.ip.source != UNSET {
+            (mac, request.ip.source, port::CLIENT)
+        } else if reply.flags[0] & BROADCAST_FLAG != 0
+            || reply.yiaddr == UNSET
+            || !reply.is_ethernet()
+        {
+            (everyone(), BROADCAST, port::CLIENT)
+        } else {
+            (reply.chaddr, reply.yiaddr, port::CLIENT)
+        };
+        Self { mac, address, port }
+    }
+}
+
+/// The broadcast MAC. As a constant it would be written by `memset`.
+#[inline(always)]
+fn everyone() -> Mac {
+    let [mac @ .., _, _] = (opaque(usize::MAX) as u64).to_ne_bytes();
+    mac
+}
+
+/// Where the Ethernet header starts in [`Frame::link`]: 10, 6 or 2.
+#[inline(always)]
+pub fn link_start(link_len: u32) -> usize {
+    opaque(LINK_ROOM.wrapping_sub(link_len as usize)).min(10)
+}
+
+#[inline(always)]
+fn link_bytes<const N: usize>(link: &[u8; LINK_ROOM], arrival: &Arrival) -> [u8; N] {
+    link[link_start(arrival.link_len)..].first_chunk().copied().unwrap_or([0; N])
+}
+
+impl Reply {
+    #[inline(always)]
+    pub fn push<const N: usize>(&mut self, bytes: [u8; N]) {
+        set_chunk(&mut self.frame.options, self.options_len as usize, bytes);
+        self.options_len += N as u32;
+    }
+
+    #[inline(always)]
+    pub fn push_option(&mut self, code: u8, data: [u8; 4]) {
+        self.push([code, 4]);
+        self.push(data);
+    }
+
+    /// Appends `len` bytes of `source` from `at`.
+    #[inline(always)]
+    pub fn push_from<const SIZE: usize>(&mut self, source: &[u8; SIZE], at: usize, len: usize) {
+        let end = self.options_len as usize;
+        set_chunk::<STRIDE, _>(&mut self.frame.options, end, chunk(source, at));
+        if len > STRIDE {
+            repeat((len - 1) / STRIDE, |i| {
+                let (end, skip) = (self.options_len as usize, (i + 1) * STRIDE);
+                set_chunk::<STRIDE, _>(
+                    &mut self.frame.options,
+                    end + skip,
+                    chunk(source, at + skip),
+                );
+                Continue(())
+            });
+        }
+        self.options_len += len as u32;
+    }
+
+    /// Ends and pads the options, and writes the UDP, IP and Ethernet headers. The request's VLAN
+    /// tags are kept.
+    #[inline(always)]
+    pub fn finish(&mut self, request: &Frame, arrival: &Arrival, to: Destination) {
+        self.push([code::END]);
+        // The padding, and zeros for the checksum to run over up to its next stride.
+        set_chunk(&mut self.frame.options, self.options_len as usize, [0; 64]);
+        self.options_len = self.options_len.max(MIN_OPTIONS_LEN as u32);
+        self.link_len = arrival.link_len;
+
+        copy(&mut self.frame.link, &request.link);
+        if let Some(macs) = self.frame.link[link_start(arrival.link_len)..].first_chunk_mut::<12>()
+        {
+            macs[..6].copy_from_slice(&to.mac);
+            macs[6..].copy_from_slice(&arrival.own_mac);
+        }
+        let udp_len = (UDP_LEN + HEADER_LEN) as u16 + self.options_len as u16;
+        self.frame.ip = Ip {
+            version_and_len: 0x45,
+            tos: 0,
+            total_len: (IP_LEN as u16 + udp_len).to_be_bytes(),
+            id: [0; 2],
+            // "Don't fragment", which lets the id be a constant (RFC 6864).
+            fragment: [0x40, 0],
+            ttl: 64,
+            protocol: PROTOCOL_UDP,
+            checksum: [0; 2],
+            source: arrival.served,
+            destination: to.address,
+        };
+        self.frame.ip.checksum = complement(sum::<IP_LEN>(transmute_ref!(&self.frame.ip)));
+        self.frame.udp = Udp {
+            source: request.udp.destination,
+            destination: to.port.to_be_bytes(),
+            len: udp_len.to_be_bytes(),
+            checksum: [0; 2],
+        };
+        self.frame.udp.checksum = self.udp_checksum();
+    }
+
+    #[inline(always)]
+    fn udp_checksum(&mut self) -> [u8; 2] {
+        const FIRST: usize = MIN_OPTIONS_LEN.next_multiple_of(STRIDE);
+        let Frame { ip, udp, dhcp, options, .. } = &self.frame;
+        self.sum = sum(&ip.source)
+            + sum(&ip.destination)
+            + sum(&[0, PROTOCOL_UDP, udp.len[0], udp.len[1]])
+            + sum::<UDP_LEN>(transmute_ref!(udp))
+            + sum::<HEADER_LEN>(transmute_ref!(dhcp))
+            + options.first_chunk::<FIRST>().map_or(0, sum);
+        if self.options_len as usize > FIRST {
+            repeat((self.options_len as usize - FIRST).div_ceil(STRIDE), |i| {
+                self.sum += sum::<STRIDE>(&chunk(&self.frame.options, FIRST + i * STRIDE));
+                Continue(())
+            });
+        }
+        // A checksum of 0 would mean "none".
+        match complement(self.sum) {
+            [0, 0] => [255, 255],
+            checksum => checksum,
+        }
+    }
+
+    /// The length of the finished frame.
+    #[inline(always)]
+    pub fn frame_len(&self) -> usize {
+        (self.link_len + self.options_len) as usize + IP_LEN + UDP_LEN + HEADER_LEN
+    }
+
+    /// The finished frame.
+    pub fn bytes(&self) -> &[u8] {
+        let frame = &zerocopy::IntoBytes::as_bytes(&self.frame)[link_start(self.link_len)..];
+        &frame[..self.frame_len().min(frame.len())]
+    }
+}
+
+/// RFC 1071: the sum is the same in either byte order, and can be taken 32 bits at a time.
+#[inline(always)]
+fn sum<const N: usize>(bytes: &[u8; N]) -> u64 {
+    bytes.as_chunks().0.iter().map(|word| u64::from(u32::from_ne_bytes(*word))).sum()
+}
+
+#[inline(always)]
+fn complement(sum: u64) -> [u8; 2] {
+    let fold = |sum: u64| (sum & 0xffff) + (sum >> 16);
+    (!(fold(fold(fold(sum))) as u16)).to_ne_bytes()
+}
