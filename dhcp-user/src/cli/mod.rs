@@ -1,0 +1,127 @@
+//! The command line.
+
+mod status;
+mod text;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand, ValueEnum};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::datapath::{self, DEFAULT_PIN_PATH};
+use crate::resources::Plain;
+use crate::{check, daemon};
+
+/// Answers DHCP renewals and PXE lookups in the kernel, in front of Kea
+#[derive(Parser)]
+#[command(name = "dhcp-fastpath", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Attach the XDP program, fill its maps and forward the rest to Kea
+    #[command(
+        after_help = "Example:\n  dhcp-fastpath run --interface eth0 --server-ip 198.18.200.10 --kea 198.18.19.21 --kea 198.18.19.22"
+    )]
+    Run {
+        #[command(flatten)]
+        args: Box<daemon::Args>,
+        #[command(flatten)]
+        logging: Logging,
+    },
+    /// Show the attachment, Kea's peers, the last sync and each subnet
+    Status(status::Args),
+    /// Take the program off every interface and drop its maps
+    Detach(Pins),
+    /// Check manifests, with no root, kernel or Kea
+    Check(check::Args),
+}
+
+#[derive(clap::Args)]
+struct Pins {
+    /// The daemon's --pin-path
+    #[arg(long, env = "DHCP_FASTPATH_PIN_PATH", value_name = "PATH", default_value = DEFAULT_PIN_PATH)]
+    pin_path: PathBuf,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Logs")]
+struct Logging {
+    /// error, warn, info, debug or trace
+    #[arg(long, env = "DHCP_FASTPATH_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+    /// How lines are written to standard error
+    #[arg(long, env = "DHCP_FASTPATH_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub fn main() -> ExitCode {
+    match execute(Cli::parse().command) {
+        Ok(code) => code,
+        // The reader of our output, such as `head`, has seen enough.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            for line in format!("{error:#}").lines() {
+                eprintln!("dhcp-fastpath: {}", Plain(line));
+            }
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run { args, logging } => {
+            logging.start();
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let result = runtime.block_on(daemon::run(*args));
+            // A name lookup that hangs must not hold up the exit.
+            runtime.shutdown_background();
+            result?;
+        }
+        Command::Status(args) => return status::run(&args),
+        Command::Detach(Pins { pin_path }) => match datapath::detach(&pin_path)?.join(", ") {
+            names if names.is_empty() => {
+                writeln!(io::stdout(), "Nothing is attached under {}.", pin_path.display())?
+            }
+            names => writeln!(io::stdout(), "Detached from {names}.")?,
+        },
+        Command::Check(args) => return check::run(&args),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Logging {
+    fn start(&self) {
+        // Libraries can log request headers, and with them secrets, so they stay at `error`.
+        let ours = ["dhcp_fastpath", "xdp"].map(|target| (target, self.log_level));
+        let filter =
+            Targets::new().with_targets(ours).with_default(self.log_level.min(LevelFilter::ERROR));
+        let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+        let lines = match self.log_format {
+            LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+            LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(lines).with(filter).init();
+    }
+}

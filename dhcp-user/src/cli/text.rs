@@ -1,0 +1,30 @@
+//! How tables, shares and times are shown to people.
+
+use std::time::Duration;
+
+use comfy_table::{Table, presets};
+
+use crate::resources::Plain;
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| Plain(&cell).to_string())));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    (part * 100).checked_div(whole).map_or("-".into(), |share| format!("{share}%"))
+}
+
+/// To the second below an hour, and to the minute above.
+pub fn span(seconds: u64) -> String {
+    let rounded = if seconds < 3600 { seconds } else { seconds - seconds % 60 };
+    humantime::format_duration(Duration::from_secs(rounded)).to_string()
+}

@@ -1,0 +1,151 @@
+//! The flags of `run`.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::builder::BoolishValueParser;
+use dhcp_ebpf::maps::{MAX_INTERFACES, MAX_SERVED};
+
+use crate::datapath::{DEFAULT_PIN_PATH, XdpMode};
+use crate::kea::{Credentials, Endpoint};
+use crate::node::Policy;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Args {
+    /// Interface to serve on; repeatable [default: that of the default route]
+    #[arg(long, env = "DHCP_FASTPATH_INTERFACE", value_name = "NAME", value_delimiter = ',')]
+    pub interface: Vec<String>,
+    /// Served (anycast) address; repeatable
+    #[arg(
+        long,
+        env = "DHCP_FASTPATH_SERVER_IP",
+        value_name = "IP",
+        value_delimiter = ',',
+        required = true
+    )]
+    pub server_ip: Vec<Ipv4Addr>,
+    /// File or folder of resources, followed for changes; repeatable [default: serve all of Kea's config]
+    #[arg(long, env = "DHCP_FASTPATH_MANIFESTS", value_name = "PATH", value_delimiter = ',')]
+    pub manifests: Vec<PathBuf>,
+    /// Use only the resources whose clusterRef is this KeaCluster
+    #[arg(long, env = "DHCP_FASTPATH_CLUSTER", value_name = "NAME")]
+    pub cluster: Option<String>,
+    /// Kea's DHCP address; repeatable, for both peers of a pair
+    #[arg(
+        long,
+        env = "DHCP_FASTPATH_KEA",
+        value_name = "HOST",
+        value_delimiter = ',',
+        required = true
+    )]
+    pub kea: Vec<String>,
+    /// Kea's control API: http(s)://HOST:PORT or unix:///PATH; repeatable [default: port 8000 of each --kea]
+    #[arg(
+        long,
+        env = "DHCP_FASTPATH_KEA_API",
+        value_name = "URL",
+        value_delimiter = ',',
+        hide_env_values = true
+    )]
+    pub kea_api: Vec<Endpoint>,
+    /// Longest lease to ask Kea for; 0 turns holds off
+    #[arg(long, env = "DHCP_FASTPATH_MAX_HOLD", value_name = "TIME", default_value = "4h", value_parser = humantime::parse_duration)]
+    pub max_hold: Duration,
+    /// Ask for no holds in a subnet whose pools are fuller than this
+    #[arg(long, env = "DHCP_FASTPATH_HOLD_POOL_LIMIT", value_name = "PERCENT", default_value = "50%", value_parser = parse_percent)]
+    pub hold_pool_limit: f64,
+    /// Time between syncs with Kea [default: a quarter of the shortest T1]
+    #[arg(long, env = "DHCP_FASTPATH_SYNC_INTERVAL", value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub sync_interval: Option<Duration>,
+    /// Most leases that the kernel answers for; the rest go to Kea
+    #[arg(long, env = "DHCP_FASTPATH_MAX_LEASES", value_name = "N", default_value_t = 65_536, value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
+    pub max_leases: u32,
+    /// Where the program runs
+    #[arg(long, env = "DHCP_FASTPATH_XDP_MODE", value_name = "MODE", default_value = "auto")]
+    pub xdp_mode: XdpMode,
+    /// Forward everything, and only count what the kernel would have answered
+    #[arg(long, env = "DHCP_FASTPATH_SHADOW", value_parser = BoolishValueParser::new())]
+    pub shadow: bool,
+    /// Also serve clients that broadcast on the interface's own link
+    #[arg(long, env = "DHCP_FASTPATH_ON_LINK", value_parser = BoolishValueParser::new())]
+    pub on_link: bool,
+    /// Also serve clients that broadcast in this VLAN, from the subnet that holds ADDRESS; repeatable
+    #[arg(long, env = "DHCP_FASTPATH_ON_LINK_VLAN", value_name = "ID=ADDRESS", value_delimiter = ',', value_parser = parse_vlan)]
+    pub on_link_vlan: Vec<(u16, Ipv4Addr)>,
+    /// Misses a second that one client may send on to Kea; 0 is no limit
+    #[arg(long, env = "DHCP_FASTPATH_CLIENT_MISS_LIMIT", value_name = "N", default_value_t = 20)]
+    pub client_miss_limit: u32,
+    /// Misses a second that this node sends on to Kea; 0 is no limit
+    #[arg(long, env = "DHCP_FASTPATH_MISS_LIMIT", value_name = "N", default_value_t = 1000)]
+    pub miss_limit: u32,
+    /// After SIGTERM, how long to forward on while not ready
+    #[arg(long, env = "DHCP_FASTPATH_DRAIN", value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
+    pub drain: Duration,
+    /// Folder on a bpffs for the maps and links
+    #[arg(long, env = "DHCP_FASTPATH_PIN_PATH", value_name = "PATH", default_value = DEFAULT_PIN_PATH)]
+    pub pin_path: PathBuf,
+    /// Address for /metrics, /healthz and /readyz
+    #[arg(
+        long,
+        env = "DHCP_FASTPATH_LISTEN",
+        value_name = "IP:PORT",
+        default_value = "127.0.0.1:9067"
+    )]
+    pub listen: SocketAddr,
+    #[command(flatten)]
+    pub credentials: Credentials,
+}
+
+impl Args {
+    pub(super) fn validate(&self) -> Result<()> {
+        ensure!(self.server_ip.len() <= MAX_SERVED, "give at most {MAX_SERVED} --server-ip");
+        ensure!(
+            self.interface.len() <= MAX_INTERFACES,
+            "give at most {MAX_INTERFACES} --interface"
+        );
+        for address in &self.server_ip {
+            let unicast =
+                !(address.is_unspecified() || address.is_broadcast() || address.is_multicast());
+            ensure!(
+                unicast,
+                "--server-ip {address} is not a unicast address; give the address that relays send to"
+            );
+            ensure!(
+                !self.kea.contains(&address.to_string()),
+                "--kea {address} is also a --server-ip, so requests would loop; give Kea's own address"
+            );
+        }
+        ensure!(
+            self.sync_interval.is_none_or(|time| time.as_millis() >= 100),
+            "--sync-interval must be at least 100ms"
+        );
+        Ok(())
+    }
+
+    pub(super) fn policy(&self) -> Policy {
+        Policy {
+            // The largest value of option 51 would mean "for ever".
+            max_hold: self.max_hold.as_secs().min(u64::from(u32::MAX - 1)) as u32,
+            hold_pool_limit: self.hold_pool_limit,
+            sync_interval: self.sync_interval,
+        }
+    }
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent =
+        text.trim_end_matches('%').trim().parse::<u8>().ok().filter(|&percent| percent <= 100);
+    percent
+        .map(|percent| f64::from(percent) / 100.0)
+        .ok_or("expected a whole percentage from 0% to 100%")
+}
+
+fn parse_vlan(text: &str) -> Result<(u16, Ipv4Addr), &'static str> {
+    let parts =
+        text.split_once('=').and_then(|(id, address)| id.parse().ok().zip(address.parse().ok()));
+    parts
+        .filter(|(id, _)| (1..=4094).contains(id))
+        .ok_or("expected a VLAN id and an address in its subnet, such as 13=198.18.13.1")
+}

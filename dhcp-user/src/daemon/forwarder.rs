@@ -1,0 +1,81 @@
+//! Carries misses to Kea, and its replies back.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+use dhcp_ebpf::wire::code::port;
+use tracing::{debug, warn};
+
+use super::sockets::Requests;
+use super::{Daemon, State};
+use crate::clock::now_ms;
+use crate::forward::Message;
+
+/// Forwards the requests of one interface, and sets `saw_tag` once one has had a VLAN tag.
+pub(super) async fn relay_requests(
+    daemon: Arc<Daemon>,
+    mut requests: Requests,
+    interface: u32,
+    saw_tag: Arc<AtomicBool>,
+) {
+    loop {
+        // A packet socket is always ready in a flood, and the other tasks must still run.
+        tokio::task::coop::consume_budget().await;
+        // The one error is that the interface went down, and it is reported once.
+        let Ok((frame, was_tagged)) = requests.next().await else { continue };
+        if was_tagged && !saw_tag.swap(true, Ordering::Relaxed) {
+            daemon.attach_now.notify_one();
+        }
+        let state = &mut *daemon.state();
+        if let Some(request) = state.node.on_request(frame, interface, &state.own, now_ms()) {
+            daemon.send_to_kea(state, request);
+        }
+    }
+}
+
+pub(super) async fn relay_replies(daemon: &Daemon) -> Result<()> {
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        let (len, SocketAddr::V4(from)) = daemon.sockets.kea.recv_from(&mut buffer).await? else {
+            continue;
+        };
+        let mut state = daemon.state();
+        if !state.kea.contains(from.ip()) {
+            state.node.counts.foreign_replies += 1;
+            if state.node.counts.foreign_replies.is_power_of_two() {
+                warn!("dropped a DHCP reply from {}, which is not a --kea address", from.ip());
+            }
+            continue;
+        }
+        let now = now_ms();
+        let answer = state.node.on_reply(&buffer[..len], now);
+        let drift_changed = state.node.drifts.changed;
+        drop(state);
+        if drift_changed {
+            daemon.reconfigure_and_sync();
+        }
+        if let Some((answer, sent_ms)) = answer {
+            daemon.forward_seconds.observe((now - sent_ms) as f64 / 1000.0);
+            if let Err(error) = daemon.sockets.send_frame(answer.interface, &answer.frame) {
+                debug!("cannot send a reply: {error}");
+            }
+        }
+    }
+}
+
+impl Daemon {
+    /// Sends to every peer: the idle one stays quiet, and needs the traffic to detect a failure.
+    pub(super) fn send_to_kea(&self, state: &State, mut request: Message) {
+        for (peer, own) in state.kea.iter().zip(&state.own) {
+            request.header.giaddr = own.octets();
+            let to = SocketAddr::from((*peer, port::SERVER));
+            if let Err(error) =
+                socket2::SockRef::from(&self.sockets.kea).send_to(&request.to_bytes(), &to.into())
+            {
+                debug!("cannot send to {peer}: {error}");
+            }
+        }
+    }
+}

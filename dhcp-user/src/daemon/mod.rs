@@ -1,0 +1,211 @@
+//! `dhcp-fastpath run`: the sockets, timers and maps around a [`Node`].
+
+mod args;
+mod config;
+mod forwarder;
+mod http;
+mod inputs;
+mod interfaces;
+mod metrics;
+mod probes;
+mod reporter;
+mod sockets;
+mod sync;
+
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use dhcp_ebpf::maps::{Control, LAYOUT_VERSION};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use tracing::info;
+
+pub use args::Args;
+
+use crate::clock::now_ms;
+use crate::datapath::netlink::Netlink;
+use crate::datapath::{Attachment, ConfigMaps, Datapath, LeaseMaps, NodeMaps};
+use crate::kea::{Api, Endpoint};
+use crate::leases::Leases;
+use crate::node::{KeaState, Node};
+use crate::report::{PeerReport, SyncReport};
+use crate::resources::Finding;
+use crate::site::Site;
+use inputs::Inputs;
+
+/// What the daemon's tasks share. They run on one thread, and never wait while they hold `state`.
+struct Daemon {
+    args: Args,
+    inputs: Inputs,
+    api: Api,
+    sockets: sockets::Sockets,
+    state: Mutex<State>,
+    sync_now: Notify,
+    /// Wakes the task that keeps the attachments.
+    attach_now: Notify,
+    forward_seconds: Histogram,
+}
+
+struct State {
+    node: Node<LeaseMaps>,
+    datapath: Datapath,
+    maps: NodeMaps,
+    config_maps: ConfigMaps,
+    /// Kea's running config, before the resources and the witness take anything out of service.
+    kea_site: Option<Site>,
+    /// Where the resources disagree with it.
+    disagreements: Vec<Finding>,
+    attachments: Vec<Attachment>,
+    peers: Vec<PeerReport>,
+    /// The peer to sync from.
+    source: Option<Endpoint>,
+    /// Kea's DHCP addresses that there is a route to, and the node's own address towards each.
+    kea: Vec<Ipv4Addr>,
+    own: Vec<Ipv4Addr>,
+    sync: SyncReport,
+    draining: bool,
+}
+
+impl Daemon {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    /// Takes over what an earlier daemon left in the maps, if anything.
+    fn adopt(args: &Args, datapath: Datapath) -> Result<Self> {
+        let (maps, config_maps, lease_maps) = datapath.maps()?;
+        let control = Control {
+            layout_version: LAYOUT_VERSION,
+            shadow: args.shadow.into(),
+            on_link: (args.on_link || !args.on_link_vlan.is_empty()).into(),
+            // Shadow mode must change nothing that Kea sees.
+            client_miss_limit: if args.shadow { 0 } else { args.client_miss_limit },
+            miss_limit: if args.shadow { 0 } else { args.miss_limit },
+            served: std::array::from_fn(|i| {
+                args.server_ip.get(i).unwrap_or(&args.server_ip[0]).octets()
+            }),
+            ..maps.control()?
+        };
+        let site = Site { tables: config_maps.read(control.generation)?, ..Site::default() };
+        let mut leases = Leases::new(lease_maps, (args.max_leases as usize * 4).max(1 << 20));
+        leases.map.prune_clients();
+        datapath.maps()?.2.iter().for_each(|entry| leases.adopt(&entry));
+        Ok(Self {
+            node: Node::new(args.policy(), control, site, leases),
+            datapath,
+            maps,
+            config_maps,
+            kea_site: None,
+            disagreements: Vec::new(),
+            attachments: Vec::new(),
+            peers: Vec::new(),
+            source: None,
+            kea: Vec::new(),
+            own: Vec::new(),
+            sync: SyncReport::default(),
+            draining: false,
+        })
+    }
+
+    fn write_control(&mut self) -> Result<()> {
+        self.maps.set_control(&self.node.control)
+    }
+
+    /// Why the node should get no traffic.
+    fn unready(&self) -> Option<&'static str> {
+        let causes = [
+            (self.draining, "draining"),
+            (
+                self.sync.completed + self.sync.failed == 0 || self.attachments.is_empty(),
+                "the first sync has not been tried",
+            ),
+            (self.node.health.state == KeaState::CutOff, "cut off from Kea"),
+        ];
+        causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
+    }
+}
+
+/// Serves until SIGTERM or SIGINT. The program and its maps stay behind.
+pub async fn run(args: Args) -> Result<()> {
+    args.validate()?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let netlink = Netlink::connect()?;
+    let names = interfaces::choose(&netlink, &args.interface).await?;
+    let api = Api::new(args.credentials.clone(), args.kea_api.iter().any(Endpoint::uses_tls))?;
+    let inputs = Inputs::start(&args).await?;
+    let sockets = sockets::Sockets::open(&args.server_ip)?;
+    let listener = http::listen(args.listen).await?;
+    let mut datapath = Datapath::load(&args.pin_path, args.max_leases)?;
+    let kernel_log = datapath.logger()?;
+
+    let daemon = Arc::new(Daemon {
+        state: Mutex::new(State::adopt(&args, datapath)?),
+        args,
+        inputs,
+        api,
+        sockets,
+        sync_now: Notify::new(),
+        attach_now: Notify::new(),
+        forward_seconds: Histogram::new(exponential_buckets(0.001, 2.0, 14)),
+    });
+    let stop = async {
+        tokio::select! {
+            _ = interrupt.recv() => return,
+            _ = terminate.recv() => daemon.state().draining = true,
+        }
+        info!(
+            "not ready; forwarding for {} while the route drains",
+            humantime::format_duration(daemon.args.drain)
+        );
+        tokio::select! {
+            () = tokio::time::sleep(daemon.args.drain) => {}
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    };
+    tokio::select! {
+        result = interfaces::keep_attached(&daemon, &netlink, &names) => result?,
+        result = forwarder::relay_replies(&daemon) => result?,
+        result = probes::run(&daemon) => result?,
+        result = sync::run(&daemon) => result?,
+        result = config::follow_resources(&daemon) => result?,
+        result = beat(&daemon) => result?,
+        result = reporter::run(&daemon) => result?,
+        result = http::serve(listener, daemon.clone()) => result?,
+        result = relay_log(kernel_log) => result?,
+        () = stop => {}
+    }
+
+    let mut state = daemon.state();
+    // Nobody will refill now, so the kernel should not wait for the heartbeat to go stale.
+    state.node.control.heartbeat_ms = 0;
+    state.write_control()?;
+    info!("stopped; the kernel answers until the sync deadline, or until `dhcp-fastpath detach`");
+    Ok(())
+}
+
+async fn beat(daemon: &Daemon) -> Result<()> {
+    loop {
+        {
+            let mut state = daemon.state();
+            state.node.beat(now_ms());
+            state.retire_old_config()?;
+            state.write_control()?;
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// The program logs seldom, so polling does.
+async fn relay_log(mut logger: aya_log::EbpfLogger<&'static dyn log::Log>) -> Result<()> {
+    loop {
+        logger.flush();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}

@@ -1,0 +1,96 @@
+//! Asks every few seconds whether Kea is there.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::{info, warn};
+
+use super::inputs::Peers;
+use super::{Daemon, sockets};
+use crate::clock::now_ms;
+use crate::kea::{Endpoint, PeerStatus};
+use crate::node::{KeaState, Probes};
+use crate::report::PeerReport;
+
+const ROUND: Duration = Duration::from_secs(2);
+const API_TIMEOUT: Duration = Duration::from_millis(1500);
+const INFORM_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub(super) async fn run(daemon: &Daemon) -> Result<()> {
+    let mut watched = daemon.inputs.peers.clone();
+    for round in 0.. {
+        let end = Instant::now() + ROUND;
+        let peers = watched.borrow_and_update().clone();
+        probe(daemon, &peers, round).await?;
+        if let Ok(changed) = timeout_at(end, watched.changed()).await {
+            changed?;
+        }
+    }
+    Ok(())
+}
+
+async fn probe(daemon: &Daemon, peers: &Peers, round: usize) -> Result<()> {
+    {
+        let state = &mut *daemon.state();
+        let others = peers.addresses.iter().filter(|peer| !daemon.args.server_ip.contains(peer));
+        (state.kea, state.own) = others
+            .filter_map(|&peer| Some((peer, sockets::own_address_towards(peer).ok()?)))
+            .unzip();
+    }
+    let endpoints = match daemon.args.kea_api.as_slice() {
+        [] => peers.addresses.iter().copied().map(Endpoint::beside).collect(),
+        given => given.to_vec(),
+    };
+    let answers =
+        join_all(endpoints.iter().map(|endpoint| daemon.api.status(endpoint, API_TIMEOUT))).await;
+    let find = |wanted: fn(&PeerStatus) -> bool| {
+        endpoints
+            .iter()
+            .zip(&answers)
+            .find(|(_, answer)| answer.as_ref().is_ok_and(wanted))
+            .map(|found| found.0)
+    };
+    let (serving, with_leases) = (find(|status| status.serves), find(PeerStatus::has_leases));
+
+    // A peer that says it is serving needs no INFORM, which Kea would log.
+    if serving.is_none() {
+        {
+            let state = &mut *daemon.state();
+            if let Some(inform) = state.node.probe(round, now_ms()) {
+                daemon.send_to_kea(state, inform);
+            }
+        }
+        sleep(INFORM_TIMEOUT).await;
+    }
+
+    let state = &mut *daemon.state();
+    let before = state.node.health.state;
+    let probes = Probes {
+        any_answers: answers.iter().any(Result::is_ok),
+        any_serves: serving.is_some(),
+        any_has_leases: with_leases.is_some(),
+        reported_ready: daemon.inputs.peers.borrow().reported_ready,
+    };
+    state.node.probed(probes, now_ms());
+    match state.node.health.state {
+        now if now == before => {}
+        now @ KeaState::Normal => info!("{}", now.meaning()),
+        now => warn!("{}", now.meaning()),
+    }
+
+    let source = serving.or(with_leases).cloned();
+    if round == 0 || source != state.source {
+        state.source = source;
+        daemon.sync_now.notify_one();
+    }
+    let reports = endpoints.iter().zip(answers).map(|(endpoint, answer)| PeerReport {
+        api: endpoint.to_string(),
+        serving: answer.as_ref().is_ok_and(|status| status.serves),
+        error: answer.as_ref().err().map(|error| format!("{error:#}")),
+        ha_state: answer.ok().and_then(|status| status.ha_state),
+    });
+    state.peers = reports.collect();
+    state.write_control()
+}

@@ -1,0 +1,204 @@
+//! The daemon's sockets.
+//!
+//! Clients are heard and answered through packet sockets. Those see a request before kube-proxy's
+//! DNAT hides the served address, and send a reply past conntrack, which would change its port.
+
+use std::io::{self, ErrorKind, IoSliceMut};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::os::fd::AsRawFd;
+
+use anyhow::{Result, anyhow};
+use dhcp_ebpf::wire::code::port;
+use dhcp_ebpf::wire::{BOOT_REPLY, PROTOCOL_UDP, UDP_LEN};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use socket2::{Domain, SockAddr, SockAddrStorage, SockFilter, Socket, Type};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::net::UdpSocket;
+use tracing::warn;
+
+/// Holds a burst of some thousand requests. The kernel caps it at `net.core.rmem_max`.
+const RECEIVE_BUFFER: usize = 4 << 20;
+
+pub struct Sockets {
+    /// Port 67, where Kea's replies arrive.
+    pub kea: UdpSocket,
+    sender: Socket,
+    /// Port 4011 of the served addresses. Held only so that a miss draws no ICMP error.
+    _boot_server: Vec<Socket>,
+}
+
+impl Sockets {
+    pub fn open(served: &[Ipv4Addr]) -> Result<Self> {
+        let privileges = |error| {
+            anyhow!(
+                "cannot open its sockets: {error}. Run as root, or with CAP_NET_RAW and CAP_NET_BIND_SERVICE"
+            )
+        };
+        let sender =
+            Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None).map_err(privileges)?;
+        let only_replies =
+            [op(LOAD_BYTE, UDP_LEN as u32), unless(BOOT_REPLY.into(), 1), ACCEPT, REJECT];
+        let kea = bind_udp(Ipv4Addr::UNSPECIFIED, port::SERVER, &only_replies).map_err(|error| match error.kind() {
+            ErrorKind::AddrInUse => anyhow!("UDP port 67 is in use. Stop the other DHCP server or relay; `ss -ulpn sport = :67` names it"),
+            _ => privileges(error),
+        })?;
+        let boot_server = served.iter().filter_map(|&address| {
+            let bound = bind_udp(address, port::BOOT_SERVER, &[REJECT]);
+            bound
+                .inspect_err(|error| {
+                    warn!("port 4011 of {address}: {error}; a PXE client may get two answers")
+                })
+                .ok()
+        });
+        Ok(Self {
+            kea: UdpSocket::from_std(kea.into())?,
+            sender,
+            _boot_server: boot_server.collect(),
+        })
+    }
+
+    pub fn send_frame(&self, interface: u32, frame: &[u8]) -> io::Result<usize> {
+        self.sender.send_to(frame, &link_address(interface, 0))
+    }
+}
+
+/// The node's own address on the route to `peer`.
+pub fn own_address_towards(peer: Ipv4Addr) -> io::Result<Ipv4Addr> {
+    let socket = std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+    socket.connect((peer, port::SERVER))?;
+    match socket.local_addr()? {
+        SocketAddr::V4(own) => Ok(*own.ip()),
+        SocketAddr::V6(_) => Err(ErrorKind::AddrNotAvailable.into()),
+    }
+}
+
+fn bind_udp(address: Ipv4Addr, port: u16, filter: &[SockFilter]) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::IPV4, Type::DGRAM.nonblocking(), None)?;
+    socket.set_freebind_v4(true)?;
+    socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
+    socket.attach_filter(filter)?;
+    socket.bind(&SocketAddrV4::new(address, port).into())?;
+    Ok(socket)
+}
+
+/// The DHCP requests that XDP passes on one interface.
+pub struct Requests {
+    socket: AsyncFd<Socket>,
+    buffer: Vec<u8>,
+}
+
+impl Requests {
+    pub fn open(interface: u32) -> io::Result<Self> {
+        let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)?;
+        socket.attach_filter(&request_filter())?;
+        socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
+        enable(&socket, libc::PACKET_AUXDATA)?;
+        enable(&socket, libc::PACKET_IGNORE_OUTGOING)?;
+        // Only a socket for all protocols sees a frame before a bond, bridge or VLAN device takes it.
+        socket.bind(&link_address(interface, libc::ETH_P_ALL as u16))?;
+        #[allow(unsafe_code)]
+        // SAFETY: the socket owns its descriptor, and is never replaced.
+        let socket = unsafe { AsyncFd::register(socket) }?;
+        Ok(Self { socket, buffer: vec![0; 1 << 16] })
+    }
+
+    /// The next frame as it was on the wire, and whether the kernel had taken a VLAN tag off it.
+    pub async fn next(&mut self) -> io::Result<(&[u8], bool)> {
+        const TAG_LEN: usize = 4;
+        const MACS_LEN: usize = 12;
+        let receive = |socket: &Socket| {
+            let mut control = nix::cmsg_space!(libc::tpacket_auxdata);
+            let mut parts = [IoSliceMut::new(&mut self.buffer[TAG_LEN..])];
+            let message = recvmsg::<()>(
+                socket.as_raw_fd(),
+                &mut parts,
+                Some(&mut control),
+                MsgFlags::empty(),
+            )?;
+            let tag = message.cmsgs()?.find_map(|control| match control {
+                ControlMessageOwned::Unknown(auxiliary) => vlan_tag(&auxiliary.data_bytes),
+                _ => None,
+            });
+            Ok((message.bytes, tag))
+        };
+        let (len, tag) = self.socket.async_io(Interest::READABLE, receive).await?;
+        let Some(tag) = tag else { return Ok((&self.buffer[TAG_LEN..][..len], false)) };
+        self.buffer.copy_within(TAG_LEN..TAG_LEN + MACS_LEN, 0);
+        self.buffer[MACS_LEN..][..TAG_LEN].copy_from_slice(&tag);
+        Ok((&self.buffer[..TAG_LEN + len], true))
+    }
+}
+
+/// The tag in a `tpacket_auxdata`, as on the wire.
+fn vlan_tag(auxiliary: &[u8]) -> Option<[u8; 4]> {
+    let status = u32::from_ne_bytes(*auxiliary.first_chunk()?);
+    let [a, b, c, d] = *auxiliary
+        .get(std::mem::offset_of!(libc::tpacket_auxdata, tp_vlan_tci)..)?
+        .first_chunk()?;
+    let (control, protocol) = (u16::from_ne_bytes([a, b]), u16::from_ne_bytes([c, d]));
+    (status & libc::TP_STATUS_VLAN_VALID != 0)
+        .then(|| (u32::from(protocol) << 16 | u32::from(control)).to_be_bytes())
+}
+
+const LOAD_BYTE: u32 = libc::BPF_LD | libc::BPF_B | libc::BPF_ABS;
+const ACCEPT: SockFilter = op(libc::BPF_RET, u32::MAX);
+const REJECT: SockFilter = op(libc::BPF_RET, 0);
+
+const fn op(code: u32, value: u32) -> SockFilter {
+    SockFilter::new(code as u16, 0, 0, value)
+}
+
+/// Skips `skip` instructions unless the last load gave `value`.
+const fn unless(value: u32, skip: u8) -> SockFilter {
+    SockFilter::new((libc::BPF_JMP | libc::BPF_JEQ) as u16, 0, skip, value)
+}
+
+/// UDP to port 67 or 4011. The kernel has taken one VLAN tag off, and a second may remain.
+fn request_filter() -> Vec<SockFilter> {
+    let after = |link_len: u32| {
+        [
+            op(libc::BPF_LD | libc::BPF_H | libc::BPF_ABS, link_len - 2),
+            unless(libc::ETH_P_IP as u32, 9),
+            op(LOAD_BYTE, link_len + 9),
+            unless(PROTOCOL_UDP.into(), 6),
+            op(libc::BPF_LDX | libc::BPF_B | libc::BPF_MSH, link_len),
+            op(libc::BPF_LD | libc::BPF_H | libc::BPF_IND, link_len + 2),
+            unless(port::SERVER.into(), 1),
+            ACCEPT,
+            unless(port::BOOT_SERVER.into(), 1),
+            ACCEPT,
+            REJECT,
+        ]
+    };
+    after(14).into_iter().chain(after(18)).chain([REJECT]).collect()
+}
+
+#[allow(unsafe_code)]
+fn enable(socket: &Socket, option: libc::c_int) -> io::Result<()> {
+    let on: libc::c_int = 1;
+    // SAFETY: the pointer and the length are those of `on`.
+    let result = unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_PACKET,
+            option,
+            (&raw const on).cast(),
+            size_of_val(&on) as _,
+        )
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+#[allow(unsafe_code)]
+fn link_address(interface: u32, protocol: u16) -> SockAddr {
+    let mut storage = SockAddrStorage::zeroed();
+    // SAFETY: the storage fits any address, and this fills in one of the family that it names.
+    unsafe {
+        let address = storage.view_as::<libc::sockaddr_ll>();
+        address.sll_family = libc::AF_PACKET as _;
+        address.sll_protocol = protocol.to_be();
+        address.sll_ifindex = interface as _;
+        SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as _)
+    }
+}

@@ -1,0 +1,222 @@
+//! Loads the program, on the pinned maps if they fit it, and pins both.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::{MapData, MapInfo};
+use aya::programs::Xdp;
+use aya::{Ebpf, EbpfLoader};
+use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+
+use super::maps::{ConfigMaps, LeaseMaps, NodeMaps, has_our_layout};
+use crate::leases::LeaseMap;
+
+pub(super) const PROGRAM_NAME: &str = "dhcp_fastpath";
+pub(super) const LINK_PREFIX: &str = "link-";
+
+/// The maps that `--max-leases` sizes.
+const SIZED: [&str; 2] = ["leases", "clients"];
+/// `control` comes last: while it is pinned, the others are of its layout.
+const PINNED: [&str; 14] = [
+    "leases",
+    "clients",
+    "settings",
+    "links",
+    "subnets",
+    "options",
+    "classes",
+    "matches",
+    "on_link",
+    "counters",
+    "subnet_counters",
+    "miss_buckets",
+    "report",
+    "control",
+];
+
+pub struct Datapath {
+    pub(super) ebpf: Ebpf,
+    pub(super) pin_path: PathBuf,
+    /// The maps that were made for this program, and so are still to be pinned.
+    fresh: Vec<&'static str>,
+    /// A program of another layout is attached. It should serve until our maps are filled.
+    pub replaces_other_layout: bool,
+    _lock: File,
+}
+
+impl Datapath {
+    /// Loads the program. Nothing that is pinned or attached changes until [`Datapath::pin`].
+    pub fn load(pin_path: &Path, max_leases: u32) -> Result<Self> {
+        create_pin_folder(pin_path)?;
+        let lock = lock(pin_path)?;
+        let old_control = MapData::from_pin(pin_path.join("control")).ok();
+        let was_running = old_control.is_some();
+        let adopts = old_control.is_some_and(has_our_layout);
+        let same_size = |name: &str| {
+            MapInfo::from_pin(pin_path.join(name)).is_ok_and(|map| map.max_entries() == max_leases)
+        };
+        let fits = |&name: &&str| {
+            adopts
+                && if SIZED.contains(&name) {
+                    same_size(name)
+                } else {
+                    pin_path.join(name).exists()
+                }
+        };
+        let (adopted, fresh): (Vec<_>, Vec<_>) = PINNED.into_iter().partition(fits);
+
+        let mut loader = EbpfLoader::new();
+        // The program reads no kernel types, and their BTF takes megabytes.
+        loader.btf(None);
+        for name in SIZED {
+            loader.map_max_entries(name, max_leases);
+        }
+        for name in adopted {
+            loader.map_pin_path(name, pin_path.join(name));
+        }
+        let ebpf =
+            loader.load(super::PROGRAM).map_err(|error| explain("create the maps", error))?;
+        let replaces_other_layout = was_running && !adopts;
+        let mut datapath =
+            Self { ebpf, pin_path: pin_path.into(), fresh, replaces_other_layout, _lock: lock };
+        datapath.program()?.load().map_err(|error| explain("load the XDP program", error))?;
+
+        if adopts
+            && datapath.fresh.contains(&"leases")
+            && let Ok(old) = LeaseMaps::pinned(pin_path)
+        {
+            let mut new = datapath.maps()?.2;
+            for lease in old.iter() {
+                if new.put(&lease) && lease.shares_mac == 0 {
+                    new.set_client(lease.client_key(), Some(lease.address));
+                }
+            }
+        }
+        Ok(datapath)
+    }
+
+    pub fn maps(&self) -> Result<(NodeMaps, ConfigMaps, LeaseMaps)> {
+        let source = |name: &str| {
+            use aya::maps::Map::{Array, HashMap, PerCpuArray, PerCpuHashMap};
+            match self.ebpf.map(name) {
+                Some(Array(map) | HashMap(map) | PerCpuArray(map) | PerCpuHashMap(map)) => {
+                    Ok(MapData::from_fd(std::os::fd::AsFd::as_fd(map.fd()).try_clone_to_owned()?)?)
+                }
+                _ => bail!("the program has no map {name}"),
+            }
+        };
+        Ok((NodeMaps::open(&source)?, ConfigMaps::open(&source)?, LeaseMaps::open(&source)?))
+    }
+
+    pub fn program(&mut self) -> Result<&mut Xdp> {
+        Ok(self.ebpf.program_mut(PROGRAM_NAME).context("the object has no program")?.try_into()?)
+    }
+
+    /// Takes the program's log, which is relayed to `tracing` whenever it is flushed.
+    pub fn logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {
+        Ok(aya_log::EbpfLogger::init(&mut self.ebpf)?)
+    }
+
+    /// Pins the program and the new maps in place of the old ones.
+    pub fn pin(&mut self) -> Result<()> {
+        if self.fresh.contains(&"control") {
+            unpin(&self.pin_path.join("control"))?;
+        }
+        let staging = self.pin_path.join("staging");
+        unpin(&staging)?;
+        for name in std::mem::take(&mut self.fresh) {
+            self.ebpf
+                .map(name)
+                .with_context(|| format!("the program has no map {name}"))?
+                .pin(&staging)?;
+            fs::rename(&staging, self.pin_path.join(name))?;
+        }
+        self.program()?.pin(&staging)?;
+        Ok(fs::rename(&staging, self.pin_path.join("program"))?)
+    }
+}
+
+/// Takes the program off every interface and drops its maps. Returns the interfaces.
+pub fn detach(pin_path: &Path) -> Result<Vec<String>> {
+    if !pin_path
+        .try_exists()
+        .with_context(|| format!("cannot read {}; run as root", pin_path.display()))?
+    {
+        return Ok(Vec::new());
+    }
+    require_bpffs(pin_path)?;
+    let _lock = lock(pin_path)?;
+    let interfaces = pinned_links(pin_path)?;
+    let links = interfaces.iter().map(|name| format!("{LINK_PREFIX}{name}"));
+    for name in links.chain(PINNED.into_iter().chain(["program", "staging"]).map(String::from)) {
+        unpin(&pin_path.join(name))?;
+    }
+    // The folder stays if it holds something that is not ours, or is the mount itself.
+    let _ = fs::remove_dir(pin_path);
+    Ok(interfaces)
+}
+
+/// The names of the pinned links, without their prefix.
+pub(super) fn pinned_links(pin_path: &Path) -> Result<Vec<String>> {
+    let names = fs::read_dir(pin_path)?.flatten().map(|entry| entry.file_name());
+    Ok(names
+        .filter_map(|name| Some(name.to_str()?.strip_prefix(LINK_PREFIX)?.to_owned()))
+        .collect())
+}
+
+pub(super) fn unpin(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            bail!("cannot remove {}: {error}; run as root", path.display())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn create_pin_folder(pin_path: &Path) -> Result<()> {
+    require_bpffs(pin_path)?;
+    fs::create_dir_all(pin_path)
+        .map_err(|error| anyhow!("cannot create {}: {error}; run as root", pin_path.display()))
+}
+
+fn require_bpffs(pin_path: &Path) -> Result<()> {
+    let nearest = pin_path.ancestors().find_map(|folder| statfs(folder).ok());
+    if nearest.is_none_or(|filesystem| filesystem.filesystem_type() != BPF_FS_MAGIC) {
+        bail!(
+            "--pin-path {} is not on a bpffs. Mount one with `mount -t bpf bpf /sys/fs/bpf`, or give a path on one",
+            pin_path.display()
+        );
+    }
+    Ok(())
+}
+
+fn lock(pin_path: &Path) -> Result<File> {
+    let folder = File::open(pin_path)
+        .with_context(|| format!("cannot open {}; run as root", pin_path.display()))?;
+    match folder.try_lock() {
+        Ok(()) => Ok(folder),
+        Err(TryLockError::WouldBlock) => {
+            bail!("a daemon is running on {}; stop it first", pin_path.display())
+        }
+        Err(TryLockError::Error(error)) => {
+            Err(error).context(format!("cannot lock {}", pin_path.display()))
+        }
+    }
+}
+
+/// One line for what the kernel refused. The verifier's log is shown at debug level.
+fn explain(action: &str, error: impl Into<anyhow::Error>) -> anyhow::Error {
+    let error = error.into();
+    tracing::debug!("{error:#}");
+    let cause = error.root_cause();
+    let cure = match cause.downcast_ref::<std::io::Error>().and_then(std::io::Error::raw_os_error) {
+        Some(libc::EPERM) => "Run as root, or with CAP_BPF, CAP_NET_ADMIN and CAP_PERFMON",
+        Some(libc::ENOMEM | libc::E2BIG) => "Lower --max-leases, or raise the memory limit",
+        _ => {
+            "It needs Linux 6.1 or later, and CAP_PERFMON; --log-level debug shows the kernel's reasons"
+        }
+    };
+    anyhow!("cannot {action}: {cause}. {cure}")
+}

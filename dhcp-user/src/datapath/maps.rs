@@ -1,0 +1,230 @@
+//! Typed handles on the maps.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use aya::maps::{self, Map, MapData, MapError};
+use dhcp_ebpf::bits::Bits;
+use dhcp_ebpf::maps::*;
+use dhcp_ebpf::reason::{Counters, OUTCOMES, Outcome, outcome_at};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use crate::leases::LeaseMap;
+
+/// Tells aya that a map type is plain bytes.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Pod<T>(pub T);
+
+#[allow(unsafe_code)]
+// SAFETY: `FromBytes` and `IntoBytes` prove that any bytes are a `T`, and that it has no padding.
+unsafe impl<T: FromBytes + IntoBytes + Copy + 'static> aya::Pod for Pod<T> {}
+
+pub(super) type Hash<K, V> = maps::HashMap<MapData, Pod<K>, Pod<V>>;
+pub(super) type Array<V> = maps::Array<MapData, Pod<V>>;
+
+/// Where maps come from: the pin path, or a program that was just loaded.
+pub(super) type Source<'a> = &'a dyn Fn(&str) -> Result<MapData>;
+
+fn open<M: TryFrom<Map, Error = MapError>>(source: Source<'_>, name: &str) -> Result<M> {
+    Map::from_map_data(source(name)?)?.try_into().with_context(|| format!("map {name}"))
+}
+
+/// Opens maps under `pin_path`, once it is clear that they have this release's layout.
+fn open_pinned<T>(pin_path: &Path, from: fn(Source<'_>) -> Result<T>) -> Result<T> {
+    if let Err(error) = pin_path.join("control").metadata() {
+        bail!(
+            "no maps in {}: {error}. Run as root, with the daemon's --pin-path",
+            pin_path.display()
+        );
+    }
+    let source = |name: &str| {
+        let path = pin_path.join(name);
+        MapData::from_pin(&path)
+            .with_context(|| format!("cannot open {}; run as root", path.display()))
+    };
+    if !has_our_layout(source("control")?) {
+        bail!(
+            "the maps in {} are of another release; use the daemon's own binary",
+            pin_path.display()
+        );
+    }
+    from(&source)
+}
+
+pub(super) fn has_our_layout(control: MapData) -> bool {
+    let control = Array::<Control>::try_from(Map::Array(control)).and_then(|map| map.get(&0, 0));
+    control.is_ok_and(|control| control.0.layout_version == LAYOUT_VERSION)
+}
+
+/// The maps that hold Kea's config.
+pub struct ConfigMaps {
+    pub(super) settings: Array<Settings>,
+    pub(super) links: Hash<LinkKey, Link>,
+    pub(super) subnets: Hash<Key, Subnet>,
+    pub(super) options: Hash<Key, OptionSet>,
+    pub(super) classes: Hash<Key, Class>,
+    pub(super) matches: Hash<MatchKey, Bits>,
+}
+
+impl ConfigMaps {
+    pub(super) fn open(source: Source<'_>) -> Result<Self> {
+        Ok(Self {
+            settings: open(source, "settings")?,
+            links: open(source, "links")?,
+            subnets: open(source, "subnets")?,
+            options: open(source, "options")?,
+            classes: open(source, "classes")?,
+            matches: open(source, "matches")?,
+        })
+    }
+
+    pub fn pinned(pin_path: &Path) -> Result<Self> {
+        open_pinned(pin_path, Self::open)
+    }
+}
+
+/// `leases` and its index, `clients`.
+pub struct LeaseMaps {
+    leases: Hash<Ipv4, Lease>,
+    clients: Hash<ClientKey, Ipv4>,
+}
+
+impl LeaseMaps {
+    pub(super) fn open(source: Source<'_>) -> Result<Self> {
+        Ok(Self { leases: open(source, "leases")?, clients: open(source, "clients")? })
+    }
+
+    pub fn pinned(pin_path: &Path) -> Result<Self> {
+        open_pinned(pin_path, Self::open)
+    }
+
+    /// Every lease that is whole, in no order.
+    pub fn iter(&self) -> impl Iterator<Item = Lease> {
+        let leases = self.leases.iter().filter_map(|entry| Some(entry.ok()?.1.0));
+        leases.filter(|lease| lease.seal == lease.digest())
+    }
+
+    /// Drops index entries whose lease the kernel evicted while no daemon ran.
+    pub fn prune_clients(&mut self) {
+        let entries = self.clients.iter().flatten();
+        let stale: Vec<_> = entries.filter(|(_, address)| self.get(address.0).is_none()).collect();
+        for (key, _) in stale {
+            self.set_client(key.0, None);
+        }
+    }
+}
+
+// A lookup or a delete fails only if the key is absent, and an insert only if the map is full.
+impl LeaseMap for LeaseMaps {
+    fn get(&self, address: Ipv4) -> Option<Lease> {
+        self.leases.get(&Pod(address), 0).ok().map(|lease| lease.0)
+    }
+
+    fn put(&mut self, lease: &Lease) -> bool {
+        self.leases.insert(Pod(lease.address), Pod(*lease), 0).is_ok()
+    }
+
+    fn remove(&mut self, address: Ipv4) {
+        let _ = self.leases.remove(&Pod(address));
+    }
+
+    fn client(&self, key: ClientKey) -> Option<Ipv4> {
+        self.clients.get(&Pod(key), 0).ok().map(|address| address.0)
+    }
+
+    fn set_client(&mut self, key: ClientKey, address: Option<Ipv4>) {
+        let _ = match address {
+            Some(address) => self.clients.insert(Pod(key), Pod(address), 0),
+            None => self.clients.remove(&Pod(key)),
+        };
+    }
+}
+
+/// The maps that hold this node's state and counters.
+pub struct NodeMaps {
+    control: Array<Control>,
+    on_link: Hash<OnLinkKey, Ipv4>,
+    counters: maps::PerCpuArray<MapData, Pod<Counters>>,
+    subnet_counters: maps::PerCpuHashMap<MapData, Pod<SubnetOutcome>, u64>,
+    report: Hash<u32, ReportPage>,
+}
+
+impl NodeMaps {
+    pub(super) fn open(source: Source<'_>) -> Result<Self> {
+        Ok(Self {
+            control: open(source, "control")?,
+            on_link: open(source, "on_link")?,
+            counters: open(source, "counters")?,
+            subnet_counters: open(source, "subnet_counters")?,
+            report: open(source, "report")?,
+        })
+    }
+
+    pub fn pinned(pin_path: &Path) -> Result<Self> {
+        open_pinned(pin_path, Self::open)
+    }
+
+    pub fn control(&self) -> Result<Control> {
+        Ok(self.control.get(&0, 0).context("cannot read the map control")?.0)
+    }
+
+    pub fn set_control(&mut self, control: &Control) -> Result<()> {
+        self.control.set(0, Pod(*control), 0).context("cannot write the map control")
+    }
+
+    pub fn on_link(&self) -> Vec<(OnLinkKey, Ipv4)> {
+        self.on_link.iter().flatten().map(|(key, address)| (key.0, address.0)).collect()
+    }
+
+    pub fn set_on_link(&mut self, links: &[(OnLinkKey, Ipv4)]) -> Result<()> {
+        let before = self.on_link();
+        for (key, _) in before.iter().filter(|entry| !links.contains(entry)) {
+            self.on_link.remove(&Pod(*key))?;
+        }
+        for (key, address) in links.iter().filter(|entry| !before.contains(entry)) {
+            self.on_link
+                .insert(Pod(*key), Pod(*address), 0)
+                .context("cannot write the map on_link")?;
+        }
+        Ok(())
+    }
+
+    /// The count of every outcome, over all CPUs.
+    pub fn counters(&self) -> Result<BTreeMap<Outcome, u64>> {
+        let per_cpu = self.counters.get(&0, 0).context("cannot read the map counters")?;
+        let total = |i: usize| per_cpu.iter().map(|&Pod(mut cpu)| cpu.by_outcome()[i]).sum();
+        Ok((0..OUTCOMES).filter_map(|i| Some((outcome_at(i)?, total(i)))).collect())
+    }
+
+    /// The same by subnet id, for the outcomes that have occurred.
+    pub fn subnet_counters(&self) -> BTreeMap<u32, BTreeMap<Outcome, u64>> {
+        let mut all = BTreeMap::<u32, BTreeMap<_, _>>::new();
+        for (Pod(key), per_cpu) in self.subnet_counters.iter().flatten() {
+            let count =
+                outcome_at(key.outcome as usize).map(|outcome| (outcome, per_cpu.iter().sum()));
+            all.entry(key.subnet).or_default().extend(count);
+        }
+        all
+    }
+
+    pub fn report(&self) -> Vec<u8> {
+        let pages = (0..).map_while(|page| self.report.get(&Pod(page), 0).ok());
+        pages.flat_map(|page| page.0.text).take_while(|&byte| byte != 0).collect()
+    }
+
+    pub fn set_report(&mut self, json: &[u8]) -> Result<()> {
+        let mut pages = 0;
+        for text in json.chunks(size_of::<ReportPage>()) {
+            let mut page = ReportPage::new_zeroed();
+            page.text[..text.len()].copy_from_slice(text);
+            self.report.insert(Pod(pages), Pod(page), 0).context("cannot write the map report")?;
+            pages += 1;
+        }
+        while self.report.remove(&Pod(pages)).is_ok() {
+            pages += 1;
+        }
+        Ok(())
+    }
+}

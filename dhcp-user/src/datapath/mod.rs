@@ -1,0 +1,20 @@
+//! The kernel boundary: the program, its maps and its attachments.
+
+mod attach;
+mod load;
+mod maps;
+pub mod netlink;
+mod publish;
+
+pub use attach::{Attachment, XdpMode};
+pub use load::{Datapath, detach};
+pub use maps::{ConfigMaps, LeaseMaps, NodeMaps};
+
+pub const DEFAULT_PIN_PATH: &str = "/sys/fs/bpf/dhcp-fastpath";
+
+/// The object that holds the program `dhcp_fastpath`.
+pub static PROGRAM: &[u8] = aya::include_bytes_aligned!(concat!(env!("EBPF_DIR"), "/xdp"));
+
+/// The object that holds `reflect` and `pass`, which the benchmark measures beside ours.
+pub static REFERENCE_PROGRAMS: &[u8] =
+    aya::include_bytes_aligned!(concat!(env!("EBPF_DIR"), "/reference"));

@@ -1,0 +1,81 @@
+//! Moves a generation of the config into the maps, and out again.
+
+use anyhow::{Context, Result};
+use dhcp_ebpf::maps::{Key, LinkKey, MatchKey};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::maps::{ConfigMaps, Hash, Pod};
+use crate::site::Tables;
+
+trait Plain: FromBytes + IntoBytes + Copy + 'static {}
+impl<T: FromBytes + IntoBytes + Copy + 'static> Plain for T {}
+
+impl ConfigMaps {
+    /// Writes `tables` beside the generation in force. Forwarded subnets stay out.
+    pub fn write(&mut self, tables: &Tables, generation: u32) -> Result<()> {
+        let key = |id: &u32| Key { generation, id: *id };
+        let served = tables.subnets.iter().filter(|(_, subnet)| subnet.forwarded == 0);
+        let link_key = |&(network, prefix)| LinkKey { generation, network, prefix };
+        let match_key = |key: &MatchKey| MatchKey { generation, ..*key };
+        fill(&mut self.subnets, "subnets", served, key)?;
+        fill(&mut self.options, "options", &tables.options, key)?;
+        fill(&mut self.classes, "classes", &tables.classes, key)?;
+        fill(&mut self.links, "links", &tables.links, link_key)?;
+        fill(&mut self.matches, "matches", &tables.matches, match_key)?;
+        self.settings
+            .set(generation % 2, Pod(*tables.settings), 0)
+            .context("cannot write the map settings")
+    }
+
+    /// Deletes every generation but `keep`.
+    pub fn delete_others(&mut self, keep: u32) {
+        retain(&mut self.subnets, |key| key.generation == keep);
+        retain(&mut self.options, |key| key.generation == keep);
+        retain(&mut self.classes, |key| key.generation == keep);
+        retain(&mut self.links, |key| key.generation == keep);
+        retain(&mut self.matches, |key| key.generation == keep);
+    }
+
+    /// The inverse of [`ConfigMaps::write`].
+    pub fn read(&self, generation: u32) -> Result<Tables> {
+        let id = |key: Key| (key.generation == generation).then_some(key.id);
+        Ok(Tables {
+            settings: Box::new(self.settings.get(&(generation % 2), 0)?.0),
+            subnets: entries(&self.subnets, id),
+            options: entries(&self.options, id),
+            classes: entries(&self.classes, id),
+            links: entries(&self.links, |key| {
+                (key.generation == generation).then_some((key.network, key.prefix))
+            }),
+            matches: entries(&self.matches, |key| {
+                (key.generation == generation).then_some(MatchKey { generation: 0, ..key })
+            }),
+        })
+    }
+}
+
+fn fill<'a, T: 'a, K: Plain, V: Plain>(
+    map: &mut Hash<K, V>,
+    name: &str,
+    entries: impl IntoIterator<Item = (&'a T, &'a V)>,
+    key: impl Fn(&'a T) -> K,
+) -> Result<()> {
+    let mut entries = entries.into_iter();
+    let written = entries.try_for_each(|(id, value)| map.insert(Pod(key(id)), Pod(*value), 0));
+    written.with_context(|| format!("Kea's config does not fit the map {name}"))
+}
+
+fn retain<K: Plain, V: Plain>(map: &mut Hash<K, V>, keep: impl Fn(&K) -> bool) {
+    let old: Vec<_> = map.keys().flatten().filter(|key| !keep(&key.0)).collect();
+    for key in old {
+        // It fails only if the key is gone already.
+        let _ = map.remove(&key);
+    }
+}
+
+fn entries<K: Plain, V: Plain, T, C: FromIterator<(T, V)>>(
+    map: &Hash<K, V>,
+    id: impl Fn(K) -> Option<T>,
+) -> C {
+    map.iter().flatten().filter_map(|(key, value)| Some((id(key.0)?, value.0))).collect()
+}

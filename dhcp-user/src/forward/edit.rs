@@ -1,0 +1,116 @@
+//! What changes on the way to Kea, and on the way back.
+
+use dhcp_ebpf::maps::{Control, Ipv4, Mac, Timers};
+use dhcp_ebpf::wire::code::{self, message, relay};
+use dhcp_ebpf::wire::{BOOT_REQUEST, BROADCAST_FLAG, COOKIE, ETHERNET, Header, UNSET};
+use zerocopy::FromZeros;
+
+use super::Message;
+
+/// How to tell a client its ordinary time, when Kea was asked for more.
+#[derive(Clone, Copy, Debug)]
+pub struct Cut {
+    /// What Kea was asked for.
+    pub asked: u32,
+    pub ordinary: u32,
+    /// No class that only Kea can evaluate might set another lifetime.
+    pub certain: bool,
+    pub timers: Timers,
+}
+
+/// The option 54 that the client must see.
+pub fn server_id(request: &Message, served: Ipv4, control: &Control) -> Ipv4 {
+    let selected = request.fixed(code::SERVER_ID).filter(|&address| control.serves(address));
+    request.relay_address(relay::SERVER_ID_OVERRIDE).or(selected).unwrap_or(served)
+}
+
+/// The request as Kea gets it, but for `giaddr`, which depends on the route to each peer.
+/// `link` is an address in the client's subnet.
+pub fn for_kea(request: &Message, link: Ipv4, server_id: Ipv4, lease_time: Option<u32>) -> Message {
+    let mut out = request.clone();
+    out.header.hops = out.header.hops.saturating_add(1);
+    if request.kind() == Some(message::INFORM) {
+        // Otherwise Kea answers the client directly.
+        out.header.ciaddr = UNSET;
+    }
+    if let Some(time) = lease_time {
+        out.set(code::LEASE_TIME, &time.to_be_bytes());
+    }
+
+    let mut ours = Vec::new();
+    if request.relay_option(relay::LINK_SELECTION).is_none() && !request.has(code::SUBNET_SELECTION)
+    {
+        ours.extend([relay::LINK_SELECTION, 4].into_iter().chain(link));
+    }
+    if request.relay_option(relay::SERVER_ID_OVERRIDE).is_none() {
+        ours.extend([relay::SERVER_ID_OVERRIDE, 4].into_iter().chain(server_id));
+    }
+    // Ours go first, where a sub-option that is cut short cannot swallow them.
+    let all = [ours, request.get(code::RELAY_AGENT)].concat();
+    out.remove(code::RELAY_AGENT);
+    all.chunks(255).for_each(|part| out.push(code::RELAY_AGENT, part));
+    out
+}
+
+/// Kea's reply as if Kea had got `request` itself, at the address `server_id`.
+pub fn for_client(
+    mut reply: Message,
+    request: &Message,
+    server_id: Ipv4,
+    cut: Option<Cut>,
+) -> Message {
+    let (asked, kind) = (&request.header, reply.kind());
+    (reply.header.xid, reply.header.hops, reply.header.giaddr) =
+        (asked.xid, asked.hops, asked.giaddr);
+    if !matches!(kind, None | Some(message::OFFER | message::ACK | message::NAK)) {
+        // In the answer to a lease query, options 54 and 82 are data.
+        return reply;
+    }
+
+    let mut relayed = true;
+    if request.kind() == Some(message::INFORM) && (asked.ciaddr != UNSET || asked.giaddr == UNSET) {
+        // Kea answers these straight to the client.
+        (reply.header.ciaddr, reply.header.flags) = (asked.ciaddr, asked.flags);
+        (reply.header.hops, reply.header.giaddr, relayed) = (0, UNSET, false);
+    }
+    if kind == Some(message::NAK) && asked.giaddr != UNSET {
+        // RFC 2131, section 4.3.2: the client may have no usable address.
+        reply.header.flags[0] |= BROADCAST_FLAG;
+    }
+    if kind.is_some() {
+        reply.set(code::SERVER_ID, &server_id);
+    }
+    if let Some((cut, granted)) = cut.zip(reply.lease_time())
+        && granted > cut.ordinary
+        && (cut.certain || granted == cut.asked)
+    {
+        reply.set(code::LEASE_TIME, &cut.ordinary.to_be_bytes());
+        let (renew, rebind) = cut.timers.for_lease(cut.ordinary);
+        for (code, time) in [(code::RENEWAL_TIME, renew), (code::REBINDING_TIME, rebind)] {
+            reply.remove(code);
+            time.into_iter().for_each(|time| reply.push(code, &time.to_be_bytes()));
+        }
+    }
+
+    reply.remove(code::RELAY_AGENT);
+    let echoed = request
+        .options()
+        .filter(|(code, data)| relayed && *code == code::RELAY_AGENT && !data.is_empty());
+    echoed.for_each(|(code, data)| reply.push(code, data));
+    reply
+}
+
+/// An INFORM that shows whether Kea answers DHCP, and changes nothing there.
+pub fn probe(mac: Mac, link: Ipv4, server_id: Ipv4) -> Message {
+    let header = Header {
+        op: BOOT_REQUEST,
+        htype: ETHERNET,
+        hlen: 6,
+        chaddr: mac,
+        cookie: COOKIE,
+        ..Header::new_zeroed()
+    };
+    let mut inform = Message::new(header);
+    inform.push(code::MESSAGE_TYPE, &[message::INFORM]);
+    for_kea(&inform, link, server_id, None)
+}

@@ -1,0 +1,9 @@
+//! The relay towards Kea: the edits to a request and to its reply. Nothing here does I/O.
+
+mod edit;
+mod message;
+mod pending;
+
+pub use edit::{Cut, for_client, for_kea, probe, server_id};
+pub use message::Message;
+pub use pending::Pending;

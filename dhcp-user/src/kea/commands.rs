@@ -1,0 +1,164 @@
+//! The three commands that the daemon sends.
+
+use std::net::Ipv4Addr;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, bail, ensure};
+use dhcp_ebpf::digest;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::transport::{Api, Endpoint, Response};
+use crate::leases::KeaLease;
+
+/// A page of this size stalls a single-threaded Kea for about 17 ms. Ten times more starves DHCP.
+const PAGE_SIZE: usize = 1000;
+
+const SUCCESS: i64 = 0;
+const UNSUPPORTED: i64 = 2;
+const EMPTY: i64 = 3;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PeerStatus {
+    /// Its HA state, if it is one of a pair.
+    pub ha_state: Option<String>,
+    pub serves: bool,
+}
+
+impl PeerStatus {
+    /// In any other state an idle peer may have an empty or half-copied lease table.
+    pub fn has_leases(&self) -> bool {
+        self.serves || self.ha_state.as_deref() == Some("hot-standby")
+    }
+}
+
+pub struct RunningConfig {
+    /// The value of `Dhcp4`.
+    pub dhcp4: Value,
+    /// Of all that can bear on an answer, so that it is the same for both peers.
+    pub digest: u64,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    leases: Vec<StoredLease>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct StoredLease {
+    ip_address: Ipv4Addr,
+    subnet_id: u32,
+    #[serde(default)]
+    hw_address: String,
+    #[serde(default)]
+    client_id: String,
+    #[serde(default)]
+    hostname: String,
+    cltt: i64,
+    valid_lft: u32,
+    state: u32,
+}
+
+impl Api {
+    pub async fn status(&self, endpoint: &Endpoint, timeout: Duration) -> Result<PeerStatus> {
+        let status: Value = arguments(self.call(endpoint, "status-get", None, timeout).await?)?;
+        let Some(relationships) = status["high-availability"].as_array() else {
+            return Ok(PeerStatus { ha_state: None, serves: true });
+        };
+        let mut local =
+            relationships.iter().map(|relationship| &relationship["ha-servers"]["local"]);
+        let serves = local
+            .clone()
+            .any(|local| local["scopes"].as_array().is_some_and(|scopes| !scopes.is_empty()));
+        Ok(PeerStatus {
+            ha_state: local.find_map(|local| local["state"].as_str().map(String::from)),
+            serves,
+        })
+    }
+
+    pub async fn config(&self, endpoint: &Endpoint) -> Result<RunningConfig> {
+        let mut config: Value =
+            arguments(self.call(endpoint, "config-get", None, Duration::from_secs(30)).await?)?;
+        let Some(Value::Object(mut dhcp4)) = config.get_mut("Dhcp4").map(Value::take) else {
+            bail!("the answer has no Dhcp4; is this the DHCPv4 server?");
+        };
+        for own in [
+            "control-socket",
+            "control-sockets",
+            "interfaces-config",
+            "lease-database",
+            "loggers",
+            "server-tag",
+        ] {
+            dhcp4.remove(own);
+        }
+        let hooks =
+            dhcp4.get_mut("hooks-libraries").and_then(Value::as_array_mut).into_iter().flatten();
+        for parameters in hooks.filter_map(|hook| hook.get_mut("parameters")?.as_object_mut()) {
+            parameters.remove("high-availability");
+        }
+        let dhcp4 = Value::Object(dhcp4);
+        Ok(RunningConfig { digest: digest::of(0, dhcp4.to_string().as_bytes()), dhcp4 })
+    }
+
+    /// The leases after `from`, and none at the end. `asked_ms` is the time of this call.
+    pub async fn lease_page(
+        &self,
+        endpoint: &Endpoint,
+        from: Option<Ipv4Addr>,
+        asked_ms: u64,
+    ) -> Result<Vec<KeaLease>> {
+        let page = json!({ "from": from.map_or("start".into(), |from| from.to_string()), "limit": PAGE_SIZE });
+        let response =
+            self.call(endpoint, "lease4-get-page", Some(page), Duration::from_secs(10)).await?;
+        ensure!(
+            response.result != UNSUPPORTED,
+            "Kea does not know the command; load its lease_cmds hook"
+        );
+        if response.result == EMPTY {
+            return Ok(Vec::new());
+        }
+        // Pairing the latest that Kea's clock can have shown with the earliest that ours did makes
+        // every expiry early, whatever the skew.
+        let kea_ms =
+            response.kea_time_bound.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
+                as i128;
+        let Page { leases } = arguments(response)?;
+        ensure!(
+            leases.last().is_none_or(|last| Some(last.ip_address) > from),
+            "the pages do not advance"
+        );
+        leases.into_iter().map(|lease| lease.on_our_clock(kea_ms, asked_ms)).collect()
+    }
+}
+
+impl StoredLease {
+    fn on_our_clock(self, kea_ms: i128, our_ms: u64) -> Result<KeaLease> {
+        let bytes = |text: &str| {
+            hex::decode(text.replace(':', "")).with_context(|| format!("lease {}", self.ip_address))
+        };
+        let lifetime_ms = i128::from(self.valid_lft) * 1000;
+        let left_ms = (i128::from(self.cltt) * 1000 + lifetime_ms - kea_ms).clamp(0, lifetime_ms);
+        // 1 is declined: taken, but nobody's. The later states are free addresses.
+        let is_taken = self.state <= 1 && left_ms > 0;
+        Ok(KeaLease {
+            address: self.ip_address,
+            subnet: self.subnet_id,
+            mac: bytes(&self.hw_address)?.try_into().ok(),
+            client_id: bytes(&self.client_id)?,
+            expires_ms: if is_taken { our_ms + left_ms as u64 } else { 0 },
+            lifetime: self.valid_lft,
+            assigned: self.state == 0,
+            host_name: self.hostname,
+        })
+    }
+}
+
+fn arguments<T: DeserializeOwned>(response: Response) -> Result<T> {
+    let text: String = response.text.chars().take(300).collect();
+    ensure!(response.result == SUCCESS, "Kea says {text:?}");
+    serde_json::from_str(response.arguments.context("the answer has no arguments")?.get())
+        .context("the answer is not Kea's")
+}

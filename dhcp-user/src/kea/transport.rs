@@ -1,0 +1,257 @@
+//! Carries a command to Kea, over HTTP, HTTPS or a unix socket.
+
+use std::fmt::{self, Display};
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use reqwest::{Certificate, Client, Identity, StatusCode, header, redirect};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use url::Url;
+
+/// Room for a config with some hundred thousand reservations.
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Endpoint {
+    Http(Url),
+    Unix(PathBuf),
+}
+
+impl Endpoint {
+    pub fn uses_tls(&self) -> bool {
+        matches!(self, Self::Http(url) if url.scheme() == "https")
+    }
+
+    /// Where the control agent listens unless told otherwise.
+    pub fn beside(server: Ipv4Addr) -> Self {
+        Self::Http(format!("http://{server}:8000/").parse().expect("an address makes a valid URL"))
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(path) = text.strip_prefix("unix://") {
+            return Ok(Self::Unix(path.into()));
+        }
+        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.map(Self::Http)
+            .ok_or_else(|| "expected http://HOST:PORT, https://HOST:PORT or unix:///PATH".into())
+    }
+}
+
+/// Never shows a user or a password that the URL holds.
+impl Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Http(url) => write!(f, "{}{}", url.origin().ascii_serialization(), url.path()),
+            Self::Unix(path) => write!(f, "unix://{}", path.display()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Kea's control API")]
+pub struct Credentials {
+    /// User for HTTP basic authentication
+    #[arg(
+        long = "kea-api-user",
+        env = "DHCP_FASTPATH_KEA_API_USER",
+        value_name = "NAME",
+        requires = "password_file"
+    )]
+    pub user: Option<String>,
+    /// File that holds the user's password; read anew for every command
+    #[arg(
+        long = "kea-api-password-file",
+        env = "DHCP_FASTPATH_KEA_API_PASSWORD_FILE",
+        value_name = "FILE",
+        requires = "user"
+    )]
+    pub password_file: Option<PathBuf>,
+    /// PEM file of the authorities to trust, in place of the system's
+    #[arg(long = "kea-api-ca", env = "DHCP_FASTPATH_KEA_API_CA", value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+    /// PEM file of the client certificate
+    #[arg(
+        long = "kea-api-cert",
+        env = "DHCP_FASTPATH_KEA_API_CERT",
+        value_name = "FILE",
+        requires = "key"
+    )]
+    pub cert: Option<PathBuf>,
+    /// PEM file of the client certificate's key
+    #[arg(
+        long = "kea-api-key",
+        env = "DHCP_FASTPATH_KEA_API_KEY",
+        value_name = "FILE",
+        requires = "cert"
+    )]
+    pub key: Option<PathBuf>,
+}
+
+pub struct Api {
+    http: Client,
+    credentials: Credentials,
+}
+
+pub(super) struct Response {
+    pub result: i64,
+    pub text: String,
+    pub arguments: Option<Box<RawValue>>,
+    /// A time that Kea's clock had not yet reached when it answered.
+    pub kea_time_bound: SystemTime,
+}
+
+#[derive(Deserialize)]
+struct Body {
+    result: i64,
+    #[serde(default)]
+    text: String,
+    arguments: Option<Box<RawValue>>,
+}
+
+impl Api {
+    /// `uses_tls` says whether any endpoint is HTTPS. Without one, no trust store is needed.
+    pub fn new(credentials: Credentials, uses_tls: bool) -> Result<Self> {
+        // It fails only if the provider is installed already.
+        #[expect(deprecated, reason = "kube uses ring, and one provider is enough")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        // Kea closes a connection that has been idle for 30 s.
+        let mut http = Client::builder()
+            .no_proxy()
+            .redirect(redirect::Policy::none())
+            .pool_idle_timeout(Duration::from_secs(10));
+        if let Some(path) = &credentials.ca {
+            let authorities =
+                Certificate::from_pem_bundle(&read("--kea-api-ca", path)?).unwrap_or_default();
+            ensure!(
+                !authorities.is_empty(),
+                "--kea-api-ca {} holds no PEM certificate",
+                path.display()
+            );
+            http = http.tls_certs_only(authorities);
+        } else if !uses_tls {
+            http = http.tls_certs_only([]);
+        }
+        if let Some((cert, key)) = credentials.cert.as_ref().zip(credentials.key.as_ref()) {
+            let pem = [read("--kea-api-cert", cert)?, read("--kea-api-key", key)?].join(&b'\n');
+            http = http.identity(
+                Identity::from_pem(&pem)
+                    .context("--kea-api-cert and --kea-api-key must be PEM files")?,
+            );
+        }
+        let api = Self {
+            http: http.build().context("cannot set up TLS for Kea's control API")?,
+            credentials,
+        };
+        api.password()?;
+        Ok(api)
+    }
+
+    pub(super) async fn call(
+        &self,
+        endpoint: &Endpoint,
+        command: &str,
+        arguments: Option<Value>,
+        timeout: Duration,
+    ) -> Result<Response> {
+        let mut request = json!({ "command": command, "service": ["dhcp4"] });
+        if let Some(arguments) = arguments {
+            request["arguments"] = arguments;
+        }
+        let exchange = async {
+            match endpoint {
+                Endpoint::Http(url) => self.post(url, &request).await,
+                Endpoint::Unix(path) => Ok((send_unix(path, &request).await?, None)),
+            }
+        };
+        let (bytes, date) = tokio::time::timeout(timeout, exchange)
+            .await
+            .map_err(|_| anyhow!("no answer in {timeout:?}"))??;
+        // Over HTTP the answer is a list, with one item for each service.
+        let Body { result, text, arguments } = match bytes.trim_ascii_start().first() {
+            Some(b'[') => serde_json::from_slice(&bytes).map(|[body]: [Body; 1]| body),
+            _ => serde_json::from_slice(&bytes),
+        }
+        .context("the answer is not Kea's")?;
+        // A `Date` is rounded down. Without one, as on a unix socket, Kea shares our clock.
+        let kea_time_bound =
+            date.map_or_else(SystemTime::now, |date| date + Duration::from_secs(1));
+        Ok(Response { result, text, arguments, kea_time_bound })
+    }
+
+    async fn post(&self, url: &Url, body: &Value) -> Result<(Vec<u8>, Option<SystemTime>)> {
+        let mut request = self.http.post(url.clone()).json(body);
+        if let Some(user) = &self.credentials.user {
+            request = request.basic_auth(user, self.password()?);
+        }
+        let mut response = request
+            .send()
+            .await
+            .map_err(|error| anyhow!("{}", anyhow!(error.without_url()).root_cause()))?;
+        match response.status() {
+            StatusCode::OK => {}
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+                bail!("HTTP {status}; check --kea-api-user and --kea-api-password-file")
+            }
+            status => bail!("HTTP {status}"),
+        }
+        let date = response
+            .headers()
+            .get(header::DATE)
+            .and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+        let mut bytes = Vec::new();
+        while let Some(chunk) = response
+            .chunk()
+            .await
+            .map_err(reqwest::Error::without_url)
+            .context("the answer broke off")?
+        {
+            bytes.extend_from_slice(&chunk);
+            within_limit(&bytes)?;
+        }
+        Ok((bytes, date))
+    }
+
+    fn password(&self) -> Result<Option<String>> {
+        let Some(path) = &self.credentials.password_file else { return Ok(None) };
+        let bytes = read("--kea-api-password-file", path)?;
+        Ok(Some(
+            String::from_utf8_lossy(&bytes)
+                .trim_start_matches('\u{feff}')
+                .trim_end_matches(['\r', '\n'])
+                .into(),
+        ))
+    }
+}
+
+async fn send_unix(path: &Path, request: &Value) -> Result<Vec<u8>> {
+    let mut stream = UnixStream::connect(path).await?;
+    stream.write_all(request.to_string().as_bytes()).await?;
+    let mut bytes = Vec::new();
+    stream.take(MAX_RESPONSE_BYTES as u64 + 1).read_to_end(&mut bytes).await?;
+    within_limit(&bytes)?;
+    Ok(bytes)
+}
+
+fn within_limit(bytes: &[u8]) -> Result<()> {
+    ensure!(
+        bytes.len() <= MAX_RESPONSE_BYTES,
+        "the answer is larger than {} MiB",
+        MAX_RESPONSE_BYTES >> 20
+    );
+    Ok(())
+}
+
+fn read(flag: &str, path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {flag} {}", path.display()))
+}

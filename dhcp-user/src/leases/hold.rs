@@ -1,0 +1,60 @@
+//! How long a lease to ask Kea for.
+
+use super::Record;
+
+/// What a record's expiry may be short of Kea's: its rounding, and the skew allowance of a sync.
+const UNCERTAINTY_MS: u64 = 2000;
+
+/// The option 51 for a forwarded REQUEST, or `None` to leave the request as it is.
+///
+/// `record` is the client's lease. `longest` is the longest hold that it may earn, and is 0 where
+/// none may be asked for.
+pub fn ask(record: &Record, ordinary: u32, longest: u32, now_ms: u64) -> Option<u32> {
+    let left_ms = record.expires_ms.checked_sub(now_ms)?;
+    // Never shorten. A whole lifetime from now is always enough, and keeps a client that loops
+    // from creeping upwards.
+    let remains = (left_ms + UNCERTAINTY_MS).div_ceil(1000).min(record.lifetime.into()) as u32;
+
+    // Any REQUEST earns a hold on a lease this old, not only a renewal: another node may have
+    // doubled it since the last sync, and asking for less would shorten that hold.
+    let age_ms = (u64::from(record.lifetime) * 1000).saturating_sub(left_ms);
+    let earned = if age_ms >= u64::from(ordinary) * 250 {
+        record.lifetime.saturating_mul(2).min(longest)
+    } else {
+        0
+    };
+
+    Some(remains.max(earned)).filter(|&time| time > ordinary)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn asks(lifetime: u32, age: u64, longest: u32) -> Option<u32> {
+        ask(&Record::lasting(lifetime, u64::from(lifetime) * 1000), 1200, longest, age * 1000)
+    }
+
+    #[test]
+    fn a_renewal_doubles_the_lifetime_up_to_the_longest_hold() {
+        assert_eq!(asks(1200, 470, 14_400), Some(2400));
+        assert_eq!(asks(9600, 4800, 14_400), Some(14_400));
+    }
+
+    #[test]
+    fn a_young_or_expired_lease_earns_nothing() {
+        assert_eq!(asks(1200, 299, 14_400), None);
+        assert_eq!(asks(1200, 1201, 14_400), None);
+    }
+
+    #[test]
+    fn what_remains_is_asked_for_even_with_holds_off() {
+        assert_eq!(asks(14_400, 400, 0), Some(14_002));
+        assert_eq!(asks(14_400, 13_300, 0), None);
+    }
+
+    #[test]
+    fn a_duplicate_neither_doubles_nor_extends_the_hold() {
+        assert_eq!(asks(2400, 0, 14_400), Some(2400));
+    }
+}

@@ -1,0 +1,72 @@
+//! What this node knows of Kea's leases, and which of them the kernel may answer from.
+
+mod entry;
+pub mod hold;
+mod table;
+
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+
+use dhcp_ebpf::maps::{ClientKey, Ipv4, Lease, Mac};
+
+pub use entry::{Learnt, names_field};
+pub use table::{Leases, Record};
+
+/// One of Kea's leases, from a page of a sync or from an ACK.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeaLease {
+    pub address: Ipv4Addr,
+    pub subnet: u32,
+    /// `None` unless it is six bytes long.
+    pub mac: Option<Mac>,
+    pub client_id: Vec<u8>,
+    pub host_name: String,
+    /// On this node's clock, and never later than the truth.
+    pub expires_ms: u64,
+    pub lifetime: u32,
+    /// Neither declined, released nor reclaimed.
+    pub assigned: bool,
+}
+
+/// The maps `leases` and `clients`.
+pub trait LeaseMap {
+    fn get(&self, address: Ipv4) -> Option<Lease>;
+    /// False if the map is full.
+    fn put(&mut self, lease: &Lease) -> bool;
+    fn remove(&mut self, address: Ipv4);
+    fn client(&self, key: ClientKey) -> Option<Ipv4>;
+    fn set_client(&mut self, key: ClientKey, address: Option<Ipv4>);
+}
+
+/// The same maps without a kernel.
+#[derive(Clone, Debug, Default)]
+pub struct MemoryLeases {
+    leases: HashMap<Ipv4, Lease>,
+    clients: HashMap<ClientKey, Ipv4>,
+}
+
+impl LeaseMap for MemoryLeases {
+    fn get(&self, address: Ipv4) -> Option<Lease> {
+        self.leases.get(&address).copied()
+    }
+
+    fn put(&mut self, lease: &Lease) -> bool {
+        self.leases.insert(lease.address, *lease);
+        true
+    }
+
+    fn remove(&mut self, address: Ipv4) {
+        self.leases.remove(&address);
+    }
+
+    fn client(&self, key: ClientKey) -> Option<Ipv4> {
+        self.clients.get(&key).copied()
+    }
+
+    fn set_client(&mut self, key: ClientKey, address: Option<Ipv4>) {
+        match address {
+            Some(address) => self.clients.insert(key, address),
+            None => self.clients.remove(&key),
+        };
+    }
+}

@@ -1,0 +1,144 @@
+//! A miss on its way to Kea.
+
+use std::net::Ipv4Addr;
+
+use dhcp_ebpf::bits::Bits;
+use dhcp_ebpf::decide::decide;
+use dhcp_ebpf::maps::{Ipv4, Subnet};
+use dhcp_ebpf::reason::Reason;
+use dhcp_ebpf::wire::code::{self, message, port};
+use dhcp_ebpf::wire::{BOOT_REQUEST, BROADCAST, UNSET};
+
+use super::{Errand, Forwarded, Node};
+use crate::forward::{self, Message};
+use crate::host::{self, HostMaps, Received};
+use crate::leases::LeaseMap;
+
+/// RFC 1542, section 4.1.1.
+const MAX_HOPS: u8 = 16;
+
+impl<M: LeaseMap> Node<M> {
+    /// Takes a frame from an interface, and returns what to send to Kea. `own` holds the addresses
+    /// that this node puts in `giaddr`.
+    pub fn on_request(
+        &mut self,
+        frame: &[u8],
+        interface: u32,
+        own: &[Ipv4Addr],
+        now_ms: u64,
+    ) -> Option<Message> {
+        let received = Received::recognise(frame, &self.control, interface, &self.on_link)?;
+        let Some(mut request) =
+            received.message().filter(|request| request.header.op == BOOT_REQUEST)
+        else {
+            self.counts.malformed_requests += 1;
+            return None;
+        };
+        let giaddr = request.header.giaddr;
+        if request.header.hops > MAX_HOPS
+            || own.contains(&giaddr.into())
+            || self.control.serves(giaddr)
+        {
+            self.counts.looping_requests += 1;
+            return None;
+        }
+        received.load_into(&mut self.work);
+        let server_id = forward::server_id(&request, received.arrival.served, &self.control);
+        let shadow = self.held_back_reply(now_ms);
+        let rules = host::rules_of(&mut self.work, &self.site.tables);
+        let Some(link) =
+            self.link_address(&request, rules).filter(|_| self.as_kea_serves_it(&mut request))
+        else {
+            self.counts.unroutable_requests += 1;
+            return None;
+        };
+
+        let cut = match request.kind() {
+            Some(message::REQUEST) => self.hold_for(&request, link, rules.is_some(), now_ms),
+            _ => None,
+        };
+        let mut out = forward::for_kea(&request, link, server_id, cut.map(|cut| cut.asked));
+        self.counts.forwarded += 1;
+        match request.kind() {
+            Some(message::RELEASE) => self.evict_for(&request, Some(request.header.ciaddr), now_ms),
+            Some(message::DECLINE) => self.evict_for(&request, request.requested_address(), now_ms),
+            _ => {
+                let forwarded = Forwarded { received, interface, request, server_id, cut, shadow };
+                out.header.xid = self.pending.insert(
+                    out.header.xid,
+                    Errand::Client(Box::new(forwarded)),
+                    now_ms,
+                );
+            }
+        }
+        Some(out)
+    }
+
+    /// The `round`th probe. Each is for the next subnet, as a class guard may keep Kea silent in one.
+    pub fn probe(&mut self, round: usize, now_ms: u64) -> Option<Message> {
+        self.health.heard_dhcp = false;
+        let subnets = &self.site.tables.subnets;
+        let subnet = subnets.values().nth(round.checked_rem(subnets.len())?)?;
+        let mut probe = forward::probe(
+            self.control.interfaces[0].mac,
+            address_in(subnet),
+            self.control.served[0],
+        );
+        probe.header.xid =
+            self.pending.insert((now_ms as u32).to_be_bytes(), Errand::Probe, now_ms);
+        Some(probe)
+    }
+
+    /// Evicts a lease, unless the request is plainly another client's.
+    pub(super) fn evict_for(&mut self, request: &Message, address: Option<Ipv4>, now_ms: u64) {
+        if let Some(address) = address.map(Ipv4Addr::from)
+            && let Some(record) = self.leases.record(address)
+            && record.might_be_of(request.mac(), &request.get(code::CLIENT_ID))
+        {
+            self.leases.evict(address, now_ms);
+        }
+    }
+
+    fn held_back_reply(&mut self, now_ms: u64) -> Option<Message> {
+        let maps = HostMaps { tables: &self.site.tables, leases: Some(&self.leases.map) };
+        let would_hit = self.control.shadow != 0
+            && decide(&mut self.work, &maps, &self.control, now_ms) == Err(Reason::Shadow);
+        would_hit.then(|| host::reply_of(&self.work))?
+    }
+
+    /// Kea has no port 4011, but what a client wants there is what an INFORM gets. False for
+    /// anything else sent to that port.
+    fn as_kea_serves_it(&self, request: &mut Message) -> bool {
+        if self.work.request.frame.udp.destination != port::BOOT_SERVER.to_be_bytes() {
+            return true;
+        }
+        let wants_options = matches!(request.kind(), Some(message::REQUEST | message::INFORM));
+        request.set(code::MESSAGE_TYPE, &[message::INFORM]);
+        wants_options
+    }
+
+    /// An address by which Kea selects the subnet that it would have selected by itself.
+    fn link_address(&self, request: &Message, rules: Option<Bits>) -> Option<Ipv4> {
+        let (header, arrived) = (&request.header, &self.work.request);
+        if let Some(ids) = self.site.relays.get(&header.giaddr.into()) {
+            // Kea ignores its `relay` lists for sub-option 5, so they are resolved here.
+            let mut subnets = ids.iter().filter_map(|id| self.site.tables.subnets.get(id));
+            let admitted = subnets
+                .clone()
+                .find(|subnet| rules.is_some_and(|rules| rules.meets(&subnet.guard)));
+            let holding = subnets.clone().find(|subnet| {
+                request.requested_address().is_some_and(|address| subnet.contains(address))
+            });
+            if let Some(subnet) = admitted.or(holding).or(subnets.next()) {
+                return Some(address_in(subnet));
+            }
+        }
+        let choices =
+            [header.giaddr, arrived.arrival.on_link, header.ciaddr, arrived.frame.ip.source];
+        choices.into_iter().find(|&address| address != UNSET && address != BROADCAST)
+    }
+}
+
+fn address_in(subnet: &Subnet) -> Ipv4 {
+    (u32::from_be_bytes(subnet.network) | u32::from(subnet.prefix < 32)).to_be_bytes()
+}
