@@ -1,7 +1,7 @@
 //! Whether a lease is this client's, and how much of it may be granted.
 
 use super::{Kind, Maps, Work};
-use crate::maps::{ClientKey, Control, Lease, Link, MAX_CLIENT_ID, Subnet};
+use crate::maps::{ClientKey, Control, Lease, MAX_CLIENT_ID, Subnet};
 use crate::reason::{Outcome, Reason, require};
 use crate::verifier::word;
 use crate::wire::{ETHERNET, code, same_mac};
@@ -11,10 +11,9 @@ const MIN_GRANT: u64 = 2;
 
 /// Copies the lease in question into `work.lease`.
 #[inline(always)]
-pub fn find(work: &mut Work, maps: &impl Maps, link: Option<&Link>) -> Outcome {
+pub fn find(work: &mut Work, maps: &impl Maps) -> Outcome {
     if work.state.kind == Kind::DISCOVER {
-        let link = link.ok_or(Reason::OddState)?.link;
-        let key = ClientKey { link, mac: work.request.frame.dhcp.chaddr, zero: 0 };
+        let key = ClientKey { link: work.link.link, mac: work.request.frame.dhcp.chaddr, zero: 0 };
         work.state.address = maps.client(&key).ok_or(Reason::NoLease)?;
     }
     require(maps.read_lease(work.state.address, &mut work.lease), Reason::NoLease)?;

@@ -49,6 +49,8 @@ plain! {
         pub state: State,
         pub classes: Classes,
         pub lease: Lease,
+        /// Valid if [`State::has_link`].
+        link: Link,
         /// The options that the reply has, or would have if they were configured.
         pub involved: Bits,
         /// Those that are still to be written, in all and from the current set.
@@ -104,38 +106,32 @@ fn find_subnet<'m>(
     settings: &Settings,
 ) -> Result<&'m Subnet, Reason> {
     let is_inform = work.state.kind == Kind::INFORM;
-    let link = match work.state.link_address {
-        UNSET => None,
-        address => {
-            let by_relay = work.state.link_is_relay != 0;
-            Some(
-                find_link(maps, settings, work.generation, address, by_relay)
-                    .ok_or(Reason::NotServed)?,
-            )
-        }
-    };
-    work.subnet = link.map_or(0, |link| link.subnet);
+    if work.state.has_link() {
+        let State { link_address, link_is_relay, .. } = work.state;
+        let link = find_link(maps, settings, work.generation, link_address, link_is_relay != 0);
+        // Copied, as Linux 6.1 loses track of a pointer that only some paths have.
+        copy(&mut work.link, link.ok_or(Reason::NotServed)?);
+        work.subnet = work.link.subnet;
+    }
     if !is_inform {
-        lease::find(work, maps, link)?;
+        lease::find(work, maps)?;
         work.subnet = work.lease.subnet;
     }
 
     let subnet = maps.subnet(&Key { generation: work.generation, id: work.subnet });
     let subnet = subnet.filter(|subnet| subnet.forwarded == 0).ok_or(Reason::NotServed)?;
-    require(subnet.contains(work.state.address), Reason::OtherSubnet)?;
-    require(link.is_none_or(|link| link.link == subnet.link), Reason::OtherSubnet)?;
+    let on_its_link = !work.state.has_link() || work.link.link == subnet.link;
+    require(on_its_link && subnet.contains(work.state.address), Reason::OtherSubnet)?;
     if is_inform && subnet.needs_lease != 0 {
-        lease::find(work, maps, link)?;
+        lease::find(work, maps)?;
     }
     if !is_inform || subnet.needs_lease != 0 {
         lease::check_client(work, subnet)?;
     }
 
     classes::classify(work, maps, settings)?;
-    if let Some(link) = link {
-        let guard = if is_inform { &link.selected } else { &link.reachable };
-        require(work.classes.rules.meets(guard), Reason::Class)?;
-    }
+    let guard = if is_inform { &work.link.selected } else { &work.link.reachable };
+    require(!work.state.has_link() || work.classes.rules.meets(guard), Reason::Class)?;
     Ok(subnet)
 }
 

@@ -42,6 +42,12 @@ impl Kind {
 }
 
 impl State {
+    /// Only a renewal sent straight to the server has none.
+    #[inline(always)]
+    pub fn has_link(&self) -> bool {
+        self.link_address != UNSET
+    }
+
     /// The request's option 51.
     #[inline(always)]
     pub fn asked_time(&self) -> Option<u32> {
