@@ -2,7 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use aya_ebpf::helpers::{bpf_xdp_adjust_tail, bpf_xdp_load_bytes, bpf_xdp_store_bytes};
+use aya_ebpf::helpers::{
+    bpf_xdp_adjust_head, bpf_xdp_adjust_tail, bpf_xdp_load_bytes, bpf_xdp_store_bytes,
+};
 use aya_ebpf::programs::XdpContext;
 use dhcp_ebpf::reason::{Outcome, Reason, require};
 use dhcp_ebpf::verifier::opaque;
@@ -41,11 +43,15 @@ impl Xdp<'_> {
     #[inline(always)]
     pub fn replace(&self, reply: &mut Reply, link_len: u32) -> Outcome {
         let growth = reply.frame_len() as i32 - self.len() as i32;
+        // A veth, and generic mode, may leave no room after the packet, but there are always some
+        // 200 bytes before it. The whole frame is rewritten, so either end will do.
         // SAFETY: no pointer into the packet is used after this.
-        require(
-            growth == 0 || unsafe { bpf_xdp_adjust_tail(self.0.ctx, growth) } == 0,
-            Reason::NoRoom,
-        )?;
+        let resized = growth == 0
+            || unsafe {
+                bpf_xdp_adjust_tail(self.0.ctx, growth) == 0
+                    || bpf_xdp_adjust_head(self.0.ctx, -growth) == 0
+            };
+        require(resized, Reason::NoRoom)?;
         let start = start_of(&raw mut reply.frame, link_len);
         // SAFETY: as in `copy_to`.
         let stored = unsafe {
