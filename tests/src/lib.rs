@@ -10,6 +10,7 @@
 //! labs run side by side and leave nothing behind, even when killed. The lab is test code: it panics
 //! when something fails, and then prints the logs of all that it started.
 
+pub mod bytecode;
 mod clients;
 mod crowd;
 mod frame;

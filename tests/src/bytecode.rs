@@ -1,0 +1,167 @@
+//! The real program and its maps, attached to nothing and driven by test runs.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use aya::programs::{TestRun, TestRunOptions, Xdp};
+use dhcp_ebpf::decide::decide;
+use dhcp_ebpf::maps::{Control, LAYOUT_VERSION};
+use dhcp_ebpf::reason::Outcome;
+use dhcp_ebpf::wire::{layers, recognise};
+use dhcp_fastpath::clock::now_ms;
+use dhcp_fastpath::datapath::{ConfigMaps, Datapath, LeaseMaps, NodeMaps};
+use dhcp_fastpath::host::{self, HostMaps};
+use dhcp_fastpath::leases::{KeaLease, Leases};
+use dhcp_fastpath::site::{self, Site};
+use serde_json::Value;
+
+use crate::lab::mount_new;
+use crate::{Client, Lab, Mac, Request, SERVED};
+
+pub const XDP_DROP: u32 = 1;
+pub const XDP_PASS: u32 = 2;
+pub const XDP_TX: u32 = 3;
+
+pub const ROUTER_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
+pub const NODE_MAC: Mac = Mac([2, 0, 0, 0, 0, 2]);
+
+pub struct Bytecode {
+    pub program: Xdp,
+    pub site: Site,
+    pub leases: Leases<LeaseMaps>,
+    pub maps: NodeMaps,
+    config_maps: ConfigMaps,
+    control: Control,
+    folder: PathBuf,
+    _datapath: Datapath,
+}
+
+/// What one test run did.
+pub struct Run {
+    pub action: u32,
+    pub frame: Vec<u8>,
+    pub took: Duration,
+}
+
+impl Bytecode {
+    /// Loads the program with Kea's `config`, as if just synced by a daemon that keeps running.
+    pub fn load(lab: &Lab, config: &Value, max_leases: u32) -> Self {
+        let folder = tempfile::tempdir_in(lab.dir()).unwrap().keep();
+        mount_new("bpf", &folder);
+        let mut datapath = Datapath::load(&folder, max_leases).unwrap();
+        datapath.pin().unwrap();
+        let (maps, config_maps, lease_maps) = datapath.maps().unwrap();
+        let control = Control {
+            layout_version: LAYOUT_VERSION,
+            sync_deadline_ms: u64::MAX,
+            heartbeat_ms: u64::MAX,
+            served: [SERVED.octets(); _],
+            ..maps.control().unwrap()
+        };
+        let mut bytecode = Self {
+            program: open(&folder),
+            site: Site::default(),
+            leases: Leases::new(lease_maps, usize::MAX),
+            maps,
+            config_maps,
+            control,
+            folder,
+            _datapath: datapath,
+        };
+        bytecode.configure(config);
+        bytecode
+    }
+
+    /// Publishes a new generation, and deletes the old one at once.
+    pub fn configure(&mut self, config: &Value) {
+        self.site = site::compile(config).unwrap();
+        let generation = self.control.generation + 1;
+        self.config_maps.write(&self.site.tables, generation).unwrap();
+        self.control(|control| control.generation = generation);
+        self.control(|control| control.retired = generation - 1);
+        self.config_maps.delete_others(generation);
+    }
+
+    pub fn control(&mut self, change: impl FnOnce(&mut Control)) {
+        change(&mut self.control);
+        self.maps.set_control(&self.control).unwrap();
+    }
+
+    /// Brings in a lease as a sync would, with `left` of its `lifetime` seconds to go.
+    pub fn lease(&mut self, client: &Client, address: Ipv4Addr, lifetime: u32, left: u32) {
+        let option = |code| {
+            client.options.iter().find(|option| option.0 == code).map(|option| option.1.clone())
+        };
+        let lease = KeaLease {
+            address,
+            subnet: host::subnet_of(&self.site.tables, address)
+                .expect("a subnet holds the address")
+                .id,
+            mac: Some(client.mac.0),
+            client_id: option(61).unwrap_or_default(),
+            host_name: String::from_utf8(option(12).unwrap_or_default()).unwrap(),
+            expires_ms: now_ms() + u64::from(left) * 1000,
+            lifetime,
+            assigned: true,
+        };
+        self.leases.synced(&self.site, lease, now_ms()).unwrap();
+    }
+
+    /// Another handle on the program, for a thread that runs it while the maps change.
+    pub fn program_again(&self) -> Xdp {
+        open(&self.folder)
+    }
+
+    pub fn run(&self, frame: &[u8]) -> Run {
+        test_run(&self.program, frame)
+    }
+
+    /// The same, with the outcome that the kernel counted. `None` is other traffic.
+    pub fn run_counted(&self, frame: &[u8]) -> (Run, Option<Outcome>) {
+        let before = self.maps.counters().unwrap();
+        let run = self.run(frame);
+        let counted: Vec<_> = self
+            .maps
+            .counters()
+            .unwrap()
+            .into_iter()
+            .filter(|(outcome, count)| before[outcome] != *count)
+            .collect();
+        assert!(counted.len() <= 1, "one packet was counted as {counted:?}");
+        (run, counted.first().map(|counted| counted.0))
+    }
+
+    /// What the host's build of the decision makes of a frame, and its reply.
+    pub fn on_host(&self, frame: &[u8]) -> (Option<Outcome>, Vec<u8>) {
+        const LOOPBACK: u32 = 1;
+        let arrival = layers(frame)
+            .and_then(|layers| recognise(frame, layers, &self.control, LOOPBACK, |_| None));
+        let Some(arrival) = arrival else { return (None, Vec::new()) };
+        let mut work = host::new_work();
+        work.request.load(frame, arrival);
+        let maps = HostMaps { tables: &self.site.tables, leases: Some(&self.leases.map) };
+        (Some(decide(&mut work, &maps, &self.control, now_ms())), work.reply.bytes().to_vec())
+    }
+}
+
+fn open(pin_path: &Path) -> Xdp {
+    Xdp::from_pin(pin_path.join("program"), aya_obj::programs::XdpAttachType::Interface).unwrap()
+}
+
+/// Runs a program once: a repeated run would see its own reply.
+pub fn test_run(program: &Xdp, frame: &[u8]) -> Run {
+    let mut out = vec![0; 4096];
+    let options =
+        TestRunOptions { data_in: Some(frame), data_out: Some(&mut out), ..TestRunOptions::new() };
+    let result = program.test_run(options).unwrap();
+    out.truncate(result.data_size_out as usize);
+    Run { action: result.return_value, frame: out, took: result.duration }
+}
+
+impl Request {
+    /// The frame as it reaches the program.
+    pub fn arriving(&self) -> Vec<u8> {
+        self.frame(ROUTER_MAC, NODE_MAC, SERVED)
+    }
+}

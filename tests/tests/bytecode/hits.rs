@@ -1,0 +1,115 @@
+//! What real clients and relays need of a reply.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use dhcp_lab::bytecode::{NODE_MAC, ROUTER_MAC};
+use dhcp_lab::{Lab, MessageType, Request, SERVED, site};
+
+use crate::{ADDRESS, HOLD, client, hit, reference_site};
+
+#[test]
+fn a_short_renewal_gets_a_padded_ack_with_the_full_set_of_options() {
+    let lab = Lab::new();
+    let reply =
+        hit(&reference_site(&lab), &client().renew(ADDRESS).without(55).without(12).without(61));
+
+    assert_eq!(reply.payload.len(), 300);
+    assert_eq!(reply.options()[0], (53, &[5][..]));
+    assert_eq!(reply.option(1), Some(&[255, 255, 255, 0][..]));
+    assert_eq!(reply.option(3), Some(&site::gateway(13).octets()[..]));
+    assert_eq!(reply.option(42), None);
+    assert_eq!((reply.source_mac, reply.destination_mac), (NODE_MAC, ROUTER_MAC));
+    assert_eq!(
+        (reply.source, reply.destination),
+        (SocketAddrV4::new(SERVED, 67), SocketAddrV4::new(ADDRESS, 68))
+    );
+}
+
+#[test]
+fn giaddr_wins_over_the_source_ciaddr_and_flags() {
+    let lab = Lab::new();
+    let source = SocketAddrV4::new(site::ROUTER, 4321);
+    let rebind = Request { source, flags: Request::BROADCAST_FLAG, ..client().rebind(ADDRESS) };
+    let reply = hit(&reference_site(&lab), &rebind);
+
+    assert_eq!(reply.destination, SocketAddrV4::new(site::gateway(13), 67));
+    assert!(reply.message.flags().broadcast());
+    assert_eq!((reply.message.ciaddr(), reply.message.hops()), (ADDRESS, 1));
+}
+
+#[test]
+fn option_82_comes_back_last_and_byte_for_byte_at_every_length() {
+    let lab = Lab::new();
+    let bytecode = reference_site(&lab);
+    for len in 1..=248 {
+        let unsorted = [&[2, len][..], &vec![len; len.into()], &[1, 3, 7, 8, 9]].concat();
+        let reply = hit(
+            &bytecode,
+            &client().rebind(ADDRESS).with(82, &unsorted).with(57, 1500_u16.to_be_bytes()),
+        );
+        assert_eq!(reply.options().last(), Some(&(82, &unsorted[..])));
+    }
+}
+
+#[test]
+fn sub_options_5_and_11_choose_the_subnet_and_the_server_id() {
+    let lab = Lab::new();
+    let relay = Ipv4Addr::new(10, 9, 8, 7);
+    let request = client()
+        .renew(ADDRESS)
+        .relayed_by(relay)
+        .with(82, [5, 4, 198, 18, 13, 1, 11, 4, 10, 1, 1, 1]);
+    let reply = hit(&reference_site(&lab), &request);
+
+    assert_eq!(
+        (reply.server_id(), *reply.destination.ip()),
+        (Some(Ipv4Addr::new(10, 1, 1, 1)), relay)
+    );
+}
+
+#[test]
+fn options_may_come_in_any_order_and_end_in_any_way() {
+    let lab = Lab::new();
+    let bytecode = reference_site(&lab);
+    let mut request = client().renew(ADDRESS);
+    request.options.reverse();
+    for trailer in [vec![], vec![0; 700], vec![255, 53, 1, 7, 52, 200]] {
+        assert!(hit(&bytecode, &Request { trailer, ..request.clone() }).is(MessageType::Ack));
+    }
+}
+
+#[test]
+fn a_vlan_tag_is_kept() {
+    let lab = Lab::new();
+    assert_eq!(
+        hit(&reference_site(&lab), &Request { vlan: Some(19), ..client().renew(ADDRESS) }).vlan,
+        Some(19)
+    );
+}
+
+#[test]
+fn boot_files_follow_each_packet() {
+    let lab = Lab::new();
+    let bytecode = reference_site(&lab);
+    let file =
+        |architecture: u8| hit(&bytecode, &client().discover().with(93, [0, architecture])).file();
+    assert_eq!([0, 7, 9, 11].map(file), ["undionly.kpxe", "ipxe.efi", "ipxe.efi", ""]);
+}
+
+#[test]
+fn a_grant_ends_before_keas_lease() {
+    let lab = Lab::new();
+    let mut bytecode = reference_site(&lab);
+    assert_eq!(hit(&bytecode, &client().renew(ADDRESS)).lease_time(), 1200);
+    assert_eq!(
+        hit(&bytecode, &client().renew(ADDRESS).with(51, 3000_u32.to_be_bytes())).lease_time(),
+        3000
+    );
+
+    bytecode.lease(&client(), ADDRESS, 1200, 1000);
+    assert!((900..=999).contains(&hit(&bytecode, &client().renew(ADDRESS)).lease_time()));
+
+    bytecode.lease(&client(), ADDRESS, HOLD, 100);
+    bytecode.control(|control| control.ride_out = 1);
+    assert!((50..=99).contains(&hit(&bytecode, &client().renew(ADDRESS)).lease_time()));
+}
