@@ -1,6 +1,7 @@
 //! The project's chores. Each command does the set-up that it needs.
 
 mod cargo;
+mod image;
 mod setup;
 mod shell;
 
@@ -19,6 +20,7 @@ Usage: cargo xtask COMMAND
   test [FILTER]...          Run the tests, or those whose names contain a FILTER
   bench [--quick] [--json]  Measure renewals beside Kea and a bare XDP reflector
   replay DIR                Compare our answers with Kea's for the clients in a folder of captures
+  image [--test]            Build an OCI image under target/image; --test runs it in the lab
   setup [TOOLS]...          Only fetch the toolchain and the lab's tools, or the named groups of them
 
 The lab's tools are unpacked under target/lab, or $DHCP_LAB_TOOLS. None is installed.";
@@ -60,6 +62,14 @@ fn run(args: &[String]) -> Result<()> {
         "replay" => {
             setup::prepare(&[Tools::Core])?;
             cargo::run_lab_program("replay", Profile::Debug, args)
+        }
+        "image" if args.is_empty() => {
+            setup::prepare(&[])?;
+            image::build().map(drop)
+        }
+        "image" if args == ["--test"] => {
+            setup::prepare(&[Tools::Core, Tools::Peers, Tools::Kubernetes])?;
+            image::test(&image::build()?)
         }
         "setup" if args.is_empty() => setup::prepare(&Tools::ALL),
         "setup" => {

@@ -1,0 +1,124 @@
+//! The container image: one static binary, in an OCI archive written without a container engine.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, bail};
+
+use crate::{
+    cargo,
+    shell::{self, progress},
+};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const MEDIA: &str = "application/vnd.oci.image";
+
+/// Leaves `target/image/dhcp-fastpath.tar`, and beside it the binary for deploy/Containerfile.
+pub fn build() -> Result<PathBuf> {
+    let architecture = match env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => bail!("no image for {other}; build on x86_64 or aarch64"),
+    };
+    let binary = static_binary()?;
+    let dir = cargo::target_dir().join("image");
+    let (root, layout) = (dir.join("root"), dir.join("layout"));
+    let _ = fs::remove_dir_all(&dir);
+    fs::create_dir_all(root.join("usr/bin"))?;
+    fs::create_dir_all(layout.join("blobs/sha256"))?;
+    fs::copy(&binary, root.join("usr/bin/dhcp-fastpath"))?;
+    fs::copy(&binary, dir.join("dhcp-fastpath"))?;
+
+    let blob = dir.join("blob");
+    archive(&root, &["usr"], &blob)?;
+    let contents = digest(&blob)?;
+    shell::run(Command::new("gzip").args(["-9", "-n"]).arg(&blob))?;
+    let layer = store(&layout, &blob.with_extension("gz"), "layer.v1.tar+gzip")?;
+    let store_json = |kind, json: String| {
+        fs::write(&blob, json)?;
+        store(&layout, &blob, kind)
+    };
+    let config = store_json(
+        "config.v1+json",
+        format!(
+            r#"{{"os": "linux", "architecture": "{architecture}",
+                "config": {{"Entrypoint": ["/usr/bin/dhcp-fastpath"], "Cmd": ["run", "--kubernetes"],
+                    "Env": ["PATH=/usr/bin"]}},
+                "rootfs": {{"type": "layers", "diff_ids": ["sha256:{contents}"]}}}}"#
+        ),
+    )?;
+    let manifest = store_json(
+        "manifest.v1+json",
+        format!(
+            r#"{{"schemaVersion": 2, "mediaType": "{MEDIA}.manifest.v1+json",
+                "config": {{{config}}}, "layers": [{{{layer}}}]}}"#
+        ),
+    )?;
+    let index = format!(
+        r#"{{"schemaVersion": 2, "manifests": [{{{manifest},
+            "annotations": {{"org.opencontainers.image.ref.name": "dhcp-fastpath:{VERSION}"}}}}]}}"#
+    );
+    fs::write(layout.join("index.json"), index)?;
+    fs::write(layout.join("oci-layout"), r#"{"imageLayoutVersion": "1.0.0"}"#)?;
+
+    let image = dir.join("dhcp-fastpath.tar");
+    archive(&layout, &["oci-layout", "index.json", "blobs"], &image)?;
+    fs::remove_dir_all(root)?;
+    fs::remove_dir_all(layout)?;
+    let megabytes = fs::metadata(&image)?.len() as f64 / 1e6;
+    progress(format_args!("Wrote {} ({megabytes:.1} MB)", image.display()));
+    Ok(image)
+}
+
+/// Runs the image in the lab, as the DaemonSet would.
+pub fn test(image: &Path) -> Result<()> {
+    let runner = format!("target.'cfg(all())'.runner = {:?}", shell::root_prefix());
+    let mut cargo = cargo::cargo();
+    cargo.args([
+        "test",
+        "--workspace",
+        "--test=kubernetes",
+        "--config",
+        &runner,
+        "--",
+        "--ignored",
+    ]);
+    shell::run(cargo.env("DHCP_LAB_IMAGE", image))
+}
+
+/// Only the last step differs from `cargo xtask build`, so the two share what they compile.
+pub fn static_binary() -> Result<PathBuf> {
+    progress("Building a static dhcp-fastpath");
+    shell::run(cargo::cargo().args([
+        "rustc",
+        "--release",
+        "--package=dhcp-fastpath",
+        "--bin=dhcp-fastpath",
+        "--",
+        "-Ctarget-feature=+crt-static",
+    ]))?;
+    Ok(cargo::target_dir().join("release/dhcp-fastpath"))
+}
+
+/// The same files always give the same bytes.
+fn archive(dir: &Path, members: &[&str], to: &Path) -> Result<()> {
+    let fixed = ["--sort=name", "--mtime=@0", "--owner=0", "--group=0", "--numeric-owner"];
+    let mut tar = Command::new("tar");
+    tar.args(fixed).arg("--mode=u=rwX,go=rX").arg("-cf").arg(to).arg("-C").arg(dir).args(members);
+    shell::run(&mut tar)
+}
+
+fn digest(file: &Path) -> Result<String> {
+    let line = shell::read(Command::new("sha256sum").arg("--zero").arg(file))?;
+    Ok(line.split(' ').next().context("sha256sum printed nothing")?.to_owned())
+}
+
+/// Moves `file` among the blobs, and returns the fields of its descriptor.
+fn store(layout: &Path, file: &Path, kind: &str) -> Result<String> {
+    let (digest, size) = (digest(file)?, fs::metadata(file)?.len());
+    fs::rename(file, layout.join("blobs/sha256").join(&digest))?;
+    Ok(format!(r#""mediaType": "{MEDIA}.{kind}", "digest": "sha256:{digest}", "size": {size}"#))
+}
