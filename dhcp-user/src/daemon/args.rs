@@ -10,6 +10,7 @@ use dhcp_ebpf::maps::{MAX_INTERFACES, MAX_SERVED};
 
 use crate::datapath::{DEFAULT_PIN_PATH, XdpMode};
 use crate::kea::{Credentials, Endpoint};
+use crate::kubernetes;
 use crate::node::Policy;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -32,13 +33,13 @@ pub struct Args {
     /// Use only the resources whose clusterRef is this KeaCluster
     #[arg(long, env = "DHCP_FASTPATH_CLUSTER", value_name = "NAME")]
     pub cluster: Option<String>,
-    /// Kea's DHCP address; repeatable, for both peers of a pair
+    /// Kea's DHCP address; repeatable, for both peers of a pair [default with --kubernetes: found there]
     #[arg(
         long,
         env = "DHCP_FASTPATH_KEA",
         value_name = "HOST",
         value_delimiter = ',',
-        required = true
+        required_unless_present = "enabled"
     )]
     pub kea: Vec<String>,
     /// Kea's control API: http(s)://HOST:PORT or unix:///PATH; repeatable [default: port 8000 of each --kea]
@@ -96,6 +97,8 @@ pub struct Args {
     pub listen: SocketAddr,
     #[command(flatten)]
     pub credentials: Credentials,
+    #[command(flatten)]
+    pub kubernetes: kubernetes::Args,
 }
 
 impl Args {
@@ -105,6 +108,20 @@ impl Args {
             self.interface.len() <= MAX_INTERFACES,
             "give at most {MAX_INTERFACES} --interface"
         );
+        let kubernetes::Args { enabled, namespace, kea_service, .. } = &self.kubernetes;
+        if *enabled {
+            ensure!(self.manifests.is_empty(), "give --manifests or --kubernetes, not both");
+            ensure!(
+                self.kea.is_empty() || kea_service.is_empty(),
+                "give --kea or --kea-service, not both"
+            );
+        } else {
+            ensure!(!self.kea.is_empty(), "give --kea, or --kubernetes to find Kea there");
+            ensure!(
+                namespace.is_none() && kea_service.is_empty(),
+                "--namespace and --kea-service need --kubernetes"
+            );
+        }
         for address in &self.server_ip {
             let unicast =
                 !(address.is_unspecified() || address.is_broadcast() || address.is_multicast());

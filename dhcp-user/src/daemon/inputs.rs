@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::watch;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::Args;
-use crate::resources::{Finding, Resources, manifests};
+use crate::kubernetes::{self, peers::Search};
+use crate::resources::{Finding, FindingKind, Resources, manifests};
 
 const RESOLVE_EVERY: Duration = Duration::from_secs(10);
 
@@ -26,28 +27,76 @@ pub struct Inputs {
     pub peers: watch::Receiver<Peers>,
     /// The daemon's current findings, for whoever turns them into Events.
     pub findings: watch::Sender<Vec<Finding>>,
+    troubles: Vec<watch::Receiver<Vec<Finding>>>,
 }
 
 impl Inputs {
     pub async fn start(args: &Args) -> Result<Self> {
-        let resources = if args.manifests.is_empty() {
-            None
-        } else {
-            let mut read = manifests::follow(args.manifests.clone(), args.cluster.clone())?;
-            let (known, resources) = watch::channel(Some(read.borrow_and_update().clone()));
-            tokio::spawn(async move {
-                while read.changed().await.is_ok() {
-                    known.send_replace(Some(read.borrow_and_update().clone()));
-                }
-            });
-            Some(resources)
+        if args.kubernetes.enabled {
+            return Self::from_kubernetes(args).await;
+        }
+        let resources = match args.manifests.as_slice() {
+            [] => None,
+            paths => Some(manifests::follow(paths.to_vec(), args.cluster.clone())?),
         };
         Ok(Self {
-            resources,
+            resources: resources.map(|read| project(read, |resources| Some(resources.clone()))),
             peers: follow_hosts(args.kea.clone()).await,
             findings: watch::Sender::default(),
+            troubles: Vec::new(),
         })
     }
+
+    async fn from_kubernetes(args: &Args) -> Result<Self> {
+        let kubernetes::Args { namespace, kea_service, state_dir, .. } = args.kubernetes.clone();
+        let client = kubernetes::connect().await?;
+        let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
+        info!("watching the resources in namespace {namespace}");
+        let watched = kubernetes::resources::watch(&client, &namespace, args.cluster.clone());
+        let (findings, for_events) = watch::channel(Vec::new());
+        tokio::spawn(kubernetes::events::report(client.clone(), for_events));
+
+        let mut troubles = vec![project(watched.clone(), |watched| watched.findings.clone())];
+        let peers = if args.kea.is_empty() {
+            let (cluster, memory) =
+                (args.cluster.clone(), state_dir.map(|dir| dir.join("kea.json")));
+            let search = Search { client, namespace, cluster, services: kea_service, memory };
+            let found = search.follow().await;
+            troubles.push(project(found.clone(), |found| Vec::from_iter(found.finding.clone())));
+            project(found, |found| Peers {
+                addresses: found.addresses.clone(),
+                reported_ready: found.ready,
+            })
+        } else {
+            follow_hosts(args.kea.clone()).await
+        };
+        let resources = Some(project(watched, |watched| watched.resources.clone()));
+        Ok(Self { resources, peers, findings, troubles })
+    }
+
+    /// What keeps the inputs from being known, and pools that collide with Metal3's.
+    pub fn troubles(&self) -> Vec<Finding> {
+        let mut all: Vec<_> = self.troubles.iter().flat_map(|some| some.borrow().clone()).collect();
+        all.sort();
+        all.dedup_by(|a, b| a.kind == FindingKind::Unavailable && a.object == b.object);
+        all
+    }
+}
+
+/// Follows one part of `whole`, and wakes nobody when only the rest changes.
+fn project<T, Part>(mut whole: watch::Receiver<T>, part: fn(&T) -> Part) -> watch::Receiver<Part>
+where
+    T: Send + Sync + 'static,
+    Part: PartialEq + Send + Sync + 'static,
+{
+    let (sender, receiver) = watch::channel(part(&whole.borrow_and_update()));
+    tokio::spawn(async move {
+        while whole.changed().await.is_ok() {
+            let next = part(&whole.borrow_and_update());
+            sender.send_if_modified(|last| std::mem::replace(last, next) != *last);
+        }
+    });
+    receiver
 }
 
 /// Resolves `--kea`, and goes on doing so. A name that stops resolving keeps its addresses.

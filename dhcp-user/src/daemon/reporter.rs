@@ -96,7 +96,8 @@ fn findings(daemon: &Daemon, state: &State, subnets: &[SubnetReport]) -> Vec<Fin
         Some(resources.object_of(subnet.prefix).finding(kind, why.meaning()))
     });
     let of_resources = resources.findings.iter().chain(&state.disagreements).cloned();
-    of_resources.chain(witnessed).chain(without_holds).take(MAX_FINDINGS).collect()
+    let of_inputs = daemon.inputs.troubles().into_iter().chain(of_resources);
+    of_inputs.chain(witnessed).chain(without_holds).take(MAX_FINDINGS).collect()
 }
 
 fn advice(daemon: &Daemon, state: &State) -> Vec<String> {

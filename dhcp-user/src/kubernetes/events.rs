@@ -25,13 +25,16 @@ const REPEAT_CHANGED: Duration = Duration::from_secs(2 * 60);
 const REPEAT_UNCHANGED: Duration = Duration::from_secs(30 * 60);
 const MAX_NOTE_BYTES: usize = 1024;
 
-pub async fn report(client: Client, node: String, findings: watch::Receiver<Vec<Finding>>) {
+pub async fn report(client: Client, findings: watch::Receiver<Vec<Finding>>) {
+    // A pod on the host's network has the node's name.
+    let node =
+        std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "unknown".into());
     let mut schedule = Schedule::default();
     while findings.has_changed().is_ok() {
         sleep(PAUSE).await;
         let Some(due) = schedule.next(&findings.borrow(), Instant::now()) else { continue };
         let api = Api::namespaced(client.clone(), &due.object.namespace);
-        let created = promptly(api.create(&PostParams::default(), &event(&due, &node))).await;
+        let created = promptly(api.create(&PostParams::default(), &event(&due, node.trim()))).await;
         let failed = |error| Trouble::of(&error, "create", "events.events.k8s.io");
         if let Err(trouble) = created.and_then(|created| created.map_err(failed)) {
             tracing::warn!("no Event for {}: {trouble}", due.object);

@@ -6,8 +6,36 @@ pub mod peers;
 pub mod resources;
 mod trouble;
 
+use std::path::PathBuf;
+
 use anyhow::Context;
+use clap::builder::BoolishValueParser;
 use kube::Client;
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "kubernetes-flags")]
+#[command(next_help_heading = "Kubernetes")]
+pub struct Args {
+    /// Watch the resources in Kubernetes, by the usual kubeconfig rules
+    #[arg(long = "kubernetes", env = "DHCP_FASTPATH_KUBERNETES", value_parser = BoolishValueParser::new())]
+    pub enabled: bool,
+    /// Namespace of the resources and of Kea [default: the pod's, or the kubeconfig's]
+    #[arg(long, env = "DHCP_FASTPATH_NAMESPACE", value_name = "NS", value_parser = parse_name)]
+    pub namespace: Option<String>,
+    /// Service in front of Kea's pods; repeatable [default: those that the KeaCluster owns]
+    #[arg(long, env = "DHCP_FASTPATH_KEA_SERVICE", value_name = "NAME", value_delimiter = ',', value_parser = parse_name)]
+    pub kea_service: Vec<String>,
+    /// Folder that keeps Kea's addresses, for a restart while the API server is away
+    #[arg(long, env = "DHCP_FASTPATH_STATE_DIR", value_name = "PATH")]
+    pub state_dir: Option<PathBuf>,
+}
+
+/// These names go into URLs and label selectors.
+fn parse_name(name: &str) -> Result<String, &'static str> {
+    let allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    let valid = (1..=63).contains(&name.len()) && name.bytes().all(allowed);
+    valid.then(|| name.to_owned()).ok_or("expected one name, of lower-case letters, digits and -")
+}
 
 /// A client by the usual rules: `$KUBECONFIG`, `~/.kube/config`, or the pod's service account.
 /// It does not need the API server to be there.

@@ -4,7 +4,9 @@
 //! "ready" would make every node take an outage of Kea for its own isolation.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Service;
@@ -13,6 +15,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
+use tracing::{info, warn};
 
 use super::trouble::Trouble;
 use crate::resources::{self, Finding, FindingKind, Object};
@@ -38,28 +41,42 @@ pub struct Search {
     pub cluster: Option<String>,
     /// If empty, the Services that the KeaCluster owns.
     pub services: Vec<String>,
+    /// A file for the addresses, for a restart while the API server is away.
+    pub memory: Option<PathBuf>,
 }
 
 impl Search {
-    pub fn follow(self) -> watch::Receiver<Found> {
-        let (sender, receiver) = watch::channel(Found::default());
+    /// Searches once, and then goes on doing so.
+    pub async fn follow(self) -> watch::Receiver<Found> {
+        let mut owned = None;
+        let remembered = self.memory.as_deref().map(recall).unwrap_or_default();
+        let (sender, receiver) = watch::channel(self.round(&mut owned, remembered).await);
         tokio::spawn(async move {
-            let mut owned = None;
             while !sender.is_closed() {
-                let found = timeout(PATIENCE, self.find(&mut owned)).await;
-                let found = found.unwrap_or_else(|_| Err(Trouble::timed_out().finding("").into()));
-                sender.send_if_modified(|last| {
-                    let next = found.unwrap_or_else(|finding| Found {
-                        addresses: last.addresses.clone(),
-                        ready: false,
-                        finding: Some(*finding),
-                    });
-                    std::mem::replace(last, next) != *last
-                });
                 sleep(INTERVAL).await;
+                let last = sender.borrow().addresses.clone();
+                let next = self.round(&mut owned, last).await;
+                sender.send_if_modified(|found| std::mem::replace(found, next) != *found);
             }
         });
         receiver
+    }
+
+    async fn round(
+        &self,
+        owned: &mut Option<(Instant, Vec<String>)>,
+        last: Vec<Ipv4Addr>,
+    ) -> Found {
+        let found = timeout(PATIENCE, self.find(owned)).await;
+        match found.unwrap_or_else(|_| Err(Trouble::timed_out().finding("").into())) {
+            Ok(found) if found.addresses == last => found,
+            Ok(found) => {
+                info!("Kea's pods are at {:?}", found.addresses);
+                self.memory.iter().for_each(|file| remember(file, &found.addresses));
+                found
+            }
+            Err(finding) => Found { addresses: last, ready: false, finding: Some(*finding) },
+        }
     }
 
     async fn find(
@@ -85,7 +102,11 @@ impl Search {
         let addresses: BTreeSet<Ipv4Addr> =
             endpoints.iter().filter_map(|pod| pod.addresses.first()?.parse().ok()).collect();
         match addresses.len() {
-            0 => Err(self.unfound(format!("no IPv4 pod is behind {services}; start Kea"))),
+            // The last addresses may go to other pods, which must get no requests or credentials.
+            0 => {
+                let finding = self.unfound(format!("no IPv4 pod is behind {services}; start Kea"));
+                Ok(Found { finding: Some(*finding), ..Found::default() })
+            }
             1..=MAX_PEERS => Ok(Found {
                 addresses: addresses.into_iter().collect(),
                 ready: endpoints.into_iter().any(is_ready),
@@ -137,4 +158,15 @@ impl Search {
 fn is_ready(endpoint: &Endpoint) -> bool {
     let conditions = endpoint.conditions.clone().unwrap_or_default();
     conditions.serving.or(conditions.ready).unwrap_or(true) && conditions.terminating != Some(true)
+}
+
+/// A file that is missing or cut short holds nothing.
+fn recall(file: &Path) -> Vec<Ipv4Addr> {
+    serde_json::from_slice(&fs::read(file).unwrap_or_default()).unwrap_or_default()
+}
+
+fn remember(file: &Path, addresses: &[Ipv4Addr]) {
+    if let Err(error) = fs::write(file, serde_json::json!(addresses).to_string()) {
+        warn!("cannot write {}: {error}; give --state-dir a writable folder", file.display());
+    }
 }

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::mirror::{self, Mirror, Target};
 use super::trouble::Trouble;
-use crate::resources::{self, Document, Finding, FindingKind, Resources, plans};
+use crate::resources::{self, Document, Finding, Resources, plans};
 
 /// A burst of changes, such as one `kubectl apply`, is read as one.
 const GATHER: Duration = Duration::from_millis(100);
@@ -105,6 +105,5 @@ fn combine(
         findings.extend(plans::collisions(&resources, &claims));
         Arc::new(resources)
     });
-    findings.dedup_by(|a, b| a.kind == FindingKind::Unavailable && a.object == b.object);
     Watched { resources, findings }
 }
