@@ -28,7 +28,10 @@ impl Daemon {
             state.node.control.sync_deadline_ms = 0;
             error!("{error:#}; everything goes to Kea");
         }
-        self.sync_now.notify_one();
+        // A sync that fails before the first probes would make the node ready too soon.
+        if state.source.is_some() {
+            self.sync_now.notify_one();
+        }
     }
 
     /// Makes `config` the one in force.
