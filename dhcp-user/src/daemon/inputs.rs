@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 use tracing::{info, warn};
 
 use super::Args;
-use crate::kubernetes::{self, peers::Search};
+use crate::kubernetes::{self, peers::Search, resources::Watched};
 use crate::resources::{Finding, FindingKind, Resources, manifests};
 
 const RESOLVE_EVERY: Duration = Duration::from_secs(10);
+/// How long a start waits for the resources, so that a ready node serves its subnets.
+const FIRST_LIST: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Peers {
@@ -52,7 +55,8 @@ impl Inputs {
         let client = kubernetes::connect().await?;
         let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
         info!("watching the resources in namespace {namespace}");
-        let watched = kubernetes::resources::watch(&client, &namespace, args.cluster.clone());
+        let enough = Instant::now() + FIRST_LIST;
+        let mut watched = kubernetes::resources::watch(&client, &namespace, args.cluster.clone());
         let (findings, for_events) = watch::channel(Vec::new());
         tokio::spawn(kubernetes::events::report(client.clone(), for_events));
 
@@ -70,6 +74,8 @@ impl Inputs {
         } else {
             follow_hosts(args.kea.clone()).await
         };
+        let heard = |watched: &Watched| watched.resources.is_some() || !watched.findings.is_empty();
+        let _ = timeout_at(enough, watched.wait_for(heard)).await;
         let resources = Some(project(watched, |watched| watched.resources.clone()));
         Ok(Self { resources, peers, findings, troubles })
     }
