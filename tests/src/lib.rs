@@ -17,6 +17,7 @@ mod frame;
 pub mod guest;
 mod host;
 mod kea;
+pub mod kubernetes;
 mod lab;
 mod node;
 mod process;

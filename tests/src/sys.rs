@@ -29,6 +29,23 @@ pub fn confine(command: &mut Command, netns: Arc<OwnedFd>) {
     };
 }
 
+/// Makes `command` start inside `root`, with no capabilities but those that it `keeps`.
+pub fn contain(command: &mut Command, root: &std::path::Path, keeps: Vec<u8>) {
+    let root = std::ffi::CString::new(root.as_os_str().as_encoded_bytes()).unwrap();
+    // SAFETY: between fork and exec the closure only makes system calls; it neither allocates nor locks.
+    unsafe {
+        command.pre_exec(move || {
+            check(libc::chroot(root.as_ptr()))?;
+            check(libc::chdir(c"/".as_ptr()))?;
+            // On exec, root gets exactly the bounding set. Past the last capability, this fails.
+            for capability in (0..64).filter(|capability| !keeps.contains(capability)) {
+                libc::prctl(libc::PR_CAPBSET_DROP, libc::c_ulong::from(capability), 0, 0, 0);
+            }
+            Ok(prctl::set_no_new_privs()?)
+        })
+    };
+}
+
 /// A packet socket on `interface` that receives frames of `protocol`; 0 receives none.
 pub fn packet_socket(interface: &str, protocol: u16) -> io::Result<Socket> {
     let socket = Socket::new(Domain::PACKET, Type::RAW, None)?;

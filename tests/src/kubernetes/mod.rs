@@ -1,0 +1,200 @@
+//! A real etcd and kube-apiserver. There are no controllers and no kubelet: tests write the
+//! EndpointSlices, and a [`Pod`] runs the DaemonSet's container.
+
+mod pod;
+
+use std::{net::Ipv4Addr, path::PathBuf, process::Command};
+
+use serde_json::{Value, json};
+
+use crate::{Host, Kea, Lab, Process, run, tools, wait_until};
+pub use pod::Pod;
+
+pub const NAMESPACE: &str = "dhcp-system";
+const ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 19, 41);
+const PORT: u16 = 6443;
+const ADMIN_TOKEN: &str = "lab-admin";
+
+pub struct Cluster {
+    pub host: Host,
+    api_server: Option<Process>,
+    _etcd: Process,
+}
+
+impl Cluster {
+    pub fn start(lab: &Lab) -> Self {
+        let host = lab.server("api", ADDRESS);
+        let etcd =
+            host.spawn("etcd", host.tool("etcd").args(["--data-dir=etcd", "--log-level=warn"]));
+        host.run("openssl ecparam -name prime256v1 -genkey -noout -out accounts.key");
+        host.write("tokens.csv", format!("{ADMIN_TOKEN},admin,admin,system:masters\n"));
+        let mut cluster = Self { host, api_server: None, _etcd: etcd };
+        cluster.restart();
+        cluster.kubectl(&["create", "namespace", NAMESPACE]);
+        cluster
+    }
+
+    pub fn api_server(&self) -> &Process {
+        self.api_server.as_ref().expect("the API server is not running")
+    }
+
+    pub fn kill(&mut self) {
+        self.api_server = None;
+    }
+
+    pub fn restart(&mut self) {
+        self.kill();
+        let mut command = self.host.tool("kube-apiserver");
+        command.arg(format!("--advertise-address={}", self.host.address)).args([
+            "--etcd-servers=http://127.0.0.1:2379",
+            "--endpoint-reconciler-type=none",
+            "--cert-dir=.",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://lab.invalid",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+            "--service-cluster-ip-range=10.96.0.0/24",
+        ]);
+        self.api_server = Some(self.host.spawn("apiserver", &mut command));
+        wait_until("the API server to be ready", || {
+            assert!(self.api_server().is_running(), "the API server refused to start");
+            crate::output(self.command().args(["get", "--raw=/readyz"])).status.success()
+        });
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://{}:{PORT}", self.host.address)
+    }
+
+    fn certificate(&self) -> PathBuf {
+        self.host.dir.join("apiserver.crt")
+    }
+
+    /// Writes a kubeconfig for `token` at `server`.
+    pub fn kubeconfig(&self, name: &str, server: &str, token: &str) -> PathBuf {
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "lab", "cluster": {"server": server, "certificate-authority": self.certificate()}}],
+            "users": [{"name": "lab", "user": {"token": Some(token).filter(|token| !token.is_empty())}}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab", "namespace": NAMESPACE}}],
+            "current-context": "lab",
+        });
+        self.host.write(&format!("{name}.kubeconfig"), config.to_string())
+    }
+
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.kubeconfig("admin", &self.url(), ADMIN_TOKEN)
+    }
+
+    /// A token of the ServiceAccount in deploy/.
+    pub fn token(&self) -> String {
+        self.kubectl(&["create", "token", "dhcp-fastpath"]).trim().to_owned()
+    }
+
+    fn command(&self) -> Command {
+        let mut command = self.host.tool("kubectl");
+        command.env("HOME", &self.host.dir).env("KUBECONFIG", self.admin_kubeconfig());
+        command
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, args: &[&str]) -> String {
+        run(self.command().args(args))
+    }
+
+    #[track_caller]
+    pub fn get(&self, what: &str) -> Value {
+        serde_json::from_str(&self.kubectl(&["get", what, "--output=json"])).unwrap()
+    }
+
+    /// Applies manifests on the server's side, with strict validation.
+    #[track_caller]
+    pub fn apply(&self, manifests: impl ToString) {
+        let file = self.host.write("apply.yaml", manifests.to_string());
+        let flags = ["apply", "--server-side", "--force-conflicts", "--validate=strict", "-f"];
+        run(self.command().args(flags).arg(file));
+    }
+
+    #[track_caller]
+    pub fn patch(&self, object: &str, patch: Value) {
+        self.kubectl(&["patch", object, "--type=merge", "--patch", &patch.to_string()]);
+    }
+
+    /// Applies a folder of deploy/, such as `base`.
+    #[track_caller]
+    pub fn deploy(&self, folder: &str) {
+        let folder = tools::workspace().join("deploy").join(folder);
+        self.apply(run(self.host.tool("kustomize").arg("build").arg(folder)));
+    }
+
+    /// Defines kinds that accept any field, given as kind and plural.
+    pub fn define(&self, group: &str, version: &str, kinds: &[(&str, &str)]) {
+        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        let definition = |(kind, plural): &(&str, &str)| {
+            json!({
+                "apiVersion": "apiextensions.k8s.io/v1",
+                "kind": "CustomResourceDefinition",
+                "metadata": {"name": format!("{plural}.{group}")},
+                "spec": {
+                    "group": group,
+                    "scope": "Namespaced",
+                    "names": {"kind": kind, "plural": plural},
+                    "versions": [{"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+                },
+            })
+        };
+        self.apply(json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(kinds.iter().map(definition))}));
+        self.kubectl(&["wait", "--for=condition=Established", "--timeout=90s", "crd", "--all"]);
+    }
+
+    /// Installs the operator's kinds in `version`, the reference site, and the KeaCluster's Service.
+    pub fn install_site(&self, version: &str) {
+        let kinds = [
+            ("KeaSubnet", "keasubnets"),
+            ("KeaClientClass", "keaclientclasses"),
+            ("KeaCluster", "keaclusters"),
+            ("KeaAPI", "keaapis"),
+        ];
+        self.define("kea.unkin.net", version, &kinds);
+        let site = std::fs::read_to_string(crate::site::manifests()).unwrap();
+        self.apply(site.replace("/v1alpha1", &format!("/{version}")));
+        let owner = self.get("keacluster/kea");
+        self.apply(json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": "kea-peers", "ownerReferences": [
+                {"apiVersion": owner["apiVersion"], "kind": "KeaCluster", "name": "kea", "uid": owner["metadata"]["uid"]},
+            ]},
+            "spec": {"clusterIP": "None", "publishNotReadyAddresses": true},
+        }));
+    }
+
+    /// Reports Kea's pods as the EndpointSlice controller would: behind this Service, `ready` is
+    /// always true.
+    pub fn report_kea(&self, pods: &[&Kea], serving: bool) {
+        let endpoint = |kea: &&Kea| json!({"addresses": [kea.host.address], "conditions": {"ready": true, "serving": serving}});
+        self.report_endpoints("kea-peers", pods.iter().map(endpoint).collect(), json!([]));
+    }
+
+    pub fn report_endpoints(&self, service: &str, endpoints: Value, ports: Value) {
+        self.apply(json!({
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {"name": service, "labels": {"kubernetes.io/service-name": service}},
+            "addressType": "IPv4",
+            "endpoints": endpoints,
+            "ports": ports,
+        }));
+    }
+
+    /// The notes of the Events on the object called `name` that have this reason.
+    pub fn events(&self, name: &str, reason: &str) -> Vec<String> {
+        let events = self.get("events.events.k8s.io");
+        let events = events["items"].as_array().unwrap().iter();
+        let events =
+            events.filter(|event| event["regarding"]["name"] == name && event["reason"] == reason);
+        events.map(|event| event["note"].as_str().unwrap().to_owned()).collect()
+    }
+}

@@ -1,0 +1,86 @@
+//! Under the real kube-proxy, which rewrites the destination of what the kernel passes on.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use dhcp_lab::kubernetes::Pod;
+use dhcp_lab::*;
+use serde_json::json;
+
+use crate::{Deployed, launch};
+
+#[test]
+fn every_reply_leaves_from_the_served_address_and_port() {
+    let Deployed { mut node, kea: _kea, cluster, lab } = Deployed::new();
+    let (name, address) = (node.host.name.clone(), node.host.address);
+    let status = json!({"addresses": [{"type": "InternalIP", "address": address}]});
+    cluster.apply(
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}),
+    );
+    let announced = json!({"status": {"loadBalancer": {"ingress": [{"ip": SERVED}]}}}).to_string();
+    cluster.kubectl(&[
+        "patch",
+        "service/dhcp-fastpath",
+        "--subresource=status",
+        "--patch",
+        &announced,
+    ]);
+    cluster.report_endpoints(
+        "dhcp-fastpath",
+        json!([{"addresses": [address], "nodeName": name, "conditions": {"ready": true}}]),
+        json!([{"name": "dhcp", "port": 67, "protocol": "UDP"}, {"name": "pxe", "port": 4011, "protocol": "UDP"}]),
+    );
+    let mut command = node.host.tool("kube-proxy");
+    command.arg("--kubeconfig").arg(cluster.admin_kubeconfig());
+    command.args([format!("--hostname-override={name}"), format!("--bind-address={address}")]);
+    // The zeros keep it from tuning conntrack, some of whose settings are the whole machine's.
+    command.args([
+        "--proxy-mode=nftables",
+        "--conntrack-max-per-core=0",
+        "--conntrack-tcp-timeout-established=0",
+        "--conntrack-tcp-timeout-close-wait=0",
+        "--oom-score-adj=0",
+    ]);
+    let proxy = node.host.spawn("kube-proxy", &mut command);
+    wait_until("kube-proxy's rules", || {
+        assert!(proxy.is_running(), "kube-proxy refused to start");
+        let rules = node.host.run("nft list ruleset");
+        rules.contains(&format!("dnat to {address}:67"))
+            && rules.contains(&format!("{SERVED} . udp . 67"))
+    });
+    let rule = format!("ip daddr {address} udp dport 67 ct status dnat counter;");
+    node.host.run(&format!(
+        "nft add table seen {{ chain input {{ type filter hook input priority 0; {rule} }}; }}"
+    ));
+    let pod = Pod::new(&cluster, &node);
+    launch(&mut node, &pod);
+    let wire = lab.router.wire();
+
+    // One relay speaks from its giaddr. The other speaks for two LANs from its uplink.
+    let uplink = SocketAddrV4::new(site::ROUTER, 67);
+    for (n, lan, source) in
+        [(1, 13, None), (2, 14, Some(uplink)), (3, 15, Some(uplink)), (4, 13, Some(uplink))]
+    {
+        let client = Client::new(n).on_lan(lan);
+        let relayed =
+            |request: Request| Request { source: source.unwrap_or(request.source), ..request };
+        let offer = node.ask(&relayed(client.discover()));
+        let ack = node.ack(&relayed(client.select(&offer)));
+        assert_eq!(ack.destination, SocketAddrV4::new(client.gateway, 67));
+        node.hit(&relayed(client.rebind(ack.yiaddr())));
+        node.ack(&client.renew(ack.yiaddr()).with(12, "renamed"));
+        let nak = node.ask(&relayed(client.reboot(Ipv4Addr::new(198, 18, 99, 1))));
+        assert!(nak.is(MessageType::Nak), "{nak:?}");
+    }
+    let _relay = lab.relay(SERVED);
+    let real = RealClient::start(&lab, Program::Udhcpc, "lan16");
+    assert_eq!(real.address(), real.renew());
+
+    let ours = |frame: &&Frame| frame.is_reply() && frame.source_mac == node.host.mac;
+    let frames = wire.frames();
+    assert!(frames.iter().filter(ours).count() >= 23);
+    for reply in frames.iter().filter(ours) {
+        assert_eq!(reply.source, SocketAddrV4::new(SERVED, 67), "{reply:?}");
+        assert!(reply.checksums_ok, "{reply:?}");
+    }
+    assert!(!node.host.run("nft list table seen").contains("packets 0 "), "nothing was rewritten");
+}
