@@ -21,6 +21,7 @@ pub mod kubernetes;
 mod lab;
 mod node;
 mod process;
+pub mod reference;
 mod request;
 mod server;
 pub mod site;

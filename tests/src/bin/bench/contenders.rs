@@ -1,0 +1,287 @@
+//! Who is measured. Each contender has a veth of its own to the generator, with nothing in between.
+
+use std::{any::Any, net::Ipv4Addr, time::Duration};
+
+use aya::{
+    programs::loaded_programs,
+    sys::{Stats, enable_stats},
+};
+use dhcp_lab::{
+    Client, Host, Kea, KeaSetup, Lab, Mac, Node, SERVED, Version,
+    reference::{self, XdpMode},
+    run,
+};
+use serde_json::{Value, json};
+use socket2::Socket;
+
+use crate::{
+    clocks::{machine_cpu, process_cpu},
+    generator::{Generator, RECEIVER, SENDER},
+    report::{Kind, OtherTraffic, Round},
+};
+
+pub const LINK: &str = "load";
+pub const ADDRESS_ON_LINK: Ipv4Addr = Ipv4Addr::new(198, 18, 250, 1);
+const PROGRAM_TIMING: Duration = Duration::from_millis(200);
+
+pub struct Contender {
+    pub name: String,
+    pub kind: Kind,
+    pub generator: Generator,
+    /// The processes whose CPU time is this contender's.
+    processes: Vec<u32>,
+    /// The id of its XDP program.
+    program: Option<u64>,
+    _keep_alive: Box<dyn Any>,
+}
+
+pub struct Field {
+    pub contenders: Vec<Contender>,
+    /// The Kea behind our nodes, and how many requests it had when they started.
+    behind_us: (Kea, u64),
+    pass: (Host, aya::Ebpf),
+}
+
+pub fn start(lab: &Lab, clients: u32) -> Field {
+    let builder = Builder { lab, clients };
+    let mut backend = Kea::start(lab, config(Version::V2_2, false, 1));
+    assert_eq!(
+        builder.connect_kea(&mut backend).warm_up().right,
+        u64::from(clients),
+        "Kea did not create all leases"
+    );
+    let requests = backend.statistic("pkt4-request-received");
+
+    let mut contenders = Vec::new();
+    for (mode, name) in [(XdpMode::Driver, "native"), (XdpMode::Skb, "generic")] {
+        contenders.extend([builder.us(&backend, name), builder.reflector(mode, name)]);
+    }
+    for version in [Version::V2_2, Version::V3_0] {
+        contenders.extend([
+            builder.kea(version, "no lease cache", config(version, false, 1)),
+            builder.kea(version, "lease cache", config(version, true, 1)),
+            builder.kea(version, "lease cache, 2 threads", config(version, true, 2)),
+            builder.kea_pair(version),
+        ]);
+    }
+    let host = lab.client_host("core");
+    let pass = reference::attach(&host, host.interface, "pass", XdpMode::Driver);
+    Field { contenders, behind_us: (backend, requests), pass: (host, pass) }
+}
+
+/// Kea at its best: it logs nothing, and its lease file is in memory.
+pub fn config(version: Version, lease_cache: bool, threads: u32) -> Value {
+    let mut config = json!({
+        "interfaces-config": {"interfaces": ["*"], "dhcp-socket-type": "udp"},
+        "loggers": [{"name": "kea-dhcp4", "severity": "ERROR", "output_options": [{"output": "stdout"}]}],
+        "multi-threading": {"enable-multi-threading": threads > 1, "thread-pool-size": threads},
+        "valid-lifetime": 86400,
+        "subnet4": [{
+            "id": 1,
+            "subnet": "198.19.0.0/16",
+            "pools": [{"pool": "198.19.1.0 - 198.19.254.255"}],
+            "option-data": [
+                {"name": "routers", "data": "198.19.0.1"},
+                {"name": "domain-name-servers", "data": "198.18.19.15"},
+                {"name": "domain-name", "data": "main.unkin.net"},
+                {"name": "ntp-servers", "data": "198.18.19.16, 198.18.19.17"},
+            ],
+        }],
+    });
+    // The cache is on by default from 3.0, and 2.2 refuses a threshold of 0.
+    if lease_cache || version == Version::V3_0 {
+        config["cache-threshold"] = if lease_cache { 0.25 } else { 0.0 }.into();
+    }
+    config
+}
+
+struct Builder<'a> {
+    lab: &'a Lab,
+    clients: u32,
+}
+
+impl Builder<'_> {
+    fn us(&self, kea: &Kea, mode: &str) -> Contender {
+        let mut node = Node::new(self.lab);
+        let generator = self.connect(&node.host, SERVED, false);
+        node.start(&[kea], &["--interface", LINK, "--xdp-mode", mode]);
+        let (processes, program) = (vec![node.daemon().id()], program_on(&node.host, LINK));
+        Contender::new(
+            format!("dhcp-fastpath, {mode}"),
+            Kind::Us,
+            generator,
+            processes,
+            Some(program),
+            node,
+        )
+    }
+
+    fn reflector(&self, mode: XdpMode, name: &str) -> Contender {
+        let host = self.lab.client_host("core");
+        let generator = self.connect(&host, SERVED, true);
+        let object = reference::attach(&host, LINK, "reflect", mode);
+        let program = program_on(&host, LINK);
+        Contender::new(
+            format!("XDP reflector, {name}"),
+            Kind::Reflector,
+            generator,
+            vec![],
+            Some(program),
+            (object, host),
+        )
+    }
+
+    fn kea(&self, version: Version, name: &str, config: Value) -> Contender {
+        let mut kea = KeaSetup::version(version).start(self.lab, config);
+        let generator = self.connect_kea(&mut kea);
+        Contender::new(
+            format!("Kea {}, {name}", version.number()),
+            Kind::Kea,
+            generator,
+            vec![kea.process().id()],
+            None,
+            kea,
+        )
+    }
+
+    fn kea_pair(&self, version: Version) -> Contender {
+        let timers = json!({"heartbeat-delay": 1000});
+        let mut pair =
+            KeaSetup::version(version).start_pair(self.lab, config(version, false, 2), timers);
+        let generator = self.connect_kea(&mut pair[0]);
+        pair.iter().for_each(|kea| kea.wait_for_ha_state("hot-standby"));
+        let processes = pair.iter().map(|kea| kea.process().id()).collect();
+        Contender::new(
+            format!("Kea {}, HA pair", version.number()),
+            Kind::Kea,
+            generator,
+            processes,
+            None,
+            pair,
+        )
+    }
+
+    fn connect_kea(&self, kea: &mut Kea) -> Generator {
+        let generator = self.connect(&kea.host, ADDRESS_ON_LINK, false);
+        // It opens its sockets when it starts.
+        kea.restart();
+        generator
+    }
+
+    fn connect(&self, host: &Host, server: Ipv4Addr, expects_echo: bool) -> Generator {
+        Generator::new(connect(self.lab, host), server, self.clients, expects_echo)
+    }
+}
+
+/// Gives `host` its link to the generator, and returns the generator's end.
+pub fn connect(lab: &Lab, host: &Host) -> Socket {
+    let (router, port) = (&lab.router, format!("to-{}", host.name));
+    router.ip(&format!(
+        "link add {port} up type veth peer name {LINK} address {RECEIVER} netns {}",
+        host.netns_path()
+    ));
+    router.run(&format!("ethtool -K {port} gro on tx off"));
+    host.run(&format!("ethtool -K {LINK} tx off"));
+    host.ip(&format!(
+        "link set {LINK} up
+        address add {ADDRESS_ON_LINK}/30 dev {LINK}
+        neighbour add 198.18.250.2 lladdr {SENDER} dev {LINK}
+        route add 198.19.0.0/16 via 198.18.250.2"
+    ));
+    router.packet_socket(&port, libc::ETH_P_IP as u16)
+}
+
+impl Contender {
+    fn new(
+        name: String,
+        kind: Kind,
+        generator: Generator,
+        processes: Vec<u32>,
+        program: Option<u64>,
+        parts: impl Any,
+    ) -> Self {
+        let tally = generator.warm_up();
+        eprintln!("Started {name}");
+        assert!(
+            tally.wrong + tally.missing == 0,
+            "{name}: {} wrong and {} missing replies",
+            tally.wrong,
+            tally.missing
+        );
+        Self { name, kind, generator, processes, program, _keep_alive: Box::new(parts) }
+    }
+
+    pub fn round(&self, duration: Duration) -> Round {
+        let clocks = || {
+            [dhcp_lab::now(), machine_cpu(), self.processes.iter().copied().map(process_cpu).sum()]
+        };
+        let before = clocks();
+        let tally = self.generator.flood(duration);
+        let after = clocks();
+        let [elapsed, machine, processes] = [0, 1, 2].map(|clock| after[clock] - before[clock]);
+        let renewals = tally.right.max(1) as f64;
+        Round {
+            tally,
+            rate: tally.right as f64 / elapsed,
+            machine_cpu: machine / renewals,
+            server_cpu: processes / renewals + self.program.map_or(0.0, |id| self.program_time(id)),
+        }
+    }
+
+    /// The kernel's own timing of the program. It slows each packet, so it has a run to itself.
+    fn program_time(&self, id: u64) -> f64 {
+        let totals = || {
+            let program =
+                loaded_programs().flatten().find(|program| u64::from(program.id()) == id).unwrap();
+            (program.run_time().as_secs_f64(), program.run_count() as f64)
+        };
+        let _timing = enable_stats(Stats::RunTime).unwrap();
+        let before = totals();
+        self.generator.flood(PROGRAM_TIMING);
+        let after = totals();
+        (after.0 - before.0) / (after.1 - before.1)
+    }
+}
+
+impl Field {
+    pub fn assert_the_kernel_answered(&self) {
+        let (kea, before) = &self.behind_us;
+        assert_eq!(
+            kea.statistic("pkt4-request-received"),
+            *before,
+            "renewals that we were timed on reached Kea"
+        );
+    }
+
+    /// Times a DNS query to the served address. It passes unchanged, so a repeated test run is sound.
+    pub fn other_traffic(&self, rounds: u32) -> OtherTraffic {
+        let host = &self.pass.0;
+        let query =
+            dhcp_lab::Request { port: 53, ..Client::new(0).renew(Ipv4Addr::new(198, 19, 1, 0)) };
+        let packet = host.write("packet", query.frame(Mac([2; 6]), RECEIVER, SERVED));
+        let time = |id: u64| {
+            let mut bpftool = host.tool("bpftool");
+            bpftool
+                .args([
+                    "--json",
+                    "prog",
+                    "run",
+                    "id",
+                    &id.to_string(),
+                    "repeat",
+                    "2000000",
+                    "data_in",
+                ])
+                .arg(&packet);
+            serde_json::from_str::<Value>(&run(&mut bpftool)).unwrap()["duration"].as_f64().unwrap()
+                / 1e9
+        };
+        let programs = (self.contenders[0].program.unwrap(), program_on(host, host.interface));
+        let (ours, empty) = (0..rounds).map(|_| (time(programs.0), time(programs.1))).unzip();
+        OtherTraffic { ours, empty }
+    }
+}
+
+fn program_on(host: &Host, interface: &str) -> u64 {
+    host.xdp(interface)["prog"]["id"].as_u64().expect("a program is attached")
+}

@@ -1,0 +1,89 @@
+//! What the daemon costs a new client: DISCOVER to ACK through it, and straight to Kea.
+
+use std::{
+    io::Read,
+    net::Ipv4Addr,
+    time::{Duration, Instant},
+};
+
+use dhcp_lab::{
+    Client, Frame, Kea, Lab, MessageType, Node, Request, SERVED, Version, output, site::ROUTER,
+};
+use serde_json::json;
+use socket2::Socket;
+
+use crate::{
+    clocks::process_cpu,
+    contenders::{ADDRESS_ON_LINK, LINK, config, connect},
+    generator::{RECEIVER, SENDER},
+    report::{NewClients, median},
+};
+
+const CLIENTS_A_ROUND: u32 = 2000;
+const WINDOW: u32 = 32;
+const RELAY: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
+
+pub fn measure(lab: &Lab, rounds: u32) -> NewClients {
+    let mut config = config(Version::V2_2, false, 1);
+    // For perfdhcp, which relays from the router.
+    config["subnet4"][0]["relay"] = json!({"ip-addresses": [ROUTER]});
+    let mut kea = Kea::start(lab, config);
+    let mut node = Node::new(lab);
+    let (to_kea, to_node) = (connect(lab, &kea.host), connect(lab, &node.host));
+    kea.restart();
+    node.start(&[&kea], &["--interface", LINK, "--miss-limit", "0"]);
+
+    let cpu = || [node.daemon(), kea.process()].map(|process| process_cpu(process.id()));
+    let mut figures = NewClients::default();
+    for round in 0..rounds {
+        figures.direct.push(exchange(&to_kea, ADDRESS_ON_LINK, 2 * round * CLIENTS_A_ROUND));
+        let before = cpu();
+        figures.through_us.push(exchange(&to_node, SERVED, (2 * round + 1) * CLIENTS_A_ROUND));
+        let after = cpu();
+        figures.daemon_cpu.push((after[0] - before[0]) / f64::from(CLIENTS_A_ROUND));
+        figures.kea_cpu.push((after[1] - before[1]) / f64::from(CLIENTS_A_ROUND));
+    }
+    figures.perfdhcp = perfdhcp(lab, &kea, median(&figures.direct) * 1.2);
+    figures
+}
+
+/// Leases a round of clients, numbered from `first`. Returns how many got an ACK, a second.
+fn exchange(mut socket: &Socket, server: Ipv4Addr, first: u32) -> f64 {
+    let client = |n| Client { gateway: RELAY, ..Client::new(n) };
+    let sender = socket;
+    let send = |xid, request| {
+        sender.send(&Request { xid, ..request }.frame(SENDER, RECEIVER, server)).unwrap()
+    };
+    let mut waiting = first..first + CLIENTS_A_ROUND;
+    socket.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+    let (start, mut acks, mut buffer) = (Instant::now(), 0, [0; 1500]);
+
+    waiting.by_ref().take(WINDOW as usize).for_each(|n| _ = send(n, client(n).discover()));
+    while acks < CLIENTS_A_ROUND
+        && let Ok(length) = socket.read(&mut buffer)
+    {
+        let Some(reply) = Frame::decode(&buffer[..length]) else { continue };
+        if reply.is(MessageType::Offer) {
+            send(reply.xid(), client(reply.xid()).select(&reply));
+        } else if reply.is(MessageType::Ack) {
+            acks += 1;
+            if let Some(n) = waiting.next() {
+                send(n, client(n).discover());
+            }
+        }
+    }
+    f64::from(acks) / start.elapsed().as_secs_f64()
+}
+
+/// What Kea's own load tester reaches when it offers `rate`: a check on our generator.
+fn perfdhcp(lab: &Lab, kea: &Kea, rate: f64) -> f64 {
+    let mut command = lab.router.tool("perfdhcp");
+    command
+        .args(format!("-4 -l {ROUTER} -R 20000 -p 2 -r {rate:.0} {}", kea.host.address).split(' '));
+    // It fails whenever a packet was dropped, as some will be.
+    let report = String::from_utf8(output(&mut command).stdout).unwrap();
+    let rate = report
+        .lines()
+        .find_map(|line| line.strip_prefix("Rate: ")?.split(' ').next()?.parse().ok());
+    rate.unwrap_or_else(|| panic!("perfdhcp printed no rate: {report}"))
+}
