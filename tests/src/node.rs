@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     Endpoint, Frame, Host, Kea, Lab, Process, Request, Server,
     lab::mount_new,
-    run,
+    output, run,
     site::{FIRST_NODE, SERVED},
     tools, wait_until,
 };
@@ -103,7 +103,11 @@ impl Node {
     }
 
     pub fn status(&self) -> Value {
-        serde_json::from_str(&run(self.cli("status").arg("--json"))).unwrap()
+        serde_json::from_slice(&output(self.cli("status").arg("--json")).stdout).unwrap()
+    }
+
+    pub fn status_text(&self) -> String {
+        String::from_utf8(output(&mut self.cli("status")).stdout).unwrap()
     }
 
     pub fn metrics(&self) -> String {
@@ -156,7 +160,7 @@ impl Node {
     #[track_caller]
     pub fn hit(&self, request: &Request) -> Frame {
         let Some(reply) = self.kernel_answer(request) else {
-            panic!("the kernel did not answer {request:?}")
+            panic!("the kernel did not answer {request:?}\n{}", self.status_text())
         };
         assert!(reply.checksums_ok, "bad checksums in {reply:?}");
         reply

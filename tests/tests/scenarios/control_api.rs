@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::LONG;
 
-const PASSWORD: &str = "correct horse";
+/// One word, as Kea 3.0 reads no more of a password file.
+const PASSWORD: &str = "correct-horse";
 
 /// A lease that Kea granted before the daemon started can only hit if config and leases were read.
 fn syncs(lab: &Lab, setup: KeaSetup, flags: &[&str]) -> Node {

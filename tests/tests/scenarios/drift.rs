@@ -75,7 +75,7 @@ fn a_resource_that_disagrees_with_kea_is_not_served_until_kea_has_it() {
     let (client, elsewhere) = (Client::new(1), Client::new(2).on_lan(14));
 
     assert_gets_keas_answers(&site, &client, 15, b"main.unkin.net");
-    let status = run(&mut site.node.cli("status"));
+    let status = site.node.status_text();
     assert!(status.contains("domain-name") || status.contains("domainName"), "{status}");
     site.node.hit(&elsewhere.renew(site.node.lease(&elsewhere).yiaddr()));
 

@@ -3,7 +3,7 @@
 use dhcp_lab::*;
 use serde_json::json;
 
-use crate::{LONG, QUICK_SYNC, hold_at};
+use crate::{LONG, QUICK_SYNC, hold_at, wait_for_refill};
 
 const SHORT: u32 = 20;
 
@@ -32,8 +32,7 @@ fn a_hold_doubles_up_to_the_limit_and_the_client_sees_its_ordinary_times() {
     assert_eq!(lifetime_in(&kea, &renewal), SHORT);
 
     for hold in [40, 70] {
-        let lease = kea.lease_of(renewal.ciaddr).unwrap();
-        sleep_until(lease.expiry - f64::from(lease.lifetime) / 2.0 + 2.0);
+        wait_for_refill(&kea.lease_of(renewal.ciaddr).unwrap());
         assert_eq!(times(&node.ack(&renewal)), times(&ordinary));
         assert_eq!(lifetime_in(&kea, &renewal), hold);
         assert_eq!(times(&node.hit(&renewal)), times(&ordinary));

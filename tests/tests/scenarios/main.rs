@@ -10,8 +10,10 @@ mod kea_alone;
 mod lifecycle;
 mod on_link;
 mod outages;
+mod refusals;
 mod renewals;
 mod staleness;
+mod storms;
 
 use dhcp_lab::*;
 
@@ -23,4 +25,9 @@ const QUICK_SYNC: [&str; 2] = ["--sync-interval", "1s"];
 /// Has Kea extend a lease to `seconds` behind the node's back, as another node would.
 fn hold_at(kea: &Kea, renewal: &Request, seconds: u32) {
     assert_eq!(kea.ack(&renewal.clone().with(51, seconds.to_be_bytes())).lease_time(), seconds);
+}
+
+/// Waits until half of a lease is used, when the kernel passes its renewal on.
+fn wait_for_refill(lease: &KeaLease) {
+    sleep_until(lease.expiry - f64::from(lease.lifetime) / 2.0 + 1.0);
 }

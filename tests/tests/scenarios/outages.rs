@@ -5,7 +5,7 @@ use std::time::Duration;
 use dhcp_lab::*;
 use serde_json::json;
 
-use crate::{LONG, QUICK_SYNC};
+use crate::{LONG, QUICK_SYNC, wait_for_refill};
 
 #[test]
 fn an_outage_is_ridden_out_until_the_hold_is_nearly_used_and_never_past_it() {
@@ -14,10 +14,13 @@ fn an_outage_is_ridden_out_until_the_hold_is_nearly_used_and_never_past_it() {
     let client = Client::new(1);
     let renewal = client.renew(node.lease(&client).yiaddr());
     // Longer than the sync deadline of 30 s, which only a ride-out moves.
-    let hold = wait_for("a hold of a minute", || {
+    let mut hold = kea.lease_of(renewal.ciaddr).unwrap();
+    for lifetime in [32, 64] {
+        wait_for_refill(&hold);
         node.ack(&renewal);
-        kea.lease_of(renewal.ciaddr).filter(|lease| lease.lifetime >= 60)
-    });
+        hold = kea.lease_of(renewal.ciaddr).unwrap();
+        assert_eq!(hold.lifetime, lifetime);
+    }
 
     kea.kill();
 
@@ -30,15 +33,15 @@ fn an_outage_is_ridden_out_until_the_hold_is_nearly_used_and_never_past_it() {
                     ack.is(MessageType::Ack) && ack.expiry() <= hold.expiry,
                     "{ack:?} outlasts {hold:?}"
                 );
-                assert!((LIFETIME * 3 / 4..=LIFETIME).contains(&ack.lease_time()), "{ack:?}");
+                assert!(ack.lease_time() <= LIFETIME, "{ack:?}");
                 assert!(node.is_ready());
             }
             None => unanswered.push(hold.expiry - asked),
         }
         sleep_until(asked + 1.0);
     }
-    // A grant is at least 75% of the lifetime. The margin takes 2 s; rounding, here and in Kea, 2 s more.
-    let nearly_used = f64::from(LIFETIME * 3 / 4 + 4);
+    // The least grant is 2 s and the margin up to 2 s. A sync may place the expiry 2 s early.
+    let nearly_used = 6.0;
     assert!(
         unanswered[0] <= nearly_used,
         "no answer with these seconds of the hold left: {unanswered:.1?}"

@@ -1,0 +1,114 @@
+//! What keeps the daemon from starting is said in one clear line.
+
+use std::{fs, net::UdpSocket, process::Command};
+
+use dhcp_lab::*;
+
+/// Runs `command` to its end, and checks that it fails with one line that has all of `words`.
+#[track_caller]
+fn assert_refuses(node: &Node, command: &mut Command, words: &[&str]) {
+    let daemon = node.host.spawn("daemon", command.args(["--kea", &site::FIRST_KEA.to_string()]));
+    wait_until("the daemon to give up", || !daemon.is_running());
+    let log = daemon.log();
+    assert_eq!(daemon.wait().code(), Some(1));
+    let complaints: Vec<&str> = log.lines().filter(|line| !line.contains("INFO")).collect();
+    assert!(
+        matches!(complaints[..], [line] if words.iter().all(|word| line.contains(word))),
+        "{words:?} in {log}"
+    );
+}
+
+fn run_on(node: &Node, interface: &str, pin_path: &std::path::Path) -> Command {
+    let mut command = node.host.command(tools::product());
+    command
+        .args(["run", "--server-ip", &SERVED.to_string(), "--interface", interface, "--pin-path"])
+        .arg(pin_path);
+    command
+}
+
+#[test]
+fn missing_privileges_are_named() {
+    let lab = Lab::new();
+    let node = Node::new(&lab);
+    let daemon = node.run_command();
+    let mut command = node.host.tool("setpriv");
+    command
+        .args(["--bounding-set=-all", "--inh-caps=-all"])
+        .arg(daemon.get_program())
+        .args(daemon.get_args());
+
+    assert_refuses(&node, &mut command, &["root", "CAP_"]);
+}
+
+#[test]
+fn a_pin_path_outside_a_bpffs_is_named() {
+    let lab = Lab::new();
+    let node = Node::new(&lab);
+
+    assert_refuses(
+        &node,
+        &mut run_on(&node, "eth0", &node.host.dir.join("pins")),
+        &["/pins", "mount"],
+    );
+}
+
+#[test]
+fn a_missing_interface_is_named() {
+    let lab = Lab::new();
+    let node = Node::new(&lab);
+
+    assert_refuses(&node, &mut run_on(&node, "eth9", &node.pin_path), &["interface", "eth9"]);
+}
+
+#[test]
+fn a_taken_port_is_named() {
+    let lab = Lab::new();
+    let node = Node::new(&lab);
+    let _other_server = node.host.enter(|| UdpSocket::bind("0.0.0.0:67")).unwrap();
+
+    assert_refuses(&node, &mut node.run_command(), &["port 67"]);
+    assert!(node.xdp().is_null());
+}
+
+#[test]
+fn a_taken_hook_is_named_and_its_program_stays() {
+    let lab = Lab::new();
+    let node = Node::new(&lab);
+    let _other_program = reference::attach(&node.host, "eth0", "pass", reference::XdpMode::Driver);
+    let before = node.xdp();
+
+    assert_refuses(&node, node.run_command().args(["--xdp-mode", "native"]), &["eth0", "taken"]);
+    assert_eq!(node.xdp(), before);
+}
+
+#[test]
+fn in_auto_mode_a_taken_hook_is_named_and_the_daemon_forwards_everything() {
+    let lab = Lab::new();
+    let kea = Kea::start(&lab, site::config(crate::LONG));
+    let mut node = Node::new(&lab);
+    let _other_program = reference::attach(&node.host, "eth0", "pass", reference::XdpMode::Driver);
+    let before = node.xdp();
+
+    node.start(&[&kea], &[]);
+
+    let client = Client::new(1);
+    node.ack(&client.renew(node.lease(&client).yiaddr()));
+    assert_eq!(node.daemon().log().matches("hook of eth0 is taken").count(), 1);
+    assert_eq!(node.xdp(), before);
+}
+
+#[test]
+fn a_bad_manifest_is_named_by_file_object_and_field() {
+    let lab = Lab::new();
+    let node = Node::new(&lab);
+    let bad = fs::read_to_string(site::manifests())
+        .unwrap()
+        .replace("[198.18.14.254]", "[198.18.14.354]");
+    let bad = node.host.write("bad.yaml", bad);
+
+    assert_refuses(
+        &node,
+        node.run_command().arg("--manifests").arg(bad),
+        &["bad.yaml", "net-14", "routers"],
+    );
+}
