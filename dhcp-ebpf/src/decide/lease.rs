@@ -45,8 +45,9 @@ pub fn check_client(work: &mut Work, subnet: &Subnet) -> Outcome {
             && word(options, id.at, 7) == u64::from_le_bytes([ETHERNET, a, b, c, d, e, f, 0]);
         let ignored =
             subnet.match_client_id == 0 && (subnet.needs_lease == 0 || lease.witnessed != 0);
+        // Even without `match-client-id`, Kea ignores an init-reboot whose id is not the stored one.
         require(
-            same_id || (made_of_mac && lease.client_id_len == 0) || ignored,
+            same_id || (lease.client_id_len == 0 && (made_of_mac || ignored)),
             Reason::OtherClient,
         )?;
     }
