@@ -103,6 +103,7 @@ impl Request {
     #[inline(always)]
     fn parse_relay_option(&mut self) -> Outcome {
         const SUBSCRIBER_ID: u8 = 6;
+        const FLAGS: u8 = 10;
 
         (self.link_selection, self.server_id_override) = (UNSET, UNSET);
         let Some(option) = self.option(code::RELAY_AGENT) else { return Ok(()) };
@@ -114,6 +115,7 @@ impl Request {
                 return Break(());
             }
             let address = [a, b, c, d];
+            let [last] = chunk(&self.frame.options, self.cursor as usize + 1 + usize::from(len));
             let usable = |before: Ipv4| len == 4 && address != UNSET && before == UNSET;
             match code {
                 relay::LINK_SELECTION if usable(self.link_selection) => {
@@ -123,9 +125,12 @@ impl Request {
                     self.server_id_override = address;
                 }
                 relay::LINK_SELECTION | relay::SERVER_ID_OVERRIDE => return Break(()),
-                // Kea parses these as numbers or text, and may drop a request over a bad one.
-                SUBSCRIBER_ID if a == 0 => return Break(()),
+                // Kea parses these as numbers or text, and may trim one or drop the request.
+                SUBSCRIBER_ID if last == 0 => return Break(()),
+                FLAGS if len != 1 => return Break(()),
                 code::PAD | 4 | 13..=18 | 152 | code::END => return Break(()),
+                // Kea leaves out a sub-option with this number.
+                code::MESSAGE_TYPE => return Break(()),
                 relay::SOURCE_PORT => return Break(()),
                 _ => {}
             }
