@@ -123,13 +123,13 @@ impl Classes {
     fn define(&self, class: Assignment<'_>, defs: &Definitions) -> Membership {
         let test = match (built_in(class.name), class.test) {
             _ if class.is_template => return Membership::unknown("it has a template-test"),
-            (Some(membership), "") => return membership,
-            (Some(_), _) => return Membership::unknown("it is built in, and has a test too"),
-            // Where such a class is required, Kea 3.0 assigns it and older versions do not.
-            (None, "") => {
-                let never = Membership::new(Stage::Tested, Truth::constant(false));
-                return Membership { required: Truth::unknown(), ..never };
+            // Where a class without a test is required, Kea 3.0 assigns it and older versions do not.
+            (_, "") => {
+                let untested = self.get(class.name);
+                let required = untested.usual.clone().or(Truth::unknown());
+                return Membership { required, ..untested };
             }
+            (Some(_), _) => return Membership::unknown("it is built in, and has a test too"),
             (None, test) => match Test::parse(test, defs) {
                 Ok(test) => test,
                 Err(error) => return Membership::unknown(format!("its test is unread {error}")),

@@ -71,7 +71,7 @@ impl Field {
     /// The size of a field for which any bytes of that size are valid.
     fn size(self) -> Option<u8> {
         match self {
-            Self::Boolean | Self::U8 | Self::I8 => Some(1),
+            Self::U8 | Self::I8 => Some(1),
             Self::U16 | Self::I16 => Some(2),
             Self::U32 | Self::I32 | Self::Ipv4 => Some(4),
             Self::Ipv6 => Some(16),

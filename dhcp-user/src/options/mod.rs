@@ -21,6 +21,11 @@ pub const TOP_SPACE: &str = "dhcp4";
 /// How deep containers may hold containers. It also ends a container that holds itself.
 const MAX_NESTING: usize = 4;
 
+/// From 2.6 on, `config-get` leaves out the data of a container. Kea 2.6 does so even where a class
+/// defines the option as something else.
+const HIDDEN_DATA: &str = "shows no data in Kea's running config: list its sub-options, or give it \
+                           a global option-def of type binary";
+
 /// An entry of Kea's `option-data`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -100,6 +105,10 @@ impl OptionData {
                 _ => unsupported("is a sub-option with never-send"),
             };
         }
+        let has_fields = def.is_some_and(|def| !def.fields.is_empty());
+        if depth == 0 && is_read_late(code) && has_fields && self.data.is_empty() {
+            return unsupported(HIDDEN_DATA);
+        }
         let mut data = match (def, self.csv_format) {
             (Some(def), None | Some(true)) => values::from_csv(&self.data, def),
             (None, Some(true)) => Err(Fault::Undefined),
@@ -112,16 +121,14 @@ impl OptionData {
             let listed = listed.map(|option| option.encode_nested(scope, defs, depth + 1));
             let listed = listed.collect::<Result<Vec<_>, _>>()?;
             if def.fields.is_empty() {
-                data = fill(&data, listed, |code| defs.by_code(space, code.into()).is_some());
+                let filled = fill(&data, listed, |code| defs.by_code(space, code.into()).is_some());
+                let Some(filled) = filled else { return unsupported("has a sub-option 53 or 82") };
+                data = filled;
             } else if !listed.is_empty() {
                 return unsupported("has both data of its own and sub-options");
             }
             if data.is_empty() {
-                // From 2.6 on, `config-get` leaves out the hex data of a container.
-                return unsupported(
-                    "shows no data in Kea's running config: list its sub-options, or give it an \
-                     option-def of type binary",
-                );
+                return unsupported(HIDDEN_DATA);
             }
         }
         if data.len() > u8::MAX.into() {
@@ -169,7 +176,12 @@ impl OptionData {
 }
 
 /// A container's data: the sub-options in `given`, and those `listed` that it lacks, by code.
-fn fill(mut given: &[u8], listed: Vec<Encoded>, is_defined: impl Fn(u8) -> bool) -> Vec<u8> {
+/// `None` for the two codes that Kea drops or moves, as it does in a whole message.
+fn fill(
+    mut given: &[u8],
+    listed: Vec<Encoded>,
+    is_defined: impl Fn(u8) -> bool,
+) -> Option<Vec<u8>> {
     let mut by_code = BTreeMap::<u8, Vec<u8>>::new();
     loop {
         given = match given {
@@ -186,7 +198,8 @@ fn fill(mut given: &[u8], listed: Vec<Encoded>, is_defined: impl Fn(u8) -> bool)
     for option in listed {
         by_code.entry(option.code).or_insert_with(|| option.on_wire());
     }
-    by_code.into_values().flatten().collect()
+    let in_order = !by_code.contains_key(&53) && !by_code.contains_key(&82);
+    in_order.then(|| by_code.into_values().flatten().collect())
 }
 
 impl Encoded {
