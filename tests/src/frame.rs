@@ -12,6 +12,7 @@ use dhcproto::{
 };
 
 pub(crate) const OPTIONS_START: usize = 240;
+const BOOT_REPLY: u8 = 2;
 const DHCP_PORTS: [u16; 3] = [67, 68, 4011];
 
 /// The options that may differ from Kea's: the lease time, the server id, T1 and T2.
@@ -43,6 +44,7 @@ pub struct Frame {
     pub checksums_ok: bool,
     /// What UDP carried.
     pub payload: Vec<u8>,
+    /// A request's has no options: see [`options`](Self::options).
     pub message: Message,
 }
 
@@ -71,6 +73,8 @@ impl Frame {
             return None;
         }
         let payload = udp.get(8..).filter(|payload| payload.len() >= OPTIONS_START)?;
+        // dhcproto panics on some odd options, which tests and captures put in requests.
+        let decoded = if payload[0] == BOOT_REPLY { payload } else { &payload[..OPTIONS_START] };
         Some(Self {
             at: 0.0,
             destination_mac: Mac(*bytes.first_chunk()?),
@@ -81,7 +85,7 @@ impl Frame {
             checksums_ok: checksum(header) == 0
                 && word(udp, 6)? != 0
                 && udp_checksum(header, udp) == 0,
-            message: Message::decode(&mut Decoder::new(payload)).ok()?,
+            message: Message::decode(&mut Decoder::new(decoded)).ok()?,
             payload: payload.into(),
         })
     }
@@ -208,6 +212,9 @@ impl fmt::Debug for Frame {
             f,
             "{at:.3} {source} > {destination} {kind:?} {client} ciaddr {ciaddr} yiaddr {yiaddr} giaddr {giaddr}"
         )?;
+        if !self.is_reply() {
+            return write!(f, " {:02x?}", self.options());
+        }
         write!(f, " {:?}", message.opts().iter().map(|(_, option)| option).collect::<Vec<_>>())
     }
 }

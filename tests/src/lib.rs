@@ -12,6 +12,7 @@
 
 pub mod bytecode;
 mod clients;
+mod comparison;
 mod crowd;
 mod frame;
 pub mod guest;
@@ -31,6 +32,7 @@ mod wait;
 mod wire;
 
 pub use clients::{Program, RealClient};
+pub use comparison::{Comparison, Tally, Verdict};
 pub use crowd::Crowd;
 pub use dhcproto::v4::MessageType;
 pub use frame::{Frame, Mac};

@@ -1,0 +1,179 @@
+//! The bytecode's answer beside Kea's own, for the same request.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use aya::{
+    maps::{Map, MapData, PerCpuArray},
+    programs::Xdp,
+};
+use aya_obj::programs::XdpAttachType;
+use dhcp_ebpf::reason::{OUTCOMES, Reason, outcome_at};
+
+use crate::bytecode::{ROUTER_MAC, Run, XDP_TX, test_run};
+use crate::{Frame, Kea, Mac, MessageType, Node, Request, SERVED, Server};
+
+const BOOT_SERVER_PORT: u16 = 4011;
+/// How many requests wait for Kea at once. They fit in its socket's buffer.
+const WINDOW: usize = 64;
+const KEA_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Runs requests through a node's attached program, on the maps that its daemon has filled. A test
+/// run passes nothing on, so every answer here is the kernel's.
+pub struct Comparison<'a> {
+    program: Xdp,
+    counters: PerCpuArray<MapData, [u64; OUTCOMES]>,
+    node_mac: Mac,
+    kea: &'a Kea,
+}
+
+#[derive(Debug)]
+pub enum Verdict {
+    Same,
+    Missed(Reason),
+    Differs(Vec<String>),
+}
+
+impl<'a> Comparison<'a> {
+    /// The daemon's flags. Kea's leases change as it answers, and the node must not hear of that.
+    pub const FLAGS: [&'static str; 6] =
+        ["--sync-interval", "1h", "--client-miss-limit", "0", "--miss-limit", "0"];
+
+    pub fn new(node: &Node, kea: &'a Kea) -> Self {
+        let program =
+            Xdp::from_pin(node.pin_path.join("program"), XdpAttachType::Interface).unwrap();
+        let counters = Map::PerCpuArray(MapData::from_pin(node.pin_path.join("counters")).unwrap());
+        Self { program, counters: counters.try_into().unwrap(), node_mac: node.host.mac, kea }
+    }
+
+    /// One verdict for each request. Kea is asked only those that hit.
+    pub fn judge(&self, requests: &[Request]) -> Vec<Verdict> {
+        let mut verdicts = Vec::new();
+        for window in requests.chunks(WINDOW) {
+            let window: Vec<_> = window.iter().map(Request::anew).collect();
+            let ours: Vec<_> = window.iter().map(|request| self.kernel_answer(request)).collect();
+            let hits = window.iter().zip(&ours).filter(|(_, answer)| answer.is_ok());
+            let keas = self.kea_answers(hits.map(|(request, _)| request));
+            verdicts.extend(window.iter().zip(ours).map(|(request, ours)| {
+                let differences = match (ours, keas.get(&request.xid)) {
+                    (Err(verdict), _) => return verdict,
+                    (Ok(ours), None) => vec![format!("Kea does not answer, and we sent {ours:?}")],
+                    (Ok(ours), Some(keas)) => differences(request, &ours, keas),
+                };
+                if differences.is_empty() { Verdict::Same } else { Verdict::Differs(differences) }
+            }));
+        }
+        verdicts
+    }
+
+    fn kernel_answer(&self, request: &Request) -> Result<Frame, Verdict> {
+        let (frame, before) = (self.frame(request), self.counts());
+        let Run { action, frame: output, .. } = test_run(&self.program, &frame);
+        let fault = |fault: &str| Verdict::Differs(vec![format!("{fault}: {output:02x?}")]);
+        if action == XDP_TX {
+            return Frame::decode(&output).ok_or_else(|| fault("the reply is not DHCP"));
+        }
+        let counted = before.into_iter().zip(self.counts()).position(|(old, new)| old != new);
+        Err(match counted.and_then(outcome_at) {
+            Some(Err(reason)) if output == frame => Verdict::Missed(reason),
+            Some(Err(_)) => fault("a miss changed the packet"),
+            _ => fault("a miss has no reason"),
+        })
+    }
+
+    fn frame(&self, request: &Request) -> Vec<u8> {
+        request.frame(ROUTER_MAC, self.node_mac, SERVED)
+    }
+
+    fn counts(&self) -> [u64; OUTCOMES] {
+        let by_cpu = self.counters.get(&0, 0).unwrap();
+        std::array::from_fn(|outcome| by_cpu.iter().map(|counts| counts[outcome]).sum())
+    }
+
+    /// Kea's replies, by transaction id.
+    fn kea_answers<'r>(&self, requests: impl Iterator<Item = &'r Request>) -> BTreeMap<u32, Frame> {
+        let wire = &self.kea.endpoint().wire;
+        wire.take();
+        let tell = |request: &Request| {
+            self.kea.tell(&self.as_sent_to_kea(request.clone()));
+            request.xid
+        };
+        // Kea runs one thread, so its last reply comes last.
+        if let Some(last) = requests.map(tell).fold(None, |_, xid| Some(xid)) {
+            wire.find(KEA_PATIENCE, |frame| frame.is_reply() && frame.xid() == last);
+        }
+        wire.take().into_iter().filter(Frame::is_reply).map(|reply| (reply.xid(), reply)).collect()
+    }
+
+    /// The request of a client that has Kea for its server, untagged. Kea has no port 4011, and gives the
+    /// same options for an INFORM.
+    fn as_sent_to_kea(&self, mut request: Request) -> Request {
+        request.vlan = None;
+        if request.port == BOOT_SERVER_PORT {
+            request = Request { port: 67, ..request.with(53, [MessageType::Inform.into()]) };
+            request.source.set_port(68);
+        }
+        for (code, value) in &mut request.options {
+            if *code == 54 && *value == SERVED.octets() {
+                *value = self.kea.host.address.octets().into();
+            }
+        }
+        request
+    }
+}
+
+/// Promise 2, and beyond it that the lease time and timers are Kea's unless the lease is short.
+fn differences(request: &Request, ours: &Frame, keas: &Frame) -> Vec<String> {
+    let mut differences = ours.differences(keas);
+    let destination =
+        if request.port == BOOT_SERVER_PORT { request.source } else { keas.destination };
+    if ours.destination != destination || ours.vlan != request.vlan || !ours.checksums_ok {
+        differences.push(format!("not a sound frame to {destination}: {ours:?}"));
+    }
+    let times = |frame: &Frame| [51, 58, 59].map(|code| frame.number(code));
+    let cut_short = ours
+        .number(51)
+        .zip(keas.number(51))
+        .is_some_and(|(ours, keas)| ours < keas && u64::from(ours) * 4 >= u64::from(keas) * 3);
+    if cut_short {
+        differences.retain(|line| !line.starts_with("option 58") && !line.starts_with("option 59"));
+    } else if times(ours) != times(keas) {
+        differences.push(format!("times: ours {:?}, Kea's {:?}", times(ours), times(keas)));
+    }
+    differences
+}
+
+/// Counts verdicts.
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub requests: usize,
+    pub hits: usize,
+    pub different: usize,
+    pub misses: BTreeMap<Reason, usize>,
+}
+
+impl Tally {
+    pub fn add(&mut self, verdict: &Verdict) {
+        self.requests += 1;
+        match verdict {
+            Verdict::Missed(reason) => *self.misses.entry(*reason).or_default() += 1,
+            Verdict::Same => self.hits += 1,
+            Verdict::Differs(_) => {
+                (self.hits, self.different) = (self.hits + 1, self.different + 1)
+            }
+        }
+    }
+
+    pub fn hit_share(&self) -> f64 {
+        self.hits as f64 / self.requests.max(1) as f64
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { requests, hits, different, misses } = self;
+        let share = self.hit_share() * 100.0;
+        write!(f, "{requests} requests, {hits} hits ({share:.1}%), {different} different")?;
+        let misses: Vec<_> = misses.iter().map(|(why, n)| format!("{} {n}", why.label())).collect();
+        if misses.is_empty() { Ok(()) } else { write!(f, "; misses: {}", misses.join(", ")) }
+    }
+}
