@@ -188,25 +188,31 @@ impl Classes {
         if usual == required { Bits::NONE } else { self.rules.at_least(&required.holds.possible) }
     }
 
-    /// Rules whose requests are certain to pass all `guards` when Kea selects a subnet. A guard
-    /// admits the members of any of its classes, or everyone if it has none.
-    pub fn subnet_guard(&mut self, guards: &[&[String]]) -> Bits {
+    /// Rules whose requests are certain to pass all `guards` when Kea selects a subnet, and whether
+    /// all others are certain to fail. A guard admits the members of any of its classes, or
+    /// everyone if it has none.
+    pub fn subnet_guard(&mut self, guards: &[&[String]]) -> (Bits, bool) {
         self.guard(guards, Stage::Tested)
     }
 
-    /// The same for a pool's guard, which Kea checks once all classes are assigned.
+    /// The same rules for a pool's guard, which Kea checks once all classes are assigned.
     pub fn pool_guard(&mut self, guard: &[String]) -> Bits {
-        self.guard(&[guard], Stage::TestedAfterReservation)
+        self.guard(&[guard], Stage::TestedAfterReservation).0
     }
 
-    fn guard(&mut self, guards: &[&[String]], by: Stage) -> Bits {
+    fn guard(&mut self, guards: &[&[String]], by: Stage) -> (Bits, bool) {
+        let assigned = |member: Membership| match member.usual {
+            usual if member.stage <= by => usual,
+            usual if usual.holds.is_exact() => Truth::constant(false),
+            _ => Truth::unknown(),
+        };
         let admitted = guards.iter().filter(|guard| !guard.is_empty()).map(|guard| {
-            let members = guard.iter().map(|class| self.get(class));
-            let assigned = members.filter(|member| member.stage <= by).map(|member| member.usual);
-            assigned.fold(Truth::constant(false), Truth::or)
+            let members = guard.iter().map(|class| assigned(self.get(class)));
+            members.fold(Truth::constant(false), Truth::or)
         });
-        let admitted = admitted.fold(Truth::constant(true), Truth::and);
-        self.rules.at_most(&admitted.holds.certain)
+        let admitted = admitted.fold(Truth::constant(true), Truth::and).holds;
+        let rules = self.rules.at_most(&admitted.certain);
+        (rules, admitted.is_exact() && rules.iter().count() == admitted.certain.len())
     }
 
     /// Fills in `classifier`, but for `effective` and `doubt`, and returns the `matches` map.

@@ -195,6 +195,9 @@ async fn beat(daemon: &Daemon) -> Result<()> {
         {
             let mut state = daemon.state();
             state.node.beat(now_ms());
+            for request in state.node.retries(now_ms()) {
+                daemon.send_to_kea(&state, request);
+            }
             state.retire_old_config()?;
             state.write_control()?;
         }

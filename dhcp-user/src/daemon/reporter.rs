@@ -106,6 +106,13 @@ fn advice(daemon: &Daemon, state: &State) -> Vec<String> {
     let mut advice: Vec<_> = classes
         .map(|(name, why)| format!("class {name}: {why}; requests that it might affect go to Kea"))
         .collect();
+    if node.site.stashes_agent_options {
+        advice.push(
+            "Kea's stash-agent-options has no effect behind a node, so a unicast renewal has no \
+             circuit id; reserve by MAC or client id, and do not test relay4"
+                .into(),
+        );
+    }
     if state.sync.overflow > 0 {
         advice.push(format!(
             "the map is full at {} leases, so the rest go to Kea; raise --max-leases",

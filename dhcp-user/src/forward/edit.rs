@@ -18,6 +18,15 @@ pub struct Cut {
     pub timers: Timers,
 }
 
+/// An address in the client's subnet, and how Kea is told of it.
+#[derive(Clone, Copy, Debug)]
+pub enum Selection {
+    /// In sub-option 5 of option 82.
+    Link(Ipv4),
+    /// In option 118, for a Kea that ignores that sub-option.
+    Subnet(Ipv4),
+}
+
 /// The option 54 that the client must see.
 pub fn server_id(request: &Message, served: Ipv4, control: &Control) -> Ipv4 {
     let selected = request.fixed(code::SERVER_ID).filter(|&address| control.serves(address));
@@ -25,8 +34,12 @@ pub fn server_id(request: &Message, served: Ipv4, control: &Control) -> Ipv4 {
 }
 
 /// The request as Kea gets it, but for `giaddr`, which depends on the route to each peer.
-/// `link` is an address in the client's subnet.
-pub fn for_kea(request: &Message, link: Ipv4, server_id: Ipv4, lease_time: Option<u32>) -> Message {
+pub fn for_kea(
+    request: &Message,
+    selection: Selection,
+    server_id: Ipv4,
+    lease_time: Option<u32>,
+) -> Message {
     let mut out = request.clone();
     out.header.hops = out.header.hops.saturating_add(1);
     if request.kind() == Some(message::INFORM) {
@@ -38,9 +51,13 @@ pub fn for_kea(request: &Message, link: Ipv4, server_id: Ipv4, lease_time: Optio
     }
 
     let mut ours = Vec::new();
-    if request.relay_option(relay::LINK_SELECTION).is_none() && !request.has(code::SUBNET_SELECTION)
-    {
-        ours.extend([relay::LINK_SELECTION, 4].into_iter().chain(link));
+    match selection {
+        _ if request.has(code::SUBNET_SELECTION) => {}
+        Selection::Subnet(address) => out.push(code::SUBNET_SELECTION, &address),
+        Selection::Link(_) if request.relay_option(relay::LINK_SELECTION).is_some() => {}
+        Selection::Link(address) => {
+            ours.extend([relay::LINK_SELECTION, 4].into_iter().chain(address))
+        }
     }
     if request.relay_option(relay::SERVER_ID_OVERRIDE).is_none() {
         ours.extend([relay::SERVER_ID_OVERRIDE, 4].into_iter().chain(server_id));
@@ -92,6 +109,9 @@ pub fn for_client(
         }
     }
 
+    if !request.has(code::SUBNET_SELECTION) {
+        reply.remove(code::SUBNET_SELECTION);
+    }
     reply.remove(code::RELAY_AGENT);
     let echoed = request
         .options()
@@ -101,7 +121,7 @@ pub fn for_client(
 }
 
 /// An INFORM that shows whether Kea answers DHCP, and changes nothing there.
-pub fn probe(mac: Mac, link: Ipv4, server_id: Ipv4) -> Message {
+pub fn probe(mac: Mac, selection: Selection, server_id: Ipv4) -> Message {
     let header = Header {
         op: BOOT_REQUEST,
         htype: ETHERNET,
@@ -112,5 +132,5 @@ pub fn probe(mac: Mac, link: Ipv4, server_id: Ipv4) -> Message {
     };
     let mut inform = Message::new(header);
     inform.push(code::MESSAGE_TYPE, &[message::INFORM]);
-    for_kea(&inform, link, server_id, None)
+    for_kea(&inform, selection, server_id, None)
 }

@@ -4,6 +4,6 @@ mod edit;
 mod message;
 mod pending;
 
-pub use edit::{Cut, for_client, for_kea, probe, server_id};
+pub use edit::{Cut, Selection, for_client, for_kea, probe, server_id};
 pub use message::Message;
 pub use pending::Pending;

@@ -47,6 +47,13 @@ impl<T> Pending<T> {
         Some((request, self.by_age.remove(&serial)?.1))
     }
 
+    /// Every request, with its `xid`, oldest first.
+    pub fn for_each(&mut self, mut visit: impl FnMut([u8; 4], &mut T)) {
+        for (xid, _) in self.by_age.values() {
+            self.by_xid.entry(*xid).and_modify(|(_, request)| visit(*xid, request));
+        }
+    }
+
     pub fn expire(&mut self, now_ms: u64) {
         while let Some((&serial, &(xid, sent_ms))) = self.by_age.first_key_value()
             && (self.by_age.len() >= CAPACITY || sent_ms + TIMEOUT_MS < now_ms)

@@ -5,6 +5,7 @@ mod health;
 mod holds;
 mod replies;
 mod requests;
+mod selection;
 mod sync;
 mod witness;
 
@@ -20,7 +21,7 @@ pub use holds::{NoHolds, PoolUse};
 pub use replies::Answer;
 pub use witness::{Drift, Drifts};
 
-use crate::forward::{Cut, Message, Pending};
+use crate::forward::{Cut, Message, Pending, Selection};
 use crate::host::{self, Received};
 use crate::leases::{LeaseMap, Leases};
 use crate::site::Site;
@@ -71,6 +72,9 @@ struct Forwarded {
     cut: Option<Cut>,
     /// In shadow mode, the reply that the kernel held back.
     shadow: Option<Message>,
+    /// Other subnets to name if Kea stays silent, and when it was last asked.
+    untried: std::vec::IntoIter<Selection>,
+    asked_ms: u64,
 }
 
 pub struct Node<M> {

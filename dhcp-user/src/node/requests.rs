@@ -2,13 +2,13 @@
 
 use std::net::Ipv4Addr;
 
-use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::decide::decide;
-use dhcp_ebpf::maps::{Ipv4, Subnet};
+use dhcp_ebpf::maps::Ipv4;
 use dhcp_ebpf::reason::Reason;
+use dhcp_ebpf::wire::BOOT_REQUEST;
 use dhcp_ebpf::wire::code::{self, message, port};
-use dhcp_ebpf::wire::{BOOT_REQUEST, BROADCAST, UNSET};
 
+use super::selection::address_in;
 use super::{Errand, Forwarded, Node};
 use crate::forward::{self, Message};
 use crate::host::{self, HostMaps, Received};
@@ -46,9 +46,8 @@ impl<M: LeaseMap> Node<M> {
         let server_id = forward::server_id(&request, received.arrival.served, &self.control);
         let shadow = self.held_back_reply(now_ms);
         let rules = host::rules_of(&mut self.work, &self.site.tables);
-        let Some(link) =
-            self.link_address(&request, rules).filter(|_| self.as_kea_serves_it(&mut request))
-        else {
+        let mut links = self.link_addresses(&request, rules).into_iter();
+        let Some(link) = links.next().filter(|_| self.as_kea_serves_it(&mut request)) else {
             self.counts.unroutable_requests += 1;
             return None;
         };
@@ -57,13 +56,23 @@ impl<M: LeaseMap> Node<M> {
             Some(message::REQUEST) => self.hold_for(&request, link, rules.is_some(), now_ms),
             _ => None,
         };
-        let mut out = forward::for_kea(&request, link, server_id, cut.map(|cut| cut.asked));
+        let mut out =
+            forward::for_kea(&request, self.selection(link), server_id, cut.map(|cut| cut.asked));
         self.counts.forwarded += 1;
         match request.kind() {
             Some(message::RELEASE) => self.evict_for(&request, Some(request.header.ciaddr), now_ms),
             Some(message::DECLINE) => self.evict_for(&request, request.requested_address(), now_ms),
             _ => {
-                let forwarded = Forwarded { received, interface, request, server_id, cut, shadow };
+                let forwarded = Forwarded {
+                    received,
+                    interface,
+                    request,
+                    server_id,
+                    cut,
+                    shadow,
+                    untried: links.map(|link| self.selection(link)).collect::<Vec<_>>().into_iter(),
+                    asked_ms: now_ms,
+                };
                 out.header.xid = self.pending.insert(
                     out.header.xid,
                     Errand::Client(Box::new(forwarded)),
@@ -81,7 +90,7 @@ impl<M: LeaseMap> Node<M> {
         let subnet = subnets.values().nth(round.checked_rem(subnets.len())?)?;
         let mut probe = forward::probe(
             self.control.interfaces[0].mac,
-            address_in(subnet),
+            self.selection(address_in(subnet)),
             self.control.served[0],
         );
         probe.header.xid =
@@ -116,29 +125,4 @@ impl<M: LeaseMap> Node<M> {
         request.set(code::MESSAGE_TYPE, &[message::INFORM]);
         wants_options
     }
-
-    /// An address by which Kea selects the subnet that it would have selected by itself.
-    fn link_address(&self, request: &Message, rules: Option<Bits>) -> Option<Ipv4> {
-        let (header, arrived) = (&request.header, &self.work.request);
-        if let Some(ids) = self.site.relays.get(&header.giaddr.into()) {
-            // Kea ignores its `relay` lists for sub-option 5, so they are resolved here.
-            let mut subnets = ids.iter().filter_map(|id| self.site.tables.subnets.get(id));
-            let admitted = subnets
-                .clone()
-                .find(|subnet| rules.is_some_and(|rules| rules.meets(&subnet.guard)));
-            let holding = subnets.clone().find(|subnet| {
-                request.requested_address().is_some_and(|address| subnet.contains(address))
-            });
-            if let Some(subnet) = admitted.or(holding).or(subnets.next()) {
-                return Some(address_in(subnet));
-            }
-        }
-        let choices =
-            [header.giaddr, arrived.arrival.on_link, header.ciaddr, arrived.frame.ip.source];
-        choices.into_iter().find(|&address| address != UNSET && address != BROADCAST)
-    }
-}
-
-fn address_in(subnet: &Subnet) -> Ipv4 {
-    (u32::from_be_bytes(subnet.network) | u32::from(subnet.prefix < 32)).to_be_bytes()
 }

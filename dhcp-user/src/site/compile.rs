@@ -135,7 +135,12 @@ impl<'a> Compiler<'a> {
             effective: HashSet::new(),
             global_options: Options::default().with(global, Level::Global, &definitions),
             sets: OptionSets::default(),
-            site: Site { definitions, ..Site::default() },
+            site: Site {
+                definitions,
+                ignores_link_selection: config.compatibility.ignore_rai_link_selection,
+                stashes_agent_options: config.stash_agent_options,
+                ..Site::default()
+            },
         }
     }
 
@@ -195,7 +200,7 @@ impl<'a> Compiler<'a> {
         let config = self.config;
         let matching_ids = subnets.iter().filter(|placed| placed.matches_client_id()).count();
         let forwarded = if config.compatibility.ignore_rai_link_selection {
-            Some("Kea has ignore-rai-link-selection, and forwarding relies on link selection")
+            Some("Kea has ignore-rai-link-selection, and the kernel always honours link selection")
         } else if (1..subnets.len()).contains(&matching_ids) {
             Some("the subnets of its shared network differ in match-client-id")
         } else {
@@ -234,6 +239,8 @@ impl<'a> Compiler<'a> {
         let kea::Subnet { id, pools, scope, .. } = placed.subnet;
         let options = link.options.with(&scope.option_data, Level::Subnet, &self.site.definitions);
         let scopes = || placed.own_scopes().chain(pools.iter().map(|pool| &pool.scope));
+        let guards: Vec<_> = placed.own_scopes().map(kea::Scope::guard).collect();
+        let (guard, guard_is_exact) = self.classes.subnet_guard(&guards);
         let mut facts = Facts {
             prefix,
             pools: pools.iter().map(|pool| parse_pool(&pool.pool)).collect::<Result<_, _>>()?,
@@ -242,9 +249,10 @@ impl<'a> Compiler<'a> {
             echoes_clean_names: link.echoes_clean_names,
             options: options.values.clone(),
             guard_classes: placed.own_scopes().flat_map(kea::Scope::guard).cloned().collect(),
+            // An early lookup lets a reservation add classes before the subnet is selected.
+            guard_is_exact: guard_is_exact && !self.config.early_global_reservations_lookup,
             required_classes: scopes().flat_map(|s| &s.require_client_classes).cloned().collect(),
         };
-        let guards: Vec<_> = placed.own_scopes().map(kea::Scope::guard).collect();
         let mut subnet = Subnet {
             id: *id,
             network: prefix.network().octets(),
@@ -255,7 +263,7 @@ impl<'a> Compiler<'a> {
             match_client_id: placed.matches_client_id().into(),
             echo_client_id: self.config.echo_client_id.unwrap_or(true).into(),
             needs_lease: link.needs_lease.into(),
-            guard: self.classes.subnet_guard(&guards),
+            guard,
             doubt: self.required_doubt(&facts.required_classes),
             ..Subnet::new_zeroed()
         };

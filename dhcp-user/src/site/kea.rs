@@ -22,6 +22,7 @@ pub struct Dhcp4 {
     pub hosts_databases: Vec<IgnoredAny>,
     pub hooks_libraries: Vec<Hook>,
     pub echo_client_id: Option<bool>,
+    pub stash_agent_options: bool,
     pub compatibility: Compatibility,
     #[serde(flatten)]
     pub scope: Scope,

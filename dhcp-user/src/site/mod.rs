@@ -40,6 +40,10 @@ pub struct Site {
     /// The standard options and the global `option-def`.
     pub definitions: Definitions,
     pub reservations: Reservations,
+    /// Kea has `ignore-rai-link-selection`.
+    pub ignores_link_selection: bool,
+    /// Kea has `stash-agent-options`.
+    pub stashes_agent_options: bool,
 }
 
 /// The contents of the config maps. The generation in their keys is set when they are published.
@@ -85,6 +89,8 @@ pub struct Facts {
     pub options: BTreeMap<u8, Configured>,
     /// The classes in its guard, and then those in its shared network's.
     pub guard_classes: Vec<String>,
+    /// Kea is certain to refuse a request that matches no rule of [`Subnet::guard`].
+    pub guard_is_exact: bool,
     /// The classes that it, its shared network or its pools have evaluated late.
     pub required_classes: Vec<String>,
 }

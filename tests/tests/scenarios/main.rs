@@ -12,6 +12,7 @@ mod on_link;
 mod outages;
 mod refusals;
 mod renewals;
+mod selection;
 mod staleness;
 mod storms;
 

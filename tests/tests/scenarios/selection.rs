@@ -1,0 +1,86 @@
+//! Kea selects the same subnet for a forwarded request as for one that comes straight from the relay.
+
+use std::net::Ipv4Addr;
+
+use dhcp_lab::*;
+use serde_json::{Value, json};
+
+use crate::LONG;
+
+const SHARED_RELAY: Ipv4Addr = Ipv4Addr::new(172, 16, 0, 1);
+
+fn start(version: Version, config: Value) -> Site {
+    let lab = Lab::new();
+    let kea = KeaSetup { api: Api::Unix, ..KeaSetup::version(version) }.start(&lab, config);
+    let mut node = Node::new(&lab);
+    node.start(&[&kea], &[]);
+    Site { node, kea, lab }
+}
+
+fn lan_of(reply: &Frame) -> u8 {
+    reply.yiaddr().octets()[2]
+}
+
+#[test]
+fn a_kea_that_ignores_link_selection_still_selects_by_the_relay() {
+    for version in [Version::V2_6, Version::V3_0] {
+        let mut config = site::config(LONG);
+        config["compatibility"] = json!({"ignore-rai-link-selection": true});
+        let Site { node, kea, .. } = &start(version, config);
+        let client = Client::new(1).on_lan(14).with(82, [5, 4, 198, 18, 16, 1]);
+
+        let ack = node.lease(&client);
+
+        assert_eq!(lan_of(&ack), 14);
+        let address = ack.yiaddr();
+        for request in
+            [client.reboot(address), client.renew(address).without(82), client.inform(address)]
+        {
+            node.ack(&request).assert_same_as(&kea.ack(&request));
+        }
+    }
+}
+
+#[test]
+fn subnets_that_share_a_relay_are_tried_in_keas_order() {
+    for version in Version::ALL {
+        let mut config = site::config(LONG);
+        config["client-classes"] = json!([
+            {"name": "13", "test": "option[60].text == 'phone'"},
+            {"name": "14", "test": "relay4[1].hex == 'lab'"},
+            {"name": "15", "test": "relay4[1].hex == 'desk'"},
+        ]);
+        for subnet in config["subnet4"].as_array_mut().unwrap() {
+            subnet["relay"] = json!({"ip-addresses": [SHARED_RELAY]});
+            if subnet["id"].as_u64() < Some(16) {
+                subnet["client-class"] = subnet["id"].to_string().into();
+            }
+        }
+        let Site { node, kea, .. } = &start(version, config);
+        let cases: [(u8, u8, &[u8]); 4] = [
+            (13, 60, b"phone"),
+            (14, 82, b"\x01\x03lab"),
+            (15, 82, b"\x01\x04desk"),
+            (16, 82, b"\x01\x01x"),
+        ];
+
+        for (lan, code, value) in cases {
+            let client =
+                Client { gateway: SHARED_RELAY, ..Client::new(lan.into()) }.with(code, value);
+            let ack = node.lease(&client);
+
+            assert_eq!(lan_of(&ack), lan, "{version:?}");
+            ack.assert_same_as(&kea.ack(&client.reboot(ack.yiaddr())));
+        }
+    }
+}
+
+#[test]
+fn status_warns_that_stashed_agent_options_are_not_used() {
+    let mut config = site::config(LONG);
+    config["store-extended-info"] = true.into();
+    config["stash-agent-options"] = true.into();
+    let Site { node, .. } = &start(Version::V3_0, config);
+
+    wait_until("the advice", || node.status().to_string().contains("stash-agent-options"));
+}
