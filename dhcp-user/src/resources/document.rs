@@ -73,8 +73,9 @@ impl Document {
             with_snippet: false,
         };
         let roots: Vec<Spanned<Node>> =
-            serde_saphyr::from_bytes_multiple_with_options(bytes, options)
-                .map_err(|error| refuse(error.location().map(|at| at.line()), explain(&error)))?;
+            serde_saphyr::from_bytes_multiple_with_options(bytes, options).map_err(|error| {
+                refuse(error.location().map(|at| at.line()), explain(&error, bytes))
+            })?;
         let mut documents = Vec::new();
         roots.into_iter().for_each(|root| collect(file, root, &mut documents));
         Ok(documents)
@@ -89,13 +90,19 @@ impl Document {
     }
 }
 
-fn explain(error: &serde_saphyr::Error) -> String {
+fn explain(error: &serde_saphyr::Error, bytes: &[u8]) -> String {
+    let line = error
+        .location()
+        .and_then(|at| bytes.split(|&byte| byte == b'\n').nth(at.line().checked_sub(1)? as usize));
     match error.budget_breach() {
         Some(BudgetBreach::Depth { .. }) => {
             format!("nested deeper than the limit of {MAX_DEPTH} levels")
         }
         Some(_) => {
             format!("more than the limit of {MAX_VALUES} values, or too many aliases; split it")
+        }
+        None if line.is_some_and(|line| line.array_windows().any(|pair| pair == b"{{")) => {
+            "not valid YAML, and seems to be a template; render it first".to_owned()
         }
         None => format!(
             "not valid YAML or JSON in UTF-8: {}",
