@@ -3,8 +3,9 @@
 //! A bucket is one word: the instant at which it would be empty again (GCRA).
 
 use crate::digest;
-use crate::maps::{Control, Mac};
+use crate::maps::Control;
 use crate::reason::{Outcome, Reason};
+use crate::wire::Header;
 
 /// Clients share this many buckets, by MAC. The node's own bucket comes after them.
 pub const CLIENT_BUCKETS: u32 = 1 << 16;
@@ -12,9 +13,15 @@ pub const CLIENT_BUCKETS: u32 = 1 << 16;
 const SECOND_NS: u64 = 1_000_000_000;
 
 #[inline(always)]
-pub fn bucket_of(mac: Mac) -> u32 {
-    let [a, b, c, d, e, f] = mac;
-    let mixed = digest::mix(digest::mix(0, u64::from_le_bytes([a, b, c, d, e, f, 0, 0])), 0);
+pub fn bucket_of(header: &Header) -> u32 {
+    let [a, b, c, d, e, f] = header.chaddr;
+    // InfiniBand clients have no MAC, and must not all share one bucket.
+    let client = if header.hlen == 0 {
+        u32::from_ne_bytes(header.xid).into()
+    } else {
+        u64::from_le_bytes([a, b, c, d, e, f, 0, 0])
+    };
+    let mixed = digest::mix(digest::mix(0, client), 0);
     mixed as u32 % CLIENT_BUCKETS
 }
 

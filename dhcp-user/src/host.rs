@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::decide::{Maps, Work, apply_classes, classify, find_link};
 use dhcp_ebpf::maps::*;
-use dhcp_ebpf::wire::{Arrival, HEADER_LEN, IP_LEN, UDP_LEN, layers, recognise};
+use dhcp_ebpf::wire::{Arrival, IP_LEN, UDP_LEN, layers, recognise};
 use zerocopy::FromZeros;
 
 use crate::forward::Message;
@@ -58,10 +58,19 @@ pub fn new_work() -> Box<Work> {
 
 /// The subnet whose prefix holds `address`.
 pub fn subnet_of(tables: &Tables, address: impl Into<Ipv4Addr>) -> Option<&Subnet> {
-    let maps = HostMaps { tables, leases: None };
-    tables
-        .subnets
-        .get(&find_link(&maps, &tables.settings, 0, address.into().octets(), false)?.subnet)
+    tables.subnets.get(&link_of(tables, address)?.subnet)
+}
+
+/// Its entry in `links`, which is in the maps even if the subnet is not.
+pub fn link_of(tables: &Tables, address: impl Into<Ipv4Addr>) -> Option<Link> {
+    find_link(
+        &HostMaps { tables, leases: None },
+        &tables.settings,
+        0,
+        address.into().octets(),
+        false,
+    )
+    .copied()
 }
 
 /// The class rules that `work.request` matches, unless only Kea can tell.
@@ -101,9 +110,7 @@ impl Received {
     }
 
     pub fn message(&self) -> Option<Message> {
-        let udp = self.frame.get(self.arrival.link_len as usize + IP_LEN..)?;
-        let len = u16::from_be_bytes(*udp.get(4..)?.first_chunk()?);
-        Message::parse(udp.get(UDP_LEN..len.into()).filter(|payload| payload.len() >= HEADER_LEN)?)
+        message_in(&self.frame, self.arrival.link_len as usize + IP_LEN)
     }
 
     pub fn load_into(&self, work: &mut Work) {
@@ -113,7 +120,12 @@ impl Received {
 
 /// The message in a reply that the decision built.
 pub fn reply_of(work: &Work) -> Option<Message> {
-    Message::parse(
-        work.reply.bytes().get(work.request.arrival.link_len as usize + IP_LEN + UDP_LEN..)?,
-    )
+    message_in(work.reply.bytes(), work.request.arrival.link_len as usize + IP_LEN)
+}
+
+/// The message in the UDP datagram that starts at `udp_at`.
+pub fn message_in(frame: &[u8], udp_at: usize) -> Option<Message> {
+    let udp = frame.get(udp_at..)?;
+    let len = u16::from_be_bytes(*udp.get(4..)?.first_chunk()?);
+    Message::parse(udp.get(UDP_LEN..len.into())?)
 }

@@ -1,5 +1,6 @@
 //! The daemon and the command line of dhcp-fastpath.
 
+pub mod capture;
 pub mod check;
 pub mod classes;
 pub mod cli;

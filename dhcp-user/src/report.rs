@@ -2,10 +2,11 @@
 //!
 //! Instants are on the boot-time clock. Fields may be added, and none is ever removed.
 
+use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
-use crate::datapath::Attachment;
+use crate::datapath::{Attachment, NodeMaps};
 use crate::node::{Counts, KeaState, NoHolds, PoolUse};
 use crate::resources::Finding;
 
@@ -25,6 +26,14 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What keeps requests from hitting and concerns no one object, with its cure.
     pub advice: Vec<String>,
+}
+
+impl Report {
+    pub fn read(maps: &NodeMaps) -> Result<Self> {
+        // The daemon may be writing its pages just now.
+        let read = (0..20).find_map(|_| serde_json::from_slice(&maps.report()).ok());
+        read.context("the daemon has left no report in the maps; see its log")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -139,6 +139,10 @@ impl Subnet {
         mask(self.prefix).to_be_bytes()
     }
 
+    pub fn first_host(&self) -> Ipv4 {
+        (u32::from_be_bytes(self.network) | u32::from(self.prefix < 32)).to_be_bytes()
+    }
+
     #[inline(always)]
     pub fn contains(&self, address: Ipv4) -> bool {
         network(address, self.prefix) == u32::from_be_bytes(self.network)

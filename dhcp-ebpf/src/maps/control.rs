@@ -30,6 +30,8 @@ plain! {
         /// Misses a second that reach the daemon, from one client and from all. 0 is no limit.
         pub client_miss_limit: u32,
         pub miss_limit: u32,
+        /// Not 0: every hit goes into the queue `audit`.
+        pub audit: u64,
         /// Padded by repeating the first.
         pub served: [Ipv4; MAX_SERVED],
         pub interfaces: [Interface; MAX_INTERFACES],

@@ -7,11 +7,13 @@ mod classes;
 mod config;
 mod control;
 mod leases;
+mod queues;
 
 pub use classes::*;
 pub use config::*;
 pub use control::*;
 pub use leases::*;
+pub use queues::*;
 
 pub type Ipv4 = [u8; 4];
 pub type Mac = [u8; 6];

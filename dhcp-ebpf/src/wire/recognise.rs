@@ -21,7 +21,7 @@ impl Packet for [u8] {
     }
 }
 
-/// Where the headers are in a UDP packet to one of DHCP's server ports.
+/// Where the headers are in a UDP packet.
 #[derive(Clone, Copy)]
 pub struct Layers {
     pub ip_at: usize,
@@ -47,8 +47,17 @@ plain! {
     }
 }
 
+/// The headers of a packet to one of DHCP's server ports.
 #[inline(always)]
 pub fn layers<P: Packet + ?Sized>(packet: &P) -> Option<Layers> {
+    let layers = udp_layers(packet)?;
+    let port = u16::from_be_bytes(packet.get(layers.udp_at + 2)?);
+    matches!(port, port::SERVER | port::BOOT_SERVER).then_some(layers)
+}
+
+/// The same for any port.
+#[inline(always)]
+pub fn udp_layers<P: Packet + ?Sized>(packet: &P) -> Option<Layers> {
     let is_tag = |at| matches!(packet.get(at), Some([0x81, 0x00] | [0x88, 0xa8]));
     let (mut type_at, mut vlan) = (ETHERTYPE_AT, 0);
     if packet.get(type_at)? != ETHERTYPE_IPV4 {
@@ -64,9 +73,7 @@ pub fn layers<P: Packet + ?Sized>(packet: &P) -> Option<Layers> {
     let ip_len = usize::from(version_and_len & 15) * 4;
     (protocol == PROTOCOL_UDP && whole && version_and_len >> 4 == 4 && ip_len >= IP_LEN)
         .then_some(())?;
-    let udp_at = ip_at + ip_len;
-    let port = u16::from_be_bytes(packet.get(udp_at + 2)?);
-    matches!(port, port::SERVER | port::BOOT_SERVER).then_some(Layers { ip_at, udp_at, vlan })
+    Some(Layers { ip_at, udp_at: ip_at + ip_len, vlan })
 }
 
 /// Whether the packet is a request for this node. `on_link` looks up the map of that name.

@@ -1,14 +1,20 @@
 //! The command line.
 
+mod describe;
+mod explain;
+mod flush;
+mod leases;
+mod select;
 mod status;
-mod text;
+pub(crate) mod text;
+mod trace;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -39,10 +45,24 @@ enum Command {
     },
     /// Show the attachment, Kea's peers, the last sync and each subnet
     Status(status::Args),
+    /// List the leases that the kernel answers for
+    Leases(leases::Args),
+    /// Say whether a request would hit, why, and with what reply
+    Explain(explain::Args),
+    /// Show requests and replies as they happen, the kernel's included
+    Trace(trace::Args),
+    /// Make the kernel forget leases until Kea has been asked again
+    Flush(flush::Args),
     /// Take the program off every interface and drop its maps
     Detach(Pins),
     /// Check manifests, with no root, kernel or Kea
     Check(check::Args),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(dhcp-fastpath completions bash)")]
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
 }
 
 #[derive(clap::Args)]
@@ -107,6 +127,17 @@ fn execute(command: Command) -> Result<ExitCode> {
             names => writeln!(io::stdout(), "Detached from {names}.")?,
         },
         Command::Check(args) => return check::run(&args),
+        Command::Leases(args) => return leases::run(&args),
+        Command::Explain(args) => return explain::run(&args),
+        Command::Trace(args) => trace::run(&args)?,
+        Command::Flush(args) => flush::run(&args)?,
+        Command::Completions { shell } => {
+            // The generator panics on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "dhcp-fastpath", &mut script);
+            io::stdout().write_all(&script)?;
+        }
+        Command::Man { folder } => clap_mangen::generate_to(Cli::command(), folder)?,
     }
     Ok(ExitCode::SUCCESS)
 }

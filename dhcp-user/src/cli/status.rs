@@ -7,12 +7,12 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use dhcp_ebpf::reason::{Outcome, Reason};
 use serde::Serialize;
 
 use super::Pins;
-use super::text::{percent, span, table};
+use super::text::{percent, print_json, span, table};
 use crate::clock::now_ms;
 use crate::datapath::{LeaseMaps, NodeMaps};
 use crate::node::KeaState;
@@ -21,7 +21,7 @@ use crate::resources::Plain;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exits with 3 if the daemon is down, Kea is not serving, or the kernel cannot answer."
+    after_help = "Example:\n  dhcp-fastpath status --watch\n\nExits with 3 if the daemon is down, Kea is not serving, or the kernel cannot answer."
 )]
 pub struct Args {
     #[command(flatten)]
@@ -77,7 +77,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let status = Status::read(&args.pins.pin_path)?;
         match (args.json, args.watch) {
             (true, true) => writeln!(out, "{}", serde_json::to_string(&status)?)?,
-            (true, false) => writeln!(out, "{}", serde_json::to_string_pretty(&status)?)?,
+            (true, false) => print_json(&status)?,
             (false, _) => {
                 if args.watch && out.is_terminal() {
                     write!(out, "\x1b[H\x1b[2J")?;
@@ -96,9 +96,7 @@ impl Status {
     fn read(pin_path: &Path) -> Result<Self> {
         let maps = NodeMaps::pinned(pin_path)?;
         let (control, now) = (maps.control()?, now_ms());
-        // The daemon may be writing its pages just now.
-        let read = (0..20).find_map(|_| serde_json::from_slice::<Report>(&maps.report()).ok());
-        let mut report = read.context("the daemon has left no report in the maps; see its log")?;
+        let mut report = Report::read(&maps)?;
 
         let mut left = BTreeMap::<u32, Vec<u64>>::new();
         LeaseMaps::pinned(pin_path)?

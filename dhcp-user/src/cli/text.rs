@@ -1,5 +1,6 @@
 //! How tables, shares and times are shown to people.
 
+use std::io::{self, Write};
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
@@ -19,6 +20,11 @@ pub fn table<const N: usize>(
     table.trim_fmt()
 }
 
+/// Prints a value as JSON. Unlike a serialiser's own error, a closed pipe stays an `io::Error`.
+pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+}
+
 pub fn percent(part: u64, whole: u64) -> String {
     (part * 100).checked_div(whole).map_or("-".into(), |share| format!("{share}%"))
 }
@@ -27,4 +33,9 @@ pub fn percent(part: u64, whole: u64) -> String {
 pub fn span(seconds: u64) -> String {
     let rounded = if seconds < 3600 { seconds } else { seconds - seconds % 60 };
     humantime::format_duration(Duration::from_secs(rounded)).to_string()
+}
+
+/// A MAC or a client id, as Kea shows it.
+pub fn colon_hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":")
 }

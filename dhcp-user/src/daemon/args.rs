@@ -1,11 +1,12 @@
 //! The flags of `run`.
 
+use std::ffi::OsStr;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, TypedValueParser};
 use dhcp_ebpf::maps::{MAX_INTERFACES, MAX_SERVED};
 
 use crate::datapath::{DEFAULT_PIN_PATH, XdpMode};
@@ -48,6 +49,7 @@ pub struct Args {
         env = "DHCP_FASTPATH_KEA_API",
         value_name = "URL",
         value_delimiter = ',',
+        value_parser = EndpointParser,
         hide_env_values = true
     )]
     pub kea_api: Vec<Endpoint>,
@@ -84,6 +86,9 @@ pub struct Args {
     /// After SIGTERM, how long to forward on while not ready
     #[arg(long, env = "DHCP_FASTPATH_DRAIN", value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
     pub drain: Duration,
+    /// Append one line of JSON for each of the kernel's answers to this file; - is standard output
+    #[arg(long, env = "DHCP_FASTPATH_AUDIT_LOG", value_name = "FILE")]
+    pub audit_log: Option<PathBuf>,
     /// Folder on a bpffs for the maps and links
     #[arg(long, env = "DHCP_FASTPATH_PIN_PATH", value_name = "PATH", default_value = DEFAULT_PIN_PATH)]
     pub pin_path: PathBuf,
@@ -148,6 +153,26 @@ impl Args {
             hold_pool_limit: self.hold_pool_limit,
             sync_interval: self.sync_interval,
         }
+    }
+}
+
+/// Unlike clap's own parsers it does not repeat a bad value, which may hold a password.
+#[derive(Clone)]
+struct EndpointParser;
+
+impl TypedValueParser for EndpointParser {
+    type Value = Endpoint;
+
+    fn parse_ref(
+        &self,
+        _: &clap::Command,
+        _: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<Endpoint, clap::Error> {
+        let refuse = |why| {
+            clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("--kea-api: {why}\n"))
+        };
+        value.to_string_lossy().parse().map_err(refuse)
     }
 }
 

@@ -67,6 +67,14 @@ impl Daemon {
     }
 }
 
+/// As much of a site as the maps of an earlier daemon tell.
+pub(super) fn adopted(tables: Tables) -> Site {
+    let relays = tables.links.iter().filter(|((_, prefix), _)| *prefix == 32);
+    let relays =
+        relays.map(|((address, _), link)| ((*address).into(), vec![link.subnet])).collect();
+    Site { tables, relays, ..Site::default() }
+}
+
 /// While the resources are unknown, serves no more than was served when they were known.
 fn keep_limits_of(before: &Tables, site: &mut Site) {
     let same_config = before.settings.kea_config_digest == site.tables.settings.kea_config_digest;

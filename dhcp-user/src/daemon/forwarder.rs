@@ -51,6 +51,9 @@ pub(super) async fn relay_replies(daemon: &Daemon) -> Result<()> {
         }
         let now = now_ms();
         let answer = state.node.on_reply(&buffer[..len], now);
+        if let Some((answer, _)) = &answer {
+            state.maps.queues.trace_reply(answer.interface, &answer.frame, now);
+        }
         let drift_changed = state.node.drifts.changed;
         drop(state);
         if drift_changed {

@@ -48,6 +48,7 @@ pub(super) async fn choose(netlink: &Netlink, given: &[String]) -> Result<Vec<St
 /// One `--interface`.
 #[derive(Default)]
 struct Port {
+    name: String,
     /// The index that `reader` listens on, or 0.
     index: u32,
     reader: JoinSet<()>,
@@ -60,113 +61,118 @@ pub(super) async fn keep_attached(
     netlink: &Netlink,
     names: &[String],
 ) -> Result<()> {
-    let mut ports: Vec<Port> = names.iter().map(|_| Port::default()).collect();
-    let mut in_charge = false;
+    let mut ports: Vec<_> =
+        names.iter().map(|name| Port { name: name.clone(), ..Port::default() }).collect();
+    // At the start a fault ends the daemon. Later, forwarding is worth more.
+    check(daemon, netlink, &mut ports, true).await?;
     loop {
-        let all = netlink.interfaces().await?;
-        let found: Vec<_> =
-            names.iter().map(|name| all.iter().find(|link| link.name == *name)).collect();
-        let on_link = on_link_entries(daemon, netlink, &found).await?;
-        {
-            let state = &mut *daemon.state();
-            state.maps.set_on_link(&on_link)?;
-            state.node.on_link = on_link;
-            state.node.control.interfaces.zero();
-            for ((port, link), entry) in
-                ports.iter_mut().zip(&found).zip(&mut state.node.control.interfaces)
-            {
-                port.listen(daemon, *link)?;
-                let Some(link) = link else { continue };
-                let has_tags = port.saw_tag.load(Ordering::Relaxed)
-                    || all.iter().any(|other| other.is_vlan_on(link));
-                *entry = maps::Interface {
-                    index: link.index,
-                    mac: link.mac,
-                    hides_tags: (has_tags && link.strips_vlan_tags()).into(),
-                };
-            }
-            state.write_control()?;
-
-            // The old program serves on until ours has something to answer from.
-            if !state.datapath.replaces_other_layout || state.sync.completed + state.sync.failed > 0
-            {
-                if !in_charge {
-                    state.datapath.pin()?;
-                    state.datapath.detach_others(names)?;
-                }
-                // Whoever names a mode wants to hear at the start that it cannot be had.
-                let must_attach = !in_charge && daemon.args.xdp_mode != XdpMode::Auto;
-                let mut attachments = Vec::new();
-                for (i, port) in ports.iter_mut().enumerate() {
-                    let mut attachment =
-                        port.attach(state, &names[i], found[i], daemon.args.xdp_mode, must_attach)?;
-                    if state.node.control.interfaces[i].hides_tags != 0 {
-                        let name = &names[i];
-                        attachment.problem = Some(format!(
-                            "the NIC hides VLAN tags from XDP, so requests go to Kea; run `ethtool -K {name} rxvlan off`"
-                        ));
-                    }
-                    attachments.push(attachment);
-                }
-                attachments.iter().filter(|new| !state.attachments.contains(new)).for_each(log);
-                state.attachments = attachments;
-                in_charge = true;
-            }
-        }
         let _ = tokio::time::timeout(CHECK_EVERY, daemon.attach_now.notified()).await;
+        if let Err(error) = check(daemon, netlink, &mut ports, false).await {
+            warn!("cannot check the interfaces: {error:#}");
+        }
     }
+}
+
+async fn check(
+    daemon: &Arc<Daemon>,
+    netlink: &Netlink,
+    ports: &mut [Port],
+    is_first: bool,
+) -> Result<()> {
+    let all = netlink.interfaces().await?;
+    let found: Vec<_> =
+        ports.iter().map(|port| all.iter().find(|link| link.name == port.name)).collect();
+    let on_link = on_link_entries(daemon, netlink, &found).await?;
+
+    let state = &mut *daemon.state();
+    state.maps.set_on_link(&on_link)?;
+    state.node.on_link = on_link;
+    let mut entries = [maps::Interface::new_zeroed(); MAX_INTERFACES];
+    for ((port, link), entry) in ports.iter_mut().zip(&found).zip(&mut entries) {
+        port.listen(daemon, *link)?;
+        let Some(link) = link else { continue };
+        let has_tags = port.saw_tag.load(Ordering::Relaxed)
+            || state
+                .node
+                .control
+                .interface(link.index)
+                .is_some_and(|before| before.hides_tags != 0)
+            || all.iter().any(|other| other.is_vlan_on(link));
+        *entry = maps::Interface {
+            index: link.index,
+            mac: link.mac,
+            hides_tags: (has_tags && link.strips_vlan_tags()).into(),
+        };
+    }
+    state.node.control.interfaces = entries;
+    state.write_control()?;
+
+    let waits = state.datapath.replaces_other_layout && state.sync.completed == 0;
+    if !waits && !state.datapath.is_pinned() {
+        state.datapath.pin()?;
+        state
+            .datapath
+            .detach_others(&ports.iter().map(|port| port.name.clone()).collect::<Vec<_>>())?;
+    }
+    let mut attachments = Vec::new();
+    for ((port, link), entry) in ports.iter_mut().zip(found).zip(entries) {
+        let mode = daemon.args.xdp_mode;
+        let mut attachment = match link {
+            None => port.detached(format!("the interface {} is gone", port.name)),
+            Some(_) if waits => port.detached(
+                "the program of another release serves until a sync has filled the new maps".into(),
+            ),
+            // Whoever names a mode wants to hear at the start that it cannot be had.
+            Some(link) if is_first && mode != XdpMode::Auto => port.attach(state, link, mode)?,
+            Some(link) => port
+                .attach(state, link, mode)
+                .unwrap_or_else(|error| port.detached(format!("{error:#}"))),
+        };
+        if entry.hides_tags != 0 {
+            let cure = format!("run `ethtool -K {} rxvlan off`", port.name);
+            attachment.problem =
+                Some(format!("the NIC hides VLAN tags from XDP, so requests go to Kea; {cure}"));
+        }
+        attachments.push(attachment);
+    }
+    attachments.iter().filter(|new| !state.attachments.contains(new)).for_each(log);
+    state.attachments = attachments;
+    Ok(())
 }
 
 impl Port {
     fn listen(&mut self, daemon: &Arc<Daemon>, link: Option<&Interface>) -> Result<()> {
         let index = link.map_or(0, |link| link.index);
-        if index == self.index {
+        // A reader ends only by a panic.
+        if index == self.index && self.reader.try_join_next().is_none() {
             return Ok(());
         }
-        *self = Self::default();
-        let Some(link) = link else { return Ok(()) };
-        match Requests::open(index) {
-            // It went away again.
-            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
-            requests => {
-                let requests =
-                    requests.with_context(|| format!("cannot listen on {}", link.name))?;
-                self.reader.spawn(forwarder::relay_requests(
-                    daemon.clone(),
-                    requests,
-                    index,
-                    self.saw_tag.clone(),
-                ));
-                self.index = index;
-            }
+        *self = Self { name: std::mem::take(&mut self.name), ..Self::default() };
+        if link.is_some() {
+            let requests =
+                Requests::open(index).with_context(|| format!("cannot listen on {}", self.name))?;
+            self.reader.spawn(forwarder::relay_requests(
+                daemon.clone(),
+                requests,
+                index,
+                self.saw_tag.clone(),
+            ));
+            self.index = index;
         }
         Ok(())
     }
 
-    fn attach(
-        &mut self,
-        state: &mut State,
-        name: &str,
-        link: Option<&Interface>,
-        mode: XdpMode,
-        must: bool,
-    ) -> Result<Attachment> {
-        let detached =
-            |problem| Attachment { interface: name.into(), mode: None, problem: Some(problem) };
-        let Some(link) = link else { return Ok(detached(format!("the interface {name} is gone"))) };
+    fn attach(&mut self, state: &mut State, link: &Interface, mode: XdpMode) -> Result<Attachment> {
         let current = state.datapath.mode_on(link)?;
-        let attachment = match self
-            .attachment
-            .take()
-            .filter(|before| current.is_some() && before.mode == current)
-        {
+        let attachment = match self.attachment.take().filter(|before| before.mode == current) {
             Some(unchanged) => unchanged,
-            None => match state.datapath.attach(link, mode) {
-                Err(error) if !must => detached(format!("{error:#}")),
-                attached => attached?,
-            },
+            None => state.datapath.attach(link, mode)?,
         };
         Ok(self.attachment.insert(attachment).clone())
+    }
+
+    fn detached(&self, problem: String) -> Attachment {
+        Attachment { interface: self.name.clone(), mode: None, problem: Some(problem) }
     }
 }
 
@@ -175,7 +181,10 @@ fn log(Attachment { interface, mode, problem }: &Attachment) {
         (Some(mode), None) => info!("attached to {interface} in {mode} mode"),
         (Some(mode), Some(problem)) => warn!("attached to {interface} in {mode} mode: {problem}"),
         (None, problem) => {
-            error!("{}. Until then everything goes to Kea", problem.as_deref().unwrap_or_default())
+            error!(
+                "not attached, so requests go to Kea: {}",
+                problem.as_deref().unwrap_or_default()
+            )
         }
     }
 }

@@ -27,6 +27,11 @@ pub(super) fn render(daemon: &Daemon) -> Result<String> {
         counters.iter().filter_map(|(outcome, count)| Some((outcome.err()?.label(), *count)));
     out.counters("misses", "Requests that the kernel did not answer", "reason", misses);
     forwarder(&mut out, &report);
+    out.counter(
+        "audit_dropped",
+        "Answers missing from the audit log, as its queue was full",
+        state.maps.queues.drops().audit,
+    );
     out.0.register(
         "forward_duration_seconds",
         "Time from forwarding a request to Kea's reply",

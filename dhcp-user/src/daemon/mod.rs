@@ -1,6 +1,7 @@
 //! `dhcp-fastpath run`: the sockets, timers and maps around a [`Node`].
 
 mod args;
+mod audit;
 mod config;
 mod forwarder;
 mod http;
@@ -82,6 +83,7 @@ impl State {
         let control = Control {
             layout_version: LAYOUT_VERSION,
             shadow: args.shadow.into(),
+            audit: args.audit_log.is_some().into(),
             on_link: (args.on_link || !args.on_link_vlan.is_empty()).into(),
             // Shadow mode must change nothing that Kea sees.
             client_miss_limit: if args.shadow { 0 } else { args.client_miss_limit },
@@ -91,7 +93,7 @@ impl State {
             }),
             ..maps.control()?
         };
-        let site = Site { tables: config_maps.read(control.generation)?, ..Site::default() };
+        let site = config::adopted(config_maps.read(control.generation)?);
         let mut leases = Leases::new(lease_maps, (args.max_leases as usize * 4).max(1 << 20));
         leases.map.prune_clients();
         datapath.maps()?.2.iter().for_each(|entry| leases.adopt(&entry));
@@ -175,6 +177,7 @@ pub async fn run(args: Args) -> Result<()> {
         result = probes::run(&daemon) => result?,
         result = sync::run(&daemon) => result?,
         result = config::follow_resources(&daemon) => result?,
+        result = audit::run(&daemon) => result?,
         result = beat(&daemon) => result?,
         result = reporter::run(&daemon) => result?,
         result = http::serve(listener, daemon.clone()) => result?,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::{info, warn};
 
 use super::inputs::Peers;
@@ -16,14 +16,13 @@ use crate::report::PeerReport;
 
 const ROUND: Duration = Duration::from_secs(2);
 const API_TIMEOUT: Duration = Duration::from_millis(1500);
-const INFORM_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) async fn run(daemon: &Daemon) -> Result<()> {
     let mut watched = daemon.inputs.peers.clone();
     for round in 0.. {
         let end = Instant::now() + ROUND;
         let peers = watched.borrow_and_update().clone();
-        probe(daemon, &peers, round).await?;
+        probe(daemon, &peers, round, end).await?;
         if let Ok(changed) = timeout_at(end, watched.changed()).await {
             changed?;
         }
@@ -31,9 +30,10 @@ pub(super) async fn run(daemon: &Daemon) -> Result<()> {
     Ok(())
 }
 
-async fn probe(daemon: &Daemon, peers: &Peers, round: usize) -> Result<()> {
+async fn probe(daemon: &Daemon, peers: &Peers, round: usize, end: Instant) -> Result<()> {
     {
         let state = &mut *daemon.state();
+        state.node.health.begin_round();
         let others = peers.addresses.iter().filter(|peer| !daemon.args.server_ip.contains(peer));
         (state.kea, state.own) = others
             .filter_map(|&peer| Some((peer, sockets::own_address_towards(peer).ok()?)))
@@ -56,13 +56,9 @@ async fn probe(daemon: &Daemon, peers: &Peers, round: usize) -> Result<()> {
 
     // A peer that says it is serving needs no INFORM, which Kea would log.
     if serving.is_none() {
-        {
-            let state = &mut *daemon.state();
-            if let Some(inform) = state.node.probe(round, now_ms()) {
-                daemon.send_to_kea(state, inform);
-            }
-        }
-        sleep(INFORM_TIMEOUT).await;
+        let inform = daemon.state().node.probe(round, now_ms());
+        daemon.send_to_kea(&daemon.state(), inform);
+        sleep_until(end).await;
     }
 
     let state = &mut *daemon.state();

@@ -18,7 +18,7 @@ const MAX_FINDINGS: usize = 1000;
 pub(super) async fn run(daemon: &Daemon) -> Result<()> {
     let mut advised = Vec::new();
     loop {
-        let Report { findings, advice, .. } = write(daemon, &mut daemon.state())?;
+        let Report { findings, advice, .. } = write(daemon, &mut daemon.state());
         advice
             .iter()
             .filter(|advice| !advised.contains(*advice))
@@ -36,10 +36,15 @@ pub(super) async fn run(daemon: &Daemon) -> Result<()> {
     }
 }
 
-pub(super) fn write(daemon: &Daemon, state: &mut State) -> Result<Report> {
+pub(super) fn write(daemon: &Daemon, state: &mut State) -> Report {
     let report = report(daemon, state);
-    state.maps.set_report(&serde_json::to_vec(&report)?)?;
-    Ok(report)
+    if let Err(error) = serde_json::to_vec(&report)
+        .map_err(Into::into)
+        .and_then(|json| state.maps.set_report(&json))
+    {
+        warn!("`status` will be out of date: {error:#}");
+    }
+    report
 }
 
 pub(super) fn report(daemon: &Daemon, state: &State) -> Report {

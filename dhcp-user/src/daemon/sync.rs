@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::{info, warn};
 
@@ -36,20 +36,23 @@ async fn sync(daemon: &Daemon, peer: &Endpoint, began_ms: u64) -> Result<u64> {
     daemon.take_config(&config).context("Kea's running config")?;
     drop(config);
 
-    daemon.state().node.leases.begin_sync();
+    daemon.state().node.leases.begin_sync(began_ms);
     let (mut from, mut count) = (None, 0);
     loop {
         let asked_ms = now_ms();
         let page = daemon.api.lease_page(peer, from, asked_ms).await.context("lease4-get-page")?;
-        let node = &mut daemon.state().node;
-        let Some(last) = page.last() else {
-            node.sync_completed(began_ms, now_ms());
-            return Ok(count);
-        };
+        let Some(last) = page.last() else { break };
         from = Some(last.address);
         count += page.len() as u64;
+        let node = &mut daemon.state().node;
         page.into_iter().try_for_each(|lease| node.leases.synced(&node.site, lease, asked_ms))?;
     }
+
+    // A peer that restarted meanwhile lists nothing, which must not evict everything.
+    let status = daemon.api.status(peer, RETRY).await.context("status-get")?;
+    ensure!(status.has_leases(), "the peer stopped serving during the sync");
+    daemon.state().node.sync_completed(began_ms, now_ms());
+    Ok(count)
 }
 
 fn no_source(daemon: &Daemon) -> anyhow::Error {
@@ -68,7 +71,7 @@ fn no_source(daemon: &Daemon) -> anyhow::Error {
 fn record(daemon: &Daemon, began_ms: u64, result: Result<u64>) -> Result<Duration> {
     let state = &mut *daemon.state();
     let (sync, mut interval) = (&mut state.sync, state.node.sync_interval());
-    if sync.completed + sync.failed == 0 {
+    if sync.completed == 0 {
         daemon.attach_now.notify_one();
     }
     match result {
@@ -95,6 +98,6 @@ fn record(daemon: &Daemon, began_ms: u64, result: Result<u64>) -> Result<Duratio
     }
     state.write_control()?;
     // `status` should not lag behind `/readyz`.
-    super::reporter::write(daemon, state)?;
+    super::reporter::write(daemon, state);
     Ok(interval)
 }

@@ -19,7 +19,7 @@ pub(super) const LINK_PREFIX: &str = "link-";
 /// The maps that `--max-leases` sizes.
 const SIZED: [&str; 2] = ["leases", "clients"];
 /// `control` comes last: while it is pinned, the others are of its layout.
-const PINNED: [&str; 14] = [
+const PINNED: [&str; 18] = [
     "leases",
     "clients",
     "settings",
@@ -33,6 +33,10 @@ const PINNED: [&str; 14] = [
     "subnet_counters",
     "miss_buckets",
     "report",
+    "trace_until",
+    "trace",
+    "audit",
+    "queue_drops",
     "control",
 ];
 
@@ -43,6 +47,7 @@ pub struct Datapath {
     fresh: Vec<&'static str>,
     /// A program of another layout is attached. It should serve until our maps are filled.
     pub replaces_other_layout: bool,
+    pinned: bool,
     _lock: File,
 }
 
@@ -79,8 +84,14 @@ impl Datapath {
         let ebpf =
             loader.load(super::PROGRAM).map_err(|error| explain("create the maps", error))?;
         let replaces_other_layout = was_running && !adopts;
-        let mut datapath =
-            Self { ebpf, pin_path: pin_path.into(), fresh, replaces_other_layout, _lock: lock };
+        let mut datapath = Self {
+            ebpf,
+            pin_path: pin_path.into(),
+            fresh,
+            replaces_other_layout,
+            pinned: false,
+            _lock: lock,
+        };
         datapath.program()?.load().map_err(|error| explain("load the XDP program", error))?;
 
         if adopts
@@ -99,9 +110,11 @@ impl Datapath {
 
     pub fn maps(&self) -> Result<(NodeMaps, ConfigMaps, LeaseMaps)> {
         let source = |name: &str| {
-            use aya::maps::Map::{Array, HashMap, PerCpuArray, PerCpuHashMap};
+            use aya::maps::Map::{Array, HashMap, PerCpuArray, PerCpuHashMap, Queue};
             match self.ebpf.map(name) {
-                Some(Array(map) | HashMap(map) | PerCpuArray(map) | PerCpuHashMap(map)) => {
+                Some(
+                    Array(map) | HashMap(map) | PerCpuArray(map) | PerCpuHashMap(map) | Queue(map),
+                ) => {
                     Ok(MapData::from_fd(std::os::fd::AsFd::as_fd(map.fd()).try_clone_to_owned()?)?)
                 }
                 _ => bail!("the program has no map {name}"),
@@ -119,6 +132,10 @@ impl Datapath {
         Ok(aya_log::EbpfLogger::init(&mut self.ebpf)?)
     }
 
+    pub fn is_pinned(&self) -> bool {
+        self.pinned
+    }
+
     /// Pins the program and the new maps in place of the old ones.
     pub fn pin(&mut self) -> Result<()> {
         if self.fresh.contains(&"control") {
@@ -126,7 +143,7 @@ impl Datapath {
         }
         let staging = self.pin_path.join("staging");
         unpin(&staging)?;
-        for name in std::mem::take(&mut self.fresh) {
+        for name in &self.fresh {
             self.ebpf
                 .map(name)
                 .with_context(|| format!("the program has no map {name}"))?
@@ -134,7 +151,9 @@ impl Datapath {
             fs::rename(&staging, self.pin_path.join(name))?;
         }
         self.program()?.pin(&staging)?;
-        Ok(fs::rename(&staging, self.pin_path.join("program"))?)
+        fs::rename(&staging, self.pin_path.join("program"))?;
+        self.pinned = true;
+        Ok(())
     }
 }
 

@@ -10,6 +10,7 @@ use dhcp_ebpf::maps::*;
 use dhcp_ebpf::reason::{Counters, OUTCOMES, Outcome, outcome_at};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
+use super::queues::Queues;
 use crate::leases::LeaseMap;
 
 /// Tells aya that a map type is plain bytes.
@@ -27,7 +28,7 @@ pub(super) type Array<V> = maps::Array<MapData, Pod<V>>;
 /// Where maps come from: the pin path, or a program that was just loaded.
 pub(super) type Source<'a> = &'a dyn Fn(&str) -> Result<MapData>;
 
-fn open<M: TryFrom<Map, Error = MapError>>(source: Source<'_>, name: &str) -> Result<M> {
+pub(super) fn open<M: TryFrom<Map, Error = MapError>>(source: Source<'_>, name: &str) -> Result<M> {
     Map::from_map_data(source(name)?)?.try_into().with_context(|| format!("map {name}"))
 }
 
@@ -149,6 +150,7 @@ pub struct NodeMaps {
     counters: maps::PerCpuArray<MapData, Pod<Counters>>,
     subnet_counters: maps::PerCpuHashMap<MapData, Pod<SubnetOutcome>, u64>,
     report: Hash<u32, ReportPage>,
+    pub queues: Queues,
 }
 
 impl NodeMaps {
@@ -159,6 +161,7 @@ impl NodeMaps {
             counters: open(source, "counters")?,
             subnet_counters: open(source, "subnet_counters")?,
             report: open(source, "report")?,
+            queues: Queues::open(source)?,
         })
     }
 

@@ -5,6 +5,7 @@ mod load;
 mod maps;
 pub mod netlink;
 mod publish;
+mod queues;
 
 pub use attach::{Attachment, XdpMode};
 pub use load::{Datapath, detach};

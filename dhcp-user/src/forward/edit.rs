@@ -99,7 +99,7 @@ pub fn for_client(
     }
     if let Some((cut, granted)) = cut.zip(reply.lease_time())
         && granted > cut.ordinary
-        && (cut.certain || granted == cut.asked)
+        && (cut.certain || granted <= cut.asked)
     {
         reply.set(code::LEASE_TIME, &cut.ordinary.to_be_bytes());
         let (renew, rebind) = cut.timers.for_lease(cut.ordinary);

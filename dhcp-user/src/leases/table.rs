@@ -99,7 +99,7 @@ impl<M: LeaseMap> Leases<M> {
         let record = Record {
             expires_ms: entry.expires_ms,
             lifetime: entry.lifetime,
-            id: id_digest(entry.client_id.get(..entry.client_id_len.into()).unwrap_or_default()),
+            id: id_digest(entry.client_id()),
             link: entry.link,
             mac: Some(entry.mac),
             mapped: true,
@@ -171,7 +171,11 @@ impl<M: LeaseMap> Leases<M> {
         self.config_changed_ms = now_ms;
     }
 
-    pub fn begin_sync(&mut self) {
+    pub fn begin_sync(&mut self, now_ms: u64) {
+        if self.records.len() >= self.max_records {
+            // No sync can complete, and so make room, unless some records go first.
+            self.forget(|record| record.expires_ms < now_ms);
+        }
         self.records.values_mut().for_each(|record| record.seen = false);
         self.overflow = 0;
     }
@@ -221,13 +225,16 @@ impl<M: LeaseMap> Leases<M> {
 
     /// Ends a complete sync that began at `began_ms`: what it did not list, Kea no longer has.
     pub fn end_sync(&mut self, began_ms: u64) {
-        let gone =
-            self.records.iter().filter(|(_, record)| !record.seen && record.touched_ms < began_ms);
+        self.forget(|record| !record.seen && record.touched_ms < began_ms);
+        self.complete = true;
+        self.config_synced_ms = self.config_changed_ms;
+    }
+
+    fn forget(&mut self, is_gone: impl Fn(&Record) -> bool) {
+        let gone = self.records.iter().filter(|(_, record)| is_gone(record));
         for address in gone.map(|(address, _)| *address).collect::<Vec<_>>() {
             self.store(address, None);
         }
-        self.complete = true;
-        self.config_synced_ms = self.config_changed_ms;
     }
 
     /// Sets a record, and tells the leases that have, or had, a key in common with it.

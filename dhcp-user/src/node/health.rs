@@ -73,9 +73,15 @@ pub struct Health {
     pub state: KeaState,
     /// The last sync that was tried did complete.
     pub sync_works: bool,
-    /// Kea has answered a request or a probe since the last probe was made.
+    /// Kea has answered a request or a probe in this round of probes.
     pub(super) heard_dhcp: bool,
     silent_rounds: u32,
+}
+
+impl Health {
+    pub fn begin_round(&mut self) {
+        self.heard_dhcp = false;
+    }
 }
 
 impl<M: LeaseMap> Node<M> {

@@ -1,7 +1,7 @@
 //! Kea's reply on its way to the client.
 
 use dhcp_ebpf::wire::code::{self, message, port, relay};
-use dhcp_ebpf::wire::{BOOT_REPLY, Destination, MAX_OPTIONS_LEN};
+use dhcp_ebpf::wire::{BOOT_REPLY, Destination, MAX_OPTIONS_LEN, UNSET};
 
 use super::{Errand, Forwarded, Node};
 use crate::forward::{self, Message};
@@ -29,6 +29,9 @@ impl<M: LeaseMap> Node<M> {
         self.health.heard_dhcp = true;
         let Errand::Client(forwarded) = errand else { return None };
 
+        if reply.kind() == Some(message::NAK) && self.may_have_misplaced(&forwarded.request) {
+            return None;
+        }
         let lease = self.lease_in(&reply, &forwarded.request, sent_ms);
         let reply =
             forward::for_client(reply, &forwarded.request, forwarded.server_id, forwarded.cut);
@@ -44,6 +47,15 @@ impl<M: LeaseMap> Node<M> {
             _ => {}
         }
         Some((self.frame(&forwarded, &reply)?, sent_ms))
+    }
+
+    /// Until Kea's config has been read, a relay may be in a `relay` list that we do not know. Kea's
+    /// NAK is then our doing, and would make the client drop a good lease.
+    fn may_have_misplaced(&self, request: &Message) -> bool {
+        let giaddr = request.header.giaddr;
+        let is_known = self.site.relays.contains_key(&giaddr.into())
+            || host::subnet_of(&self.site.tables, giaddr).is_some();
+        self.site.subnets.is_empty() && giaddr != UNSET && !is_known
     }
 
     /// The lease that an ACK commits or an OFFER proposes.

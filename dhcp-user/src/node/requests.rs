@@ -3,12 +3,11 @@
 use std::net::Ipv4Addr;
 
 use dhcp_ebpf::decide::decide;
-use dhcp_ebpf::maps::Ipv4;
+use dhcp_ebpf::maps::{Ipv4, Subnet};
 use dhcp_ebpf::reason::Reason;
 use dhcp_ebpf::wire::BOOT_REQUEST;
 use dhcp_ebpf::wire::code::{self, message, port};
 
-use super::selection::address_in;
 use super::{Errand, Forwarded, Node};
 use crate::forward::{self, Message};
 use crate::host::{self, HostMaps, Received};
@@ -84,18 +83,16 @@ impl<M: LeaseMap> Node<M> {
     }
 
     /// The `round`th probe. Each is for the next subnet, as a class guard may keep Kea silent in one.
-    pub fn probe(&mut self, round: usize, now_ms: u64) -> Option<Message> {
-        self.health.heard_dhcp = false;
-        let subnets = &self.site.tables.subnets;
-        let subnet = subnets.values().nth(round.checked_rem(subnets.len())?)?;
-        let mut probe = forward::probe(
-            self.control.interfaces[0].mac,
-            self.selection(address_in(subnet)),
-            self.control.served[0],
-        );
+    pub fn probe(&mut self, round: usize, now_ms: u64) -> Message {
+        let (subnets, served) = (&self.site.tables.subnets, self.control.served[0]);
+        // Kea answers an INFORM even from a link that it does not know.
+        let link =
+            subnets.values().nth(round % subnets.len().max(1)).map_or(served, Subnet::first_host);
+        let mut probe =
+            forward::probe(self.control.interfaces[0].mac, self.selection(link), served);
         probe.header.xid =
             self.pending.insert((now_ms as u32).to_be_bytes(), Errand::Probe, now_ms);
-        Some(probe)
+        probe
     }
 
     /// Evicts a lease, unless the request is plainly another client's.

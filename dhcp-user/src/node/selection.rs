@@ -27,7 +27,7 @@ impl<M: LeaseMap> Node<M> {
             return choices.into_iter().find(is_usable).into_iter().collect();
         };
         if request.kind() == Some(message::DISCOVER) {
-            return candidates.into_iter().map(address_in).collect();
+            return candidates.into_iter().map(Subnet::first_host).collect();
         }
         let home =
             request.requested_address().and_then(|at| host::subnet_of(&self.site.tables, at));
@@ -35,7 +35,7 @@ impl<M: LeaseMap> Node<M> {
             let holding = candidates.iter().find(|subnet| subnet.id == home.id);
             holding.or_else(|| candidates.iter().rfind(|subnet| subnet.link == home.link))
         });
-        vec![address_in(nearest.unwrap_or(last))]
+        vec![nearest.unwrap_or(last).first_host()]
     }
 
     /// The subnets that Kea may select for a relay in a `relay` list, in its order.
@@ -82,8 +82,4 @@ impl<M: LeaseMap> Node<M> {
         });
         retries
     }
-}
-
-pub(super) fn address_in(subnet: &Subnet) -> Ipv4 {
-    (u32::from_be_bytes(subnet.network) | u32::from(subnet.prefix < 32)).to_be_bytes()
 }

@@ -25,7 +25,8 @@ pub struct Drift {
     /// A header field, or `option N`.
     pub what: String,
     /// The class rules of the request that showed it. Only a like request can show that it is over.
-    rules: Bits,
+    /// `None` for a drift that an earlier daemon found.
+    rules: Option<Bits>,
 }
 
 /// By subnet id and code in [`Subnet::drift`](dhcp_ebpf::maps::Subnet::drift).
@@ -37,6 +38,18 @@ pub struct Drifts {
 }
 
 impl Drifts {
+    pub fn adopted(tables: &Tables) -> Self {
+        let stopped = tables
+            .subnets
+            .values()
+            .flat_map(|subnet| subnet.drift.iter().map(|code| (subnet.id, code)));
+        let what = |code| if code == 0 { "field".into() } else { format!("option {code}") };
+        Self {
+            by_subnet: stopped.map(|key| (key, Drift { what: what(key.1), rules: None })).collect(),
+            changed: false,
+        }
+    }
+
     pub fn apply(&self, tables: &mut Tables) {
         for (subnet, code) in self.by_subnet.keys() {
             tables.subnets.entry(*subnet).and_modify(|subnet| subnet.drift.insert(*code));
@@ -73,7 +86,7 @@ impl<M: LeaseMap> Node<M> {
         if differences.is_empty() {
             self.counts.witness_agreed += 1;
             let settled = |&(_, code): &(u32, u8), drift: &mut Drift| {
-                drift.rules == rules && involved.contains(code)
+                drift.rules.is_none_or(|theirs| theirs == rules) && involved.contains(code)
             };
             let settled =
                 self.drifts.by_subnet.extract_if((subnet, 0)..=(subnet, u8::MAX), settled).count();
@@ -85,8 +98,11 @@ impl<M: LeaseMap> Node<M> {
         if learnt.witnessed == 0 {
             for (code, what) in differences {
                 let code = if involved.contains(code) { code } else { 0 };
-                self.drifts.changed |=
-                    self.drifts.by_subnet.insert((subnet, code), Drift { what, rules }).is_none();
+                self.drifts.changed |= self
+                    .drifts
+                    .by_subnet
+                    .insert((subnet, code), Drift { what, rules: Some(rules) })
+                    .is_none();
             }
         }
         None

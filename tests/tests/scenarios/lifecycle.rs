@@ -118,3 +118,53 @@ fn metrics_count_hits_and_name_the_reasons_for_misses() {
     assert_eq!(counts(), (hits + 3.0, misses + 2.0));
     assert_eq!(node.host.http_get(9067, "/healthz").unwrap().0, 200);
 }
+
+#[test]
+fn maps_of_another_layout_serve_until_a_sync_has_filled_new_ones() {
+    let mut site = Site::start(LONG, &[]);
+    let renewal = Client::new(1).renew(site.node.lease(&Client::new(1)).yiaddr());
+    site.node.kill();
+    let layout = |node: &Node| {
+        serde_json::from_str::<Value>(&node.dump("control")).unwrap()[0]["value"]["layout_version"]
+            .take()
+    };
+    let mut old = dhcp_fastpath::datapath::NodeMaps::pinned(&site.node.pin_path).unwrap();
+    old.set_control(&dhcp_ebpf::maps::Control { layout_version: 99, ..old.control().unwrap() })
+        .unwrap();
+
+    site.kea.agent().freeze();
+    assert_no_hit_is_lost(&mut site, &renewal, Node::restart);
+    assert_eq!(layout(&site.node), 99);
+
+    site.kea.agent().thaw();
+    assert_no_hit_is_lost(&mut site, &renewal, |node| {
+        wait_until("the new maps", || {
+            node.pin_path.join("control").exists() && node.metric("attached", "") == 1.0
+        });
+    });
+    assert_eq!(layout(&site.node), 1);
+    site.node.hit(&renewal);
+}
+
+#[test]
+fn a_lost_attachment_is_made_again() {
+    let (site, renewal) = site_with_a_client();
+    let program = || site.node.xdp()["prog"]["id"].take();
+    let link = site.node.pin_path.join(format!("link-{}", site.node.host.interface));
+    site.node.daemon().freeze();
+    run(site.node.host.tool("bpftool").args(["link", "detach", "pinned"]).arg(link));
+    assert_eq!(program(), Value::Null);
+    site.node.daemon().thaw();
+
+    wait_until("the program to be back", || !program().is_null());
+    site.node.hit(&renewal);
+}
+
+#[test]
+fn sigterm_makes_the_node_unready_while_it_forwards_on() {
+    let site = Site::start(LONG, &["--drain", "10m"]);
+    site.node.daemon().signal(nix::sys::signal::Signal::SIGTERM);
+
+    wait_until("the node to be unready", || !site.node.is_ready());
+    site.node.lease(&Client::new(1));
+}

@@ -1,5 +1,7 @@
 //! The product end to end, in the lab. One binary holds all scenarios, so that they wait side by side.
 
+mod bad_peers;
+mod commands;
 mod control_api;
 mod cutover;
 mod drift;

@@ -60,9 +60,10 @@ impl Tools {
     fn describe(self) -> (&'static str, &'static str) {
         match self {
             Self::Core => ("core", "Kea 2.2, dhcrelay, dhclient, bpftool, ip and ethtool"),
-            Self::Peers => {
-                ("peers", "udhcpc, dhcpcd, dnsmasq, ISC dhcpd, perfdhcp, nft, openssl and setpriv")
-            }
+            Self::Peers => (
+                "peers",
+                "udhcpc, dhcpcd, dnsmasq, ISC dhcpd, perfdhcp, nft, openssl, setpriv and tshark",
+            ),
             Self::NewerKea => ("newer-kea", "Kea 2.6 and 3.0"),
             Self::Qemu => ("qemu", "QEMU, iPXE, OVMF, and Linux 6.1 and 6.12"),
             Self::Kubernetes => {
@@ -93,9 +94,9 @@ impl Tools {
                     "dnsmasq-base",
                     "isc-dhcp-server",
                 ])?;
-                bookworm.unpack(&["kea-admin", "nftables", "openssl", "util-linux"])?;
+                bookworm.unpack(&["kea-admin", "nftables", "openssl", "tshark", "util-linux"])?;
                 bookworm.expose(&[
-                    "dhcpcd", "dnsmasq", "dhcpd", "perfdhcp", "nft", "openssl", "setpriv",
+                    "dhcpcd", "dnsmasq", "dhcpd", "perfdhcp", "nft", "openssl", "setpriv", "tshark",
                 ])?;
                 bookworm.expose_static("busybox")
             }

@@ -3,7 +3,7 @@
 #![allow(unsafe_code, non_upper_case_globals)]
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
-use aya_ebpf::btf_maps::{Array, HashMap, PerCpuArray, PerCpuHashMap};
+use aya_ebpf::btf_maps::{Array, HashMap, PerCpuArray, PerCpuHashMap, Queue};
 use aya_ebpf::macros::btf_map;
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::decide::{Maps, Work};
@@ -55,6 +55,19 @@ pub static miss_buckets: Array<u64, { CLIENT_BUCKETS as usize + 1 }> = Array::ne
 #[btf_map]
 static report: Sparse<u32, ReportPage, 4096> = Sparse::new();
 
+/// Until this instant, in milliseconds, a `trace` is listening.
+#[btf_map]
+pub static trace_until: Array<u64, 1> = Array::new();
+#[btf_map]
+pub static trace: Queue<Traced, 1024> = Queue::new();
+#[btf_map]
+pub static audit: Queue<Answered, 65_536> = Queue::new();
+/// The kernel's drops, and then the daemon's.
+#[btf_map]
+pub static queue_drops: PerCpuArray<QueueDrops, 2> = PerCpuArray::new();
+
+#[btf_map]
+pub static trace_scratch: PerCpuArray<Traced, 1> = PerCpuArray::new();
 #[btf_map]
 pub static scratch: PerCpuArray<Work, 1> = PerCpuArray::new();
 

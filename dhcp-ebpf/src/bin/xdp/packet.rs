@@ -6,6 +6,7 @@ use aya_ebpf::helpers::{
     bpf_xdp_adjust_head, bpf_xdp_adjust_tail, bpf_xdp_load_bytes, bpf_xdp_store_bytes,
 };
 use aya_ebpf::programs::XdpContext;
+use dhcp_ebpf::maps::TRACED_LEN;
 use dhcp_ebpf::reason::{Outcome, Reason, require};
 use dhcp_ebpf::verifier::opaque;
 use dhcp_ebpf::wire::{Arrival, Frame, Packet, Reply, Request, link_start};
@@ -24,7 +25,7 @@ impl Packet for Xdp<'_> {
 impl Xdp<'_> {
     #[inline(always)]
     fn len(&self) -> usize {
-        self.0.data_end() - self.0.data()
+        opaque(self.0.data_end() - self.0.data())
     }
 
     /// The kernel's [`Request::load`].
@@ -37,6 +38,15 @@ impl Xdp<'_> {
         // SAFETY: `Frame` has room for any `helper_len` after any `link_start`.
         let failed = unsafe { bpf_xdp_load_bytes(self.0.ctx, 0, start.cast(), len) } != 0;
         request.ip_len = if failed { 0 } else { len - arrival.link_len };
+    }
+
+    /// Copies as much of the packet as fits, and returns how much that is.
+    #[inline(always)]
+    pub fn copy_raw(&self, to: &mut [u8; TRACED_LEN]) -> u32 {
+        let len = opaque(opaque(self.len().wrapping_sub(1)).min(TRACED_LEN - 1)) as u32 + 1;
+        // SAFETY: `to` has room for `len` bytes.
+        let failed = unsafe { bpf_xdp_load_bytes(self.0.ctx, 0, to.as_mut_ptr().cast(), len) } != 0;
+        if failed { 0 } else { len }
     }
 
     /// Replaces the request with the reply. Resizing comes first, as only that can fail.

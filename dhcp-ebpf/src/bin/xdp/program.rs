@@ -2,18 +2,19 @@
 
 #![allow(unsafe_code)]
 
-use aya_ebpf::bindings::{BPF_NOEXIST, xdp_action};
+use aya_ebpf::bindings::xdp_action;
 use aya_ebpf::helpers::bpf_ktime_get_boot_ns;
 use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
 use dhcp_ebpf::decide::{Kind, Work, decide};
 use dhcp_ebpf::limit::{self, CLIENT_BUCKETS};
-use dhcp_ebpf::maps::{Control, SubnetOutcome};
-use dhcp_ebpf::reason::{OUTCOMES, Outcome, Reason, index_of, require};
-use dhcp_ebpf::verifier::{barrier, opaque, reload};
+use dhcp_ebpf::maps::Control;
+use dhcp_ebpf::reason::{Outcome, Reason, require};
+use dhcp_ebpf::verifier::{barrier, reload};
 use dhcp_ebpf::wire::{layers, recognise, same_mac};
 
 use crate::maps::{self, Kernel, lookup};
+use crate::observe;
 use crate::packet::Xdp;
 
 #[xdp]
@@ -41,7 +42,9 @@ fn serve(context: &XdpContext) -> Option<Outcome> {
     // SAFETY: the helper takes no arguments.
     let now_ns = unsafe { bpf_ktime_get_boot_ns() };
 
-    let outcome = match answer(&packet, work, control, now_ns / 1_000_000) {
+    let now_ms = now_ns / 1_000_000;
+    observe::before(&packet, now_ms);
+    let outcome = match answer(&packet, work, control, now_ms) {
         Ok(()) => Ok(()),
         Err(reason) => {
             if reason == Reason::NoRoom {
@@ -55,7 +58,7 @@ fn serve(context: &XdpContext) -> Option<Outcome> {
             admit(work, control, now_ns).and(Err(reason))
         }
     };
-    count(outcome, work.subnet);
+    observe::after(&packet, work, control, outcome, now_ms);
     Some(outcome)
 }
 
@@ -92,7 +95,7 @@ fn evict_if_released(work: &Work) {
 
 #[inline(always)]
 fn admit(work: &Work, control: &Control, now_ns: u64) -> Outcome {
-    let client = maps::miss_buckets.get_ptr_mut(limit::bucket_of(work.request.frame.dhcp.chaddr));
+    let client = maps::miss_buckets.get_ptr_mut(limit::bucket_of(&work.request.frame.dhcp));
     let (Some(client), Some(node)) = (client, maps::miss_buckets.get_ptr_mut(CLIENT_BUCKETS))
     else {
         return Ok(());
@@ -100,26 +103,6 @@ fn admit(work: &Work, control: &Control, now_ns: u64) -> Outcome {
     // SAFETY: two different map values. If CPUs race for one, a miss goes uncharged.
     let (client, node) = unsafe { (&mut *client, &mut *node) };
     limit::admit(control, client, node, work.known_client != 0, now_ns)
-}
-
-#[inline(always)]
-fn count(outcome: Outcome, subnet: u32) {
-    let index = opaque(index_of(outcome));
-    if index < OUTCOMES
-        && let Some(counters) = maps::counters.get_ptr_mut(0)
-    {
-        // SAFETY: this CPU's own value.
-        unsafe { (*counters).by_outcome()[index] += 1 };
-    }
-    if subnet != 0 {
-        let key = SubnetOutcome { subnet, outcome: index as u32 };
-        match maps::subnet_counters.get_ptr_mut(key) {
-            // SAFETY: this CPU's own value.
-            Some(count) => unsafe { *count += 1 },
-            // A full map leaves the request counted only in the node's total.
-            None => drop(maps::subnet_counters.insert(key, 1, BPF_NOEXIST.into())),
-        }
-    }
 }
 
 #[panic_handler]

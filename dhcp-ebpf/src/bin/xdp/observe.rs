@@ -1,0 +1,94 @@
+//! Counters, the trace and the audit log.
+
+#![allow(unsafe_code)]
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use dhcp_ebpf::decide::{Kind, Work};
+use dhcp_ebpf::maps::{Answered, Control, QueueDrops, SubnetOutcome, Traced};
+use dhcp_ebpf::reason::{OUTCOMES, Outcome, index_of};
+use dhcp_ebpf::verifier::opaque;
+
+use crate::maps;
+use crate::packet::Xdp;
+
+/// Keeps the request for the trace, as a reply will overwrite it.
+#[inline(always)]
+pub fn before(packet: &Xdp<'_>, now_ms: u64) {
+    if let Some(traced) = traced(now_ms) {
+        traced.len = packet.copy_raw(&mut traced.frame);
+        traced.at_ms = now_ms;
+    }
+}
+
+#[inline(always)]
+pub fn after(packet: &Xdp<'_>, work: &Work, control: &Control, outcome: Outcome, now_ms: u64) {
+    count(outcome, work.subnet);
+    // A trace that began since `before` has not seen the request.
+    if let Some(traced) = traced(now_ms).filter(|traced| traced.at_ms == now_ms) {
+        traced.interface = packet.0.ingress_ifindex() as u32;
+        (traced.sender, traced.outcome) = (Traced::CLIENT, index_of(outcome) as u32);
+        push_traced(traced);
+        if outcome.is_ok() {
+            (traced.sender, traced.len) = (Traced::KERNEL, packet.copy_raw(&mut traced.frame));
+            push_traced(traced);
+        }
+    }
+    if control.audit != 0 && outcome.is_ok() {
+        let header = &work.request.frame.dhcp;
+        let answered = Answered {
+            at_ms: now_ms,
+            address: work.state.address,
+            relay: header.giaddr,
+            subnet: work.subnet,
+            lease_time: work.granted,
+            mac: header.chaddr,
+            is_offer: (work.state.kind == Kind::DISCOVER).into(),
+        };
+        if maps::audit.push(answered, 0).is_err() {
+            note_drop(|drops| &mut drops.audit);
+        }
+    }
+}
+
+/// This CPU's record, if a trace is listening.
+#[inline(always)]
+fn traced(now_ms: u64) -> Option<&'static mut Traced> {
+    (now_ms < *maps::trace_until.get(0)?).then_some(())?;
+    // SAFETY: this CPU's own value, and each caller is done with it before the next asks.
+    maps::trace_scratch.get_ptr_mut(0).map(|traced| unsafe { &mut *traced })
+}
+
+#[inline(always)]
+fn push_traced(traced: &Traced) {
+    if maps::trace.push(traced, 0).is_err() {
+        note_drop(|drops| &mut drops.trace);
+    }
+}
+
+#[inline(always)]
+fn note_drop(field: fn(&mut QueueDrops) -> &mut u64) {
+    if let Some(drops) = maps::queue_drops.get_ptr_mut(0) {
+        // SAFETY: this CPU's own value.
+        *field(unsafe { &mut *drops }) += 1;
+    }
+}
+
+#[inline(always)]
+fn count(outcome: Outcome, subnet: u32) {
+    let index = opaque(index_of(outcome));
+    if index < OUTCOMES
+        && let Some(counters) = maps::counters.get_ptr_mut(0)
+    {
+        // SAFETY: this CPU's own value.
+        unsafe { (*counters).by_outcome()[index] += 1 };
+    }
+    if subnet != 0 {
+        let key = SubnetOutcome { subnet, outcome: index as u32 };
+        match maps::subnet_counters.get_ptr_mut(key) {
+            // SAFETY: this CPU's own value.
+            Some(count) => unsafe { *count += 1 },
+            // A full map leaves the request counted only in the node's total.
+            None => drop(maps::subnet_counters.insert(key, 1, BPF_NOEXIST.into())),
+        }
+    }
+}

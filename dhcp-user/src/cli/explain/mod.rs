@@ -1,0 +1,291 @@
+//! `dhcp-fastpath explain`: runs the kernel's decision on the pinned maps, and says what it did.
+
+mod requests;
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use dhcp_ebpf::decide::{Work, decide};
+use dhcp_ebpf::maps::{Class, Control, Mac};
+use dhcp_ebpf::reason::Reason;
+use dhcp_ebpf::wire::{UNSET, code, layers, recognise};
+use serde::Serialize;
+
+use super::leases::Shown;
+use super::text::{colon_hex, print_json, span, table};
+use super::{Pins, describe};
+use crate::clock::now_ms;
+use crate::datapath::{ConfigMaps, LeaseMaps, NodeMaps};
+use crate::forward::Message;
+use crate::host::{self, HostMaps};
+use crate::leases::LeaseMap;
+use crate::options::Definitions;
+use crate::report::Report;
+use crate::resources::Plain;
+use crate::site::Tables;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  dhcp-fastpath explain 198.18.13.57\n  dhcp-fastpath explain 52:54:00:12:34:56 --arch 7\n  dhcp-fastpath explain boot.pcap\n\n\
+    For an address or a MAC it makes up a renewal, or with --arch or --user-class a DISCOVER. Exits with 3 if any request misses."
+)]
+pub struct Args {
+    /// An address, a MAC, or a pcap or pcapng file
+    #[arg(value_name = "ADDRESS|MAC|FILE")]
+    subject: String,
+    /// The firmware's architecture (option 93): 0 is BIOS, 7 UEFI x86-64, 11 UEFI arm64, 16 HTTP boot
+    #[arg(long, env = "DHCP_FASTPATH_ARCH", value_name = "N")]
+    arch: Option<u16>,
+    /// The user class (option 77), such as iPXE
+    #[arg(long, env = "DHCP_FASTPATH_USER_CLASS", value_name = "TEXT")]
+    user_class: Option<String>,
+    /// The relay's address [default: one in the subnet of the client's lease]
+    #[arg(long, env = "DHCP_FASTPATH_RELAY", value_name = "IP")]
+    relay: Option<Ipv4Addr>,
+    /// Print JSON
+    #[arg(long, env = "DHCP_FASTPATH_JSON")]
+    json: bool,
+    #[command(flatten)]
+    pins: Pins,
+}
+
+struct Pinned {
+    control: Control,
+    tables: Tables,
+    leases: LeaseMaps,
+    report: Report,
+    subnet_by_mac: OnceCell<HashMap<Mac, u32>>,
+}
+
+#[derive(Serialize)]
+struct Explanation {
+    request: String,
+    hit: bool,
+    reason: Option<&'static str>,
+    /// The reason in words, and then what else is known to bear on it.
+    why: Vec<String>,
+    subnet: Option<u32>,
+    lease: Option<Shown>,
+    /// Those that set something. Classes that only guard are not named in the maps.
+    classes: Vec<String>,
+    reply: Vec<Part>,
+    /// In hex.
+    reply_frame: Option<String>,
+}
+
+/// A header field or an option of the reply.
+#[derive(Serialize)]
+struct Part {
+    name: String,
+    code: Option<u8>,
+    value: String,
+    from: String,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let node = Pinned::open(&args.pins.pin_path)?;
+    let frames = match args.subject.parse() {
+        Ok(selector) => requests::made_up(args, selector, &node)?,
+        Err(_) => {
+            ensure!(
+                Path::new(&args.subject).exists(),
+                "{} is not an address, a MAC or a file",
+                args.subject
+            );
+            requests::captured(args, Path::new(&args.subject), &node)?
+        }
+    };
+    let explanations: Vec<_> = frames.iter().filter_map(|frame| node.explain(frame)).collect();
+    if args.json {
+        print_json(&explanations)?;
+    } else {
+        explanations.iter().try_for_each(|explanation| explanation.print(&mut io::stdout()))?;
+    }
+    Ok(ExitCode::from(if explanations.iter().all(|explanation| explanation.hit) { 0 } else { 3 }))
+}
+
+impl Pinned {
+    fn open(pin_path: &Path) -> Result<Self> {
+        let maps = NodeMaps::pinned(pin_path)?;
+        let control = maps.control()?;
+        Ok(Self {
+            control,
+            tables: ConfigMaps::pinned(pin_path)?.read(control.generation)?,
+            leases: LeaseMaps::pinned(pin_path)?,
+            report: Report::read(&maps).unwrap_or_default(),
+            subnet_by_mac: OnceCell::new(),
+        })
+    }
+
+    fn subnet_of_mac(&self, mac: Mac) -> Option<u32> {
+        let index = || self.leases.iter().map(|lease| (lease.mac, lease.subnet)).collect();
+        self.subnet_by_mac.get_or_init(index).get(&mac).copied()
+    }
+
+    fn explain(&self, frame: &[u8]) -> Option<Explanation> {
+        let (mut work, now, layers) = (host::new_work(), now_ms(), layers(frame)?);
+        // No interface has this index, so the frame's MACs do not matter.
+        work.request.load(frame, recognise(frame, layers, &self.control, u32::MAX, |_| None)?);
+        let maps = HostMaps { tables: &self.tables, leases: Some(&self.leases) };
+        let outcome = decide(&mut work, &maps, &self.control, now);
+
+        let matched = (work.classes.rules & self.tables.settings.classifier.effective).iter();
+        let mut classes: Vec<_> =
+            matched.filter_map(|rule| self.tables.classes.get(&rule.into())).collect();
+        classes.dedup();
+        let has_reply = matches!(outcome, Ok(()) | Err(Reason::Drift | Reason::Shadow));
+        let reply = has_reply.then(|| host::reply_of(&work)).flatten();
+        let of_address = || host::link_of(&self.tables, work.state.address).map(|link| link.subnet);
+        let subnet = Some(work.subnet).filter(|&id| id != 0).or_else(of_address);
+        Some(Explanation {
+            request: host::message_in(frame, layers.udp_at)
+                .map_or("a packet that is not DHCP".into(), |request| summary(&request)),
+            hit: outcome.is_ok(),
+            reason: outcome.err().map(Reason::label),
+            why: outcome.err().map(|reason| self.why(reason, subnet)).unwrap_or_default(),
+            subnet,
+            lease: self.leases.get(work.state.address).map(|lease| Shown::of(&lease, now)),
+            classes: classes.iter().map(|class| describe::text(&class.name)).collect(),
+            reply: reply.map(|reply| self.parts(&reply, &work, &classes)).unwrap_or_default(),
+            reply_frame: outcome.is_ok().then(|| hex::encode(work.reply.bytes())),
+        })
+    }
+
+    fn why(&self, reason: Reason, subnet: Option<u32>) -> Vec<String> {
+        let report = &self.report;
+        let subnet = report.subnets.iter().find(|report| Some(report.id) == subnet);
+        let mut why = vec![reason.meaning().to_owned()];
+        match reason {
+            Reason::NoLease | Reason::NotServed | Reason::NotWitnessed => match subnet {
+                None => why.push("Kea has no subnet for this address or relay".into()),
+                Some(subnet) if subnet.forwarded.is_some() => why.extend(subnet.forwarded.clone()),
+                Some(subnet) if subnet.witnessed_only.is_some() => why.extend(subnet.witnessed_only.clone()),
+                Some(_) if reason == Reason::NoLease => why.push(
+                    "Kea has none, or gave it through another node since the last sync; or it is flushed, reserved with \
+                     options of its own, or one of several that this MAC has".into(),
+                ),
+                Some(_) => {}
+            },
+            Reason::LeaseShort => why.push(match subnet.and_then(|subnet| subnet.no_holds) {
+                Some(obstacle) => obstacle.meaning().into(),
+                None => "this request would go to Kea and earn a hold, from which later ones are answered".into(),
+            }),
+            Reason::SyncDeadline => why.extend(report.sync.error.clone()),
+            Reason::Class | Reason::Drift => why.extend(report.advice.iter().cloned().chain(report.findings.iter().map(ToString::to_string))),
+            _ => {}
+        }
+        why
+    }
+
+    fn parts(&self, reply: &Message, work: &Work, classes: &[&Class]) -> Vec<Part> {
+        let first = |sets: &dyn Fn(&Class) -> bool| {
+            classes
+                .iter()
+                .find(|class| sets(class))
+                .map(|class| format!("class {}", describe::text(&class.name)))
+        };
+        let header = &reply.header;
+        let address =
+            |address| Some(Ipv4Addr::from(address).to_string()).filter(|_| address != UNSET);
+        let text = |field: &[u8]| Some(describe::text(field)).filter(|text| !text.is_empty());
+        let fields = [
+            ("yiaddr", address(header.yiaddr), Some("the lease".into())),
+            ("siaddr", address(header.siaddr), first(&|class| class.boot.next_server != UNSET)),
+            ("sname", text(&header.sname), first(&|class| class.boot.server_name[0] != 0)),
+            ("file", text(&header.file), first(&|class| class.boot.file[0] != 0)),
+        ];
+        let fields = fields.into_iter().filter_map(|(name, value, from)| {
+            Some(Part {
+                name: name.into(),
+                code: None,
+                value: value?,
+                from: from.unwrap_or("the subnet".into()),
+            })
+        });
+
+        let set = |id: u64| self.tables.options.get(&(id as u32));
+        let is_pools = self
+            .tables
+            .subnets
+            .get(&work.subnet)
+            .is_some_and(|subnet| subnet.options != work.scope_options);
+        let origin = |code: u8| match code {
+            code::MESSAGE_TYPE | code::SERVER_ID => "this node".into(),
+            code::LEASE_TIME | code::RENEWAL_TIME | code::REBINDING_TIME => {
+                "the ordinary time, within the hold".into()
+            }
+            code::SUBNET_MASK => "the subnet".into(),
+            code::HOST_NAME | code::CLIENT_FQDN => "Kea's answer to this client".into(),
+            code::CLIENT_ID | code::RELAY_AGENT | code::SUBNET_SELECTION => "the request".into(),
+            _ if set(work.scope_options.into())
+                .is_some_and(|scope| scope.beats_classes.contains(code)) =>
+            {
+                if is_pools {
+                    "the pool, or what it inherits"
+                } else {
+                    "the subnet or its shared network"
+                }
+                .into()
+            }
+            _ => first(&|class| set(class.options).is_some_and(|set| set.codes.contains(code)))
+                .unwrap_or("the global options".into()),
+        };
+        let definitions = Definitions::default();
+        let options = reply.options().map(|(code, data)| Part {
+            name: definitions.describe(code),
+            code: Some(code),
+            value: describe::value(code, data),
+            from: origin(code),
+        });
+        fields.chain(options).collect()
+    }
+}
+
+fn summary(request: &Message) -> String {
+    let header = &request.header;
+    let parts = [
+        Some(describe::kind(request)),
+        (header.chaddr != [0; 6]).then(|| format!("from {}", colon_hex(&header.chaddr))),
+        request.requested_address().map(|address| format!("for {}", Ipv4Addr::from(address))),
+        (header.giaddr != UNSET).then(|| format!("via {}", Ipv4Addr::from(header.giaddr))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+impl Explanation {
+    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        writeln!(
+            out,
+            "{}: {}",
+            self.request,
+            self.reason.map_or("HIT".into(), |reason| format!("MISS ({reason})"))
+        )?;
+        self.why.iter().try_for_each(|why| writeln!(out, "  - {}", Plain(why)))?;
+        if let Some(lease) = &self.lease {
+            writeln!(
+                out,
+                "  Lease    {} left of {}",
+                span(lease.left_seconds),
+                span(lease.hold_seconds.into())
+            )?;
+        }
+        if !self.classes.is_empty() {
+            writeln!(out, "  Classes  {}", Plain(&self.classes.join(", ")))?;
+        }
+        if !self.reply.is_empty() {
+            let rows = self
+                .reply
+                .iter()
+                .map(|part| [part.name.clone(), part.value.clone(), part.from.clone()]);
+            table(["REPLY", "VALUE", "FROM"], rows)
+                .lines()
+                .try_for_each(|line| writeln!(out, "  {line}"))?;
+        }
+        writeln!(out)
+    }
+}

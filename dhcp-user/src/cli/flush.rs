@@ -1,0 +1,37 @@
+//! `dhcp-fastpath flush`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+
+use super::Pins;
+use super::select::Selector;
+use crate::datapath::LeaseMaps;
+use crate::leases::LeaseMap;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  dhcp-fastpath flush 198.18.13.57\n  dhcp-fastpath flush --all\n\n\
+    Kea keeps the leases. Each comes back when Kea confirms it, by an ACK or in a sync. \
+    Flushing during an outage of Kea leaves these clients without answers."
+)]
+pub struct Args {
+    /// The addresses, subnets or MACs to flush
+    #[arg(value_name = "ADDRESS|PREFIX|MAC", required_unless_present = "all")]
+    only: Vec<Selector>,
+    /// Flush every lease
+    #[arg(long, env = "DHCP_FASTPATH_ALL", conflicts_with = "only")]
+    all: bool,
+    #[command(flatten)]
+    pins: Pins,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut maps = LeaseMaps::pinned(&args.pins.pin_path)?;
+    let leases = Selector::leases(&args.only, maps.iter());
+    for lease in &leases {
+        maps.remove(lease.address);
+    }
+    let plural = if leases.len() == 1 { "" } else { "s" };
+    Ok(writeln!(io::stdout(), "Flushed {} lease{plural}.", leases.len())?)
+}

@@ -1,0 +1,211 @@
+//! `dhcp-fastpath trace`. `tcpdump` cannot see what XDP answers or drops.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
+use dhcp_ebpf::maps::{Mac, Traced};
+use dhcp_ebpf::reason::{Reason, outcome_at};
+use dhcp_ebpf::wire::{Header, UNSET, code, udp_layers};
+use pcap_file::pcap::{PcapPacket, PcapWriter};
+use serde::Serialize;
+use zerocopy::FromZeros;
+
+use super::select::Selector;
+use super::text::colon_hex;
+use super::{Pins, describe};
+use crate::clock::{now_ms, wall_time};
+use crate::datapath::NodeMaps;
+use crate::forward::Message;
+use crate::host::message_in;
+
+/// How long the kernel goes on tracing after it was last asked to.
+const LINGER_MS: u64 = 1000;
+const POLL: Duration = Duration::from_millis(10);
+/// How many shown requests are remembered, so that their replies are shown too.
+const REMEMBERED: usize = 1024;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  dhcp-fastpath trace 52:54:00:12:34:56\n  dhcp-fastpath trace --reason no_lease --pcap misses.pcap"
+)]
+pub struct Args {
+    /// Show only these addresses, subnets or MACs
+    #[arg(value_name = "ADDRESS|PREFIX|MAC")]
+    only: Vec<Selector>,
+    /// Show only requests with this outcome, and their replies; repeatable
+    #[arg(long, env = "DHCP_FASTPATH_REASON", value_delimiter = ',', value_parser = outcomes())]
+    reason: Vec<String>,
+    /// Also write the frames to this file, for tshark or Wireshark
+    #[arg(long, env = "DHCP_FASTPATH_PCAP", value_name = "FILE")]
+    pcap: Option<PathBuf>,
+    /// End after this many messages
+    #[arg(long, short, env = "DHCP_FASTPATH_COUNT", value_name = "N")]
+    count: Option<u64>,
+    /// Print one line of JSON for each message
+    #[arg(long, env = "DHCP_FASTPATH_JSON")]
+    json: bool,
+    #[command(flatten)]
+    pins: Pins,
+}
+
+fn outcomes() -> PossibleValuesParser {
+    PossibleValuesParser::new(
+        ["hit"].into_iter().chain(Reason::ALL.iter().map(|reason| reason.label())),
+    )
+}
+
+#[derive(Serialize)]
+struct Line {
+    time: String,
+    /// `client`, `kernel` or `kea`.
+    from: &'static str,
+    message: String,
+    xid: String,
+    mac: String,
+    address: Option<Ipv4Addr>,
+    relay: Option<Ipv4Addr>,
+    host_name: Option<String>,
+    lease_seconds: Option<u32>,
+    file: Option<String>,
+    /// Of a request: `hit`, or the reason of the miss.
+    outcome: Option<&'static str>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut queues = NodeMaps::pinned(&args.pins.pin_path)?.queues;
+    if queues.is_traced(now_ms()) {
+        sleep(Duration::from_millis(LINGER_MS));
+        ensure!(!queues.is_traced(now_ms()), "another trace is running on this node; end it first");
+    }
+    let create = |path| PcapWriter::new(File::create(path)?).map_err(anyhow::Error::from);
+    let mut pcap = args
+        .pcap
+        .as_ref()
+        .map(|path| create(path).with_context(|| format!("cannot write {}", path.display())))
+        .transpose()?;
+
+    while queues.next_traced().is_some() {}
+    let (mut dropped, mut shown, mut asked) = (queues.drops().trace, 0, VecDeque::new());
+    queues.trace_until(now_ms() + LINGER_MS)?;
+    eprintln!("Tracing; Ctrl-C ends it.");
+    while args.count.is_none_or(|count| shown < count) {
+        queues.trace_until(now_ms() + LINGER_MS)?;
+        let total = queues.drops().trace;
+        if total > dropped {
+            eprintln!(
+                "{} messages were dropped: they came faster than they could be shown.",
+                total - dropped
+            );
+            dropped = total;
+        }
+        let Some(traced) = queues.next_traced() else {
+            sleep(POLL);
+            continue;
+        };
+        let frame = traced.frame.get(..traced.len as usize).unwrap_or_default();
+        let message = udp_layers(frame).and_then(|layers| message_in(frame, layers.udp_at));
+        let line = Line::of(&traced, message.as_ref());
+        if !args.wants(
+            &line,
+            message.map_or(Header::new_zeroed(), |message| message.header),
+            &mut asked,
+        ) {
+            continue;
+        }
+        if let Some(pcap) = &mut pcap {
+            pcap.write_packet(&PcapPacket::new(
+                wall_time(traced.at_ms).duration_since(UNIX_EPOCH)?,
+                traced.len,
+                frame,
+            )?)?;
+        }
+        writeln!(
+            io::stdout(),
+            "{}",
+            if args.json { serde_json::to_string(&line)? } else { line.text() }
+        )?;
+        shown += 1;
+    }
+    queues.trace_until(0)
+}
+
+impl Args {
+    fn wants(&self, line: &Line, header: Header, asked: &mut VecDeque<([u8; 4], Mac)>) -> bool {
+        let addresses = [line.address.map_or(UNSET, |address| address.octets()), header.giaddr];
+        let selected = self.only.is_empty()
+            || self.only.iter().any(|it| it.matches(header.chaddr, &addresses));
+        let exchange = (header.xid, header.chaddr);
+        let Some(outcome) = line.outcome else {
+            return (selected && self.reason.is_empty()) || asked.contains(&exchange);
+        };
+        asked.retain(|&earlier| earlier != exchange);
+        let wanted = selected
+            && (self.reason.is_empty() || self.reason.iter().any(|reason| reason == outcome));
+        if wanted {
+            asked.push_front(exchange);
+            asked.truncate(REMEMBERED);
+        }
+        wanted
+    }
+}
+
+impl Line {
+    fn of(traced: &Traced, message: Option<&Message>) -> Self {
+        let blank = Message::new(Header::new_zeroed());
+        let (kind, message) = message
+            .map_or(("(not DHCP)".into(), &blank), |message| (describe::kind(message), message));
+        let (header, set) =
+            (&message.header, |address| Some(Ipv4Addr::from(address)).filter(|_| address != UNSET));
+        let outcome =
+            outcome_at(traced.outcome as usize).filter(|_| traced.sender == Traced::CLIENT);
+        Self {
+            time: humantime::format_rfc3339_millis(wall_time(traced.at_ms)).to_string(),
+            from: match traced.sender {
+                Traced::CLIENT => "client",
+                Traced::KERNEL => "kernel",
+                _ => "kea",
+            },
+            message: kind,
+            xid: hex::encode(header.xid),
+            mac: colon_hex(&header.chaddr),
+            address: set(header.yiaddr).or(message.requested_address().map(Into::into)),
+            relay: set(header.giaddr),
+            host_name: message
+                .has(code::HOST_NAME)
+                .then(|| String::from_utf8_lossy(&message.get(code::HOST_NAME)).into()),
+            lease_seconds: message.lease_time(),
+            file: Some(describe::text(&header.file)).filter(|file| !file.is_empty()),
+            outcome: outcome.map(|outcome| outcome.map_or_else(Reason::label, |()| "hit")),
+        }
+    }
+
+    fn text(&self) -> String {
+        let details = [
+            self.address.map(|address| address.to_string()),
+            self.relay.map(|relay| format!("via {relay}")),
+            self.host_name.as_ref().map(|name| format!("name {name:?}")),
+            self.lease_seconds.map(|time| format!("for {time}s")),
+            self.file.as_ref().map(|file| format!("file {file:?}")),
+            self.outcome.map(|outcome| {
+                if outcome == "hit" { "=> hit".into() } else { format!("=> miss: {outcome}") }
+            }),
+        ];
+        let details: Vec<_> = details.into_iter().flatten().collect();
+        format!(
+            "{} {:<6} {} {} {} {}",
+            self.time,
+            self.from,
+            self.xid,
+            self.mac,
+            self.message,
+            details.join(" ")
+        )
+    }
+}

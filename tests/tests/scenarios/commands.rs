@@ -1,0 +1,255 @@
+//! The operator's commands agree with the wire, and work with the daemon down.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::process::Stdio;
+
+use dhcp_lab::*;
+use serde_json::{Value, json};
+
+use crate::LONG;
+
+const NASTY: &str = "\x1b[2Jevil\"\n\u{202e}name";
+
+/// The exit code and what a subcommand prints.
+fn command(node: &Node, subcommand: &str, args: &[&str]) -> (i32, String) {
+    let output = output(node.cli(subcommand).args(args));
+    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+}
+
+fn json(node: &Node, subcommand: &str, args: &[&str]) -> Value {
+    serde_json::from_str(&command(node, subcommand, &[args, &["--json"]].concat()).1).unwrap()
+}
+
+fn trace(node: &Node, name: &str, args: &[&str]) -> Process {
+    let trace = node.host.spawn(name, node.cli("trace").args(args));
+    trace.wait_for_log("Tracing");
+    trace
+}
+
+/// What a trace has printed once it has ended by itself.
+fn lines_of(trace: Process) -> Vec<String> {
+    wait_until("the trace to end", || !trace.is_running());
+    trace.log().lines().skip(1).map(String::from).collect()
+}
+
+/// A site whose one client has been answered once by the kernel, and whose daemon is gone.
+fn site_without_its_daemon() -> (Site, Client, Frame) {
+    let mut site = Site::start(LONG, &[]);
+    let client = Client::new(1).with(61, b"\0one").with(12, "node-1");
+    let address = site.node.lease(&client).yiaddr();
+    site.node.lease(&Client::new(2).on_lan(14));
+    site.node.kill();
+    let ack = site.node.hit(&client.renew(address));
+    (site, client, ack)
+}
+
+#[test]
+fn status_and_leases_show_what_was_on_the_wire() {
+    let (Site { node, .. }, client, ack) = &site_without_its_daemon();
+    wait_until("status to miss the daemon", || node.status()["daemon_running"] == false);
+    let status = node.status();
+    assert_eq!(
+        (&status["hits"], &status["leases"], &status["misses"]),
+        (&json!(1), &json!(2), &json!({"no_lease": 4}))
+    );
+    assert_eq!(
+        (&status["subnets"][0]["hits"], &status["subnets"][1]["hits"]),
+        (&json!(1), &json!(0))
+    );
+    assert_eq!(command(node, "status", &[]).0, 3);
+
+    let windows_spelling = client.mac.to_string().replace(':', "-").to_uppercase();
+    for filter in [&ack.yiaddr().to_string(), "198.18.13.0/24", &windows_spelling] {
+        let [lease] = &json(node, "leases", &[filter]).as_array().unwrap().clone()[..] else {
+            panic!("{filter}")
+        };
+        assert_eq!(
+            (&lease["address"], &lease["mac"]),
+            (&json!(ack.yiaddr()), &json!(client.mac.to_string()))
+        );
+        assert_eq!((&lease["hold_seconds"], &lease["host_name"]), (&json!(LONG), &json!("node-1")));
+        assert!(lease["answered_seconds_ago"].is_u64());
+    }
+    assert!(command(node, "leases", &["198.18.14.0/24"]).1.contains("never"));
+    assert_eq!(command(node, "leases", &["198.18.15.0/24"]).0, 3);
+}
+
+#[test]
+fn explain_gives_the_kernels_reply_and_where_its_parts_came_from() {
+    let (Site { node, .. }, client, ack) = &site_without_its_daemon();
+    let part = |explained: &Value, name: &str| {
+        let part = explained[0]["reply"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|part| part["name"].as_str().unwrap().contains(name));
+        part.map(|part| {
+            format!("{} from {}", part["value"].as_str().unwrap(), part["from"].as_str().unwrap())
+        })
+        .unwrap()
+    };
+
+    let renewal = json(node, "explain", &[&ack.yiaddr().to_string()]);
+    assert_eq!(part(&renewal, "ntp-servers"), "198.18.19.16, 198.18.19.17 from the global options");
+    assert_eq!(part(&renewal, "routers"), "198.18.13.254 from the subnet or its shared network");
+    assert_eq!(part(&renewal, "host-name"), "node-1 from Kea's answer to this client");
+
+    let boot = json(node, "explain", &[&client.mac.to_string(), "--arch", "7"]);
+    let offer = node.hit(&client.discover().without(61).with(93, [0, 7]));
+    assert_eq!(part(&boot, "file"), format!("{} from class uefi-64", offer.file()));
+
+    let (code, text) = command(node, "explain", &["198.18.13.99"]);
+    assert!(code == 3 && text.contains("MISS (no_lease)"), "{text}");
+}
+
+#[test]
+fn a_flushed_lease_misses_until_kea_has_been_asked_again() {
+    let Site { node, .. } = &Site::start(LONG, &[]);
+    let [first, second] =
+        [1, 2].map(|n| Client::new(n).renew(node.lease(&Client::new(n)).yiaddr()));
+
+    assert_eq!(command(node, "flush", &[&first.ciaddr.to_string()]).1, "Flushed 1 lease.\n");
+    node.hit(&second);
+    assert!(node.kernel_answer(&first).is_none());
+    wait_until("Kea's ACK to bring it back", || {
+        command(node, "leases", &[&first.ciaddr.to_string()]).0 == 0
+    });
+    node.hit(&first);
+
+    assert_eq!(command(node, "flush", &[]).0, 2);
+    assert_eq!(command(node, "flush", &["--all"]).1, "Flushed 2 leases.\n");
+}
+
+#[test]
+fn a_trace_shows_keas_answers_and_the_kernels_and_tshark_reads_its_file() {
+    let Site { node, .. } = &Site::start(LONG, &[]);
+    let (client, pcap) = (Client::new(1), node.host.dir.join("trace.pcap"));
+    let pcap_arg = pcap.to_str().unwrap();
+    let all = trace(
+        node,
+        "all",
+        &[&client.mac.to_string(), "--json", "--count", "6", "--pcap", pcap_arg],
+    );
+    node.lease(&Client::new(2));
+    let ack = node.hit(&client.renew(node.lease(&client).yiaddr()));
+
+    let lines: Vec<Value> =
+        lines_of(all).iter().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let seen: Vec<_> =
+        lines.iter().map(|line| json!([line["from"], line["message"], line["outcome"]])).collect();
+    let expected = json!([
+        ["client", "DISCOVER", "no_lease"],
+        ["kea", "OFFER", null],
+        ["client", "REQUEST (selecting)", "no_lease"],
+        ["kea", "ACK", null],
+        ["client", "REQUEST (renewing)", "hit"],
+        ["kernel", "ACK", null],
+    ]);
+    assert_eq!(json!(seen), expected);
+    assert_eq!(
+        (&lines[5]["xid"], &lines[5]["lease_seconds"]),
+        (&json!(format!("{:08x}", ack.xid())), &json!(ack.lease_time()))
+    );
+
+    let kinds = run(node.host.tool("tshark").args([
+        "-r",
+        pcap_arg,
+        "-T",
+        "fields",
+        "-e",
+        "dhcp.option.dhcp",
+    ]));
+    assert_eq!(kinds.split_whitespace().collect::<String>(), "123535");
+    assert_eq!(json(node, "explain", &[pcap_arg]).as_array().unwrap().len(), 3);
+
+    let misses = trace(node, "misses", &["--reason", "other_client", "--count", "2"]);
+    node.hit(&client.renew(ack.yiaddr()));
+    node.ask(&Client::new(3).rebind(ack.yiaddr()));
+    let lines = lines_of(misses);
+    assert!(lines[0].ends_with("=> miss: other_client") && lines[1].contains("NAK"), "{lines:?}");
+}
+
+#[test]
+fn a_trace_that_falls_behind_counts_what_it_drops() {
+    let Site { node, .. } = &Site::start(LONG, &[]);
+    let renewal = Client::new(1).renew(node.lease(&Client::new(1)).yiaddr());
+    let trace = trace(node, "trace", &["10.0.0.1"]);
+    wait_until("drops to be reported", || {
+        trace.freeze();
+        (0..700).for_each(|_| node.tell(&renewal));
+        trace.thaw();
+        trace.log().contains("were dropped")
+    });
+}
+
+#[test]
+fn the_audit_log_has_the_kernels_answers_even_those_given_without_the_daemon() {
+    let lab = Lab::new();
+    let (kea, mut node, path) =
+        (Kea::start(&lab, site::config(LONG)), Node::new(&lab), lab.dir().join("audit"));
+    node.start(&[&kea], &["--audit-log", path.to_str().unwrap()]);
+    let client = Client::new(1);
+    let address: Ipv4Addr = node.lease(&client).yiaddr();
+    node.kill();
+    let ack = node.hit(&client.rebind(address));
+    node.restart();
+
+    let mut line: Value =
+        wait_for("one line", || serde_json::from_str(&fs::read_to_string(&path).ok()?).ok());
+    assert!(line.as_object_mut().unwrap().remove("time").is_some());
+    let expected = json!({
+        "reply": "ACK", "address": address, "mac": client.mac.to_string(),
+        "lease_seconds": ack.lease_time(), "subnet": 13, "relay": client.gateway,
+    });
+    assert_eq!(line, expected);
+}
+
+#[test]
+fn a_hostile_host_name_stays_text() {
+    let mut config = site::config(LONG);
+    // Kea would otherwise clean the name, and hide it from the maps.
+    config["hostname-char-set"] = "".into();
+    let Site { node, .. } = &Site::with_config(config, &["--log-level", "trace"]);
+    let (client, pcap) = (Client::new(1).with(12, NASTY), node.host.dir.join("trace.pcap"));
+    let trace = trace(node, "trace", &["--count", "6", "--pcap", pcap.to_str().unwrap()]);
+    let ack = node.hit(&client.renew(node.lease(&client).yiaddr()));
+    let name = String::from_utf8_lossy(ack.option(12).unwrap());
+    assert!(name.contains("\x1b") && name.contains('\n'));
+
+    let traced = lines_of(trace);
+    assert_eq!(traced.len(), 6);
+    let (leases, explained) =
+        (command(node, "leases", &[]).1, command(node, "explain", &[pcap.to_str().unwrap()]).1);
+    assert_eq!(leases.lines().count(), 2);
+    assert!([&traced[0], &leases, &explained].iter().all(|text| text.contains("evil")));
+    for text in [
+        traced.concat(),
+        leases,
+        explained,
+        node.status_text(),
+        node.metrics(),
+        node.daemon().log(),
+    ] {
+        assert!(!text.contains(['\x1b', '\u{202e}']), "{text:?}");
+    }
+    assert_eq!(json(node, "leases", &[])[0]["host_name"], *name);
+}
+
+#[test]
+fn a_closed_pipe_ends_a_command_quietly() {
+    let (Site { node, .. }, ..) = &site_without_its_daemon();
+    for args in [&["status"][..], &["status", "--json"], &["leases"], &["explain", "198.18.13.10"]]
+    {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = node
+            .cli(args[0])
+            .args(&args[1..])
+            .stdout(writer)
+            .stderr(Stdio::piped())
+            .output()
+            .unwrap();
+        assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]), "{args:?}");
+    }
+}
