@@ -47,6 +47,23 @@ pub fn repeat<F: FnMut(usize) -> ControlFlow<()>>(times: usize, mut step: F) {
     let _ = (0..times).try_for_each(&mut step);
 }
 
+/// [`repeat`], with the first `INLINE` rounds in a plain loop. A round of `repeat` is a call, which
+/// Spectre mitigations make dear; a round of the loop costs the verifier instead.
+#[inline(always)]
+pub fn repeat_hot<const INLINE: usize>(
+    times: usize,
+    mut step: impl FnMut(usize) -> ControlFlow<()>,
+) {
+    let mut i = 0;
+    while i < INLINE {
+        if i >= times || step(i).is_break() {
+            return;
+        }
+        i = opaque(i + 1);
+    }
+    repeat(times - INLINE, |i| step(INLINE + i));
+}
+
 /// `*to = *from`, a word at a time. For an assignment LLVM may call `memmove` or `memset`, which
 /// on BPF go byte by byte.
 #[inline(always)]

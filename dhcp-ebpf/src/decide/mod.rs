@@ -20,7 +20,7 @@ use crate::maps::{
     Class, ClientKey, Control, Ipv4, Key, Lease, Link, LinkKey, MAX_SPECIAL_POOLS, MatchKey,
     OptionSet, Settings, Subnet, plain,
 };
-use crate::reason::{Outcome, Reason, require};
+use crate::reason::{Outcome, Reason, index_of, require};
 use crate::verifier::{copy, opaque, reload, repeat};
 use crate::wire::code::{self, message};
 use crate::wire::{
@@ -66,6 +66,15 @@ plain! {
         pub granted: u32,
         /// Id of the [`OptionSet`] of the subnet or pool.
         pub scope_options: u32,
+        /// In the kernel, what became of the request, as in [`index_of`].
+        pub outcome: u64,
+    }
+}
+
+impl Work {
+    #[inline(always)]
+    pub fn is(&self, outcome: Outcome) -> bool {
+        self.outcome == index_of(outcome) as u64
     }
 }
 

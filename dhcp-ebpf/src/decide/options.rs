@@ -6,7 +6,7 @@ use super::{Maps, Work};
 use crate::bits::Bits;
 use crate::maps::{Key, OptionSet, Subnet};
 use crate::reason::{Outcome, Reason};
-use crate::verifier::{chunk, repeat};
+use crate::verifier::{chunk, repeat, repeat_hot};
 use crate::wire::code;
 
 /// What Kea sends without being asked. Code 0 stands for the rest of the reply.
@@ -53,11 +53,15 @@ pub fn push_configured(work: &mut Work, maps: &impl Maps) -> Outcome {
     work.involved = UNASKED | scope.always_send;
     if let Some(list) = work.request.option(code::PARAMETER_LIST) {
         work.cursor = list.at as u32;
-        repeat(list.len, |i| {
-            let [code] = chunk(&work.request.frame.options, work.cursor as usize + i);
-            work.involved.insert(code);
-            Continue(())
-        });
+        repeat_hot::<16>(
+            list.len,
+            #[inline(always)]
+            |i| {
+                let [code] = chunk(&work.request.frame.options, work.cursor as usize + i);
+                work.involved.insert(code);
+                Continue(())
+            },
+        );
     }
     work.wanted = !scope.never_send;
     for_class_sets(work, maps, |work, set| {

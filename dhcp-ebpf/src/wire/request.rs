@@ -11,7 +11,7 @@ use crate::bits::Bits;
 use crate::digest::mix;
 use crate::maps::{Ipv4, Lengths, plain};
 use crate::reason::{Outcome, Reason, require};
-use crate::verifier::{chunk, copy, reload, repeat, word};
+use crate::verifier::{chunk, copy, reload, repeat, repeat_hot, word};
 
 plain! {
     pub struct Request {
@@ -73,29 +73,33 @@ impl Request {
         self.end = (udp_len - UDP_LEN - HEADER_LEN) as u32;
         self.cursor = 0;
         copy(&mut self.present, &Bits::NONE);
-        repeat(MAX_OPTIONS_LEN, |_| {
-            let at = self.cursor as usize;
-            let [code, len] = chunk(&self.frame.options, at);
-            if at >= self.end as usize {
-                return Break(());
-            }
-            if code == code::END {
-                self.end = self.cursor;
-                return Break(());
-            }
-            if code == code::PAD {
-                self.cursor += 1;
-                return Continue(());
-            }
-            let Lengths { min, max, align } = lengths[usize::from(code)];
-            if self.present.contains(code) || len < min || len > max || len & align != 0 {
-                return Break(());
-            }
-            self.present.insert(code);
-            self.starts[usize::from(code)] = at as u16;
-            self.cursor += 2 + u32::from(len);
-            Continue(())
-        });
+        repeat_hot::<12>(
+            MAX_OPTIONS_LEN,
+            #[inline(always)]
+            |_| {
+                let at = self.cursor as usize;
+                let [code, len] = chunk(&self.frame.options, at);
+                if at >= self.end as usize {
+                    return Break(());
+                }
+                if code == code::END {
+                    self.end = self.cursor;
+                    return Break(());
+                }
+                if code == code::PAD {
+                    self.cursor += 1;
+                    return Continue(());
+                }
+                let Lengths { min, max, align } = lengths[usize::from(code)];
+                if self.present.contains(code) || len < min || len > max || len & align != 0 {
+                    return Break(());
+                }
+                self.present.insert(code);
+                self.starts[usize::from(code)] = at as u16;
+                self.cursor += 2 + u32::from(len);
+                Continue(())
+            },
+        );
         require(self.cursor == self.end && !self.has(code::OVERLOAD), Reason::OptionLayout)?;
         self.parse_relay_option()
     }
@@ -195,10 +199,14 @@ impl Request {
     #[inline(always)]
     fn fold(&mut self, span: Span) {
         self.digest = mix(self.digest, span.len as u64 + 1);
-        repeat(span.len.div_ceil(8), |i| {
-            let word = word(&self.frame.options, span.at + i * 8, span.len - i * 8);
-            self.digest = mix(reload(&self.digest), word);
-            Continue(())
-        });
+        repeat_hot::<3>(
+            span.len.div_ceil(8),
+            #[inline(always)]
+            |i| {
+                let word = word(&self.frame.options, span.at + i * 8, span.len - i * 8);
+                self.digest = mix(reload(&self.digest), word);
+                Continue(())
+            },
+        );
     }
 }

@@ -5,7 +5,7 @@
 use aya_ebpf::bindings::BPF_NOEXIST;
 use dhcp_ebpf::decide::{Kind, Work};
 use dhcp_ebpf::maps::{Answered, Control, QueueDrops, SubnetOutcome, Traced};
-use dhcp_ebpf::reason::{OUTCOMES, Outcome, index_of};
+use dhcp_ebpf::reason::OUTCOMES;
 use dhcp_ebpf::verifier::opaque;
 
 use crate::maps;
@@ -21,32 +21,42 @@ pub fn before(packet: &Xdp<'_>, now_ms: u64) {
 }
 
 #[inline(always)]
-pub fn after(packet: &Xdp<'_>, work: &Work, control: &Control, outcome: Outcome, now_ms: u64) {
-    count(outcome, work.subnet);
+pub fn after(packet: &Xdp<'_>, work: &Work, control: &Control, now_ms: u64) {
+    count(work.outcome as usize, work.subnet);
     // A trace that began since `before` has not seen the request.
     if let Some(traced) = traced(now_ms).filter(|traced| traced.at_ms == now_ms) {
-        traced.interface = packet.0.ingress_ifindex() as u32;
-        (traced.sender, traced.outcome) = (Traced::CLIENT, index_of(outcome) as u32);
-        push_traced(traced);
-        if outcome.is_ok() {
-            (traced.sender, traced.len) = (Traced::KERNEL, packet.copy_raw(&mut traced.frame));
-            push_traced(traced);
-        }
+        trace(packet, work, traced);
     }
-    if control.audit != 0 && outcome.is_ok() {
-        let header = &work.request.frame.dhcp;
-        let answered = Answered {
-            at_ms: now_ms,
-            address: work.state.address,
-            relay: header.giaddr,
-            subnet: work.subnet,
-            lease_time: work.granted,
-            mac: header.chaddr,
-            is_offer: (work.state.kind == Kind::DISCOVER).into(),
-        };
-        if maps::audit.push(answered, 0).is_err() {
-            note_drop(|drops| &mut drops.audit);
-        }
+    if control.audit != 0 && work.is(Ok(())) {
+        audit(work, now_ms);
+    }
+}
+
+#[inline(never)]
+fn trace(packet: &Xdp<'_>, work: &Work, traced: &mut Traced) {
+    traced.interface = packet.0.ingress_ifindex() as u32;
+    (traced.sender, traced.outcome) = (Traced::CLIENT, work.outcome as u32);
+    push_traced(traced);
+    if work.is(Ok(())) {
+        (traced.sender, traced.len) = (Traced::KERNEL, packet.copy_raw(&mut traced.frame));
+        push_traced(traced);
+    }
+}
+
+#[inline(never)]
+fn audit(work: &Work, at_ms: u64) {
+    let header = &work.request.frame.dhcp;
+    let answered = Answered {
+        at_ms,
+        address: work.state.address,
+        relay: header.giaddr,
+        subnet: work.subnet,
+        lease_time: work.granted,
+        mac: header.chaddr,
+        is_offer: (work.state.kind == Kind::DISCOVER).into(),
+    };
+    if maps::audit.push(answered, 0).is_err() {
+        note_drop(|drops| &mut drops.audit);
     }
 }
 
@@ -74,8 +84,8 @@ fn note_drop(field: fn(&mut QueueDrops) -> &mut u64) {
 }
 
 #[inline(always)]
-fn count(outcome: Outcome, subnet: u32) {
-    let index = opaque(index_of(outcome));
+fn count(index: usize, subnet: u32) {
+    let index = opaque(index);
     if index < OUTCOMES
         && let Some(counters) = maps::counters.get_ptr_mut(0)
     {

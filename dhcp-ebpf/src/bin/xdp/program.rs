@@ -9,7 +9,7 @@ use aya_ebpf::programs::XdpContext;
 use dhcp_ebpf::decide::{Kind, Work, decide};
 use dhcp_ebpf::limit::{self, CLIENT_BUCKETS};
 use dhcp_ebpf::maps::Control;
-use dhcp_ebpf::reason::{Outcome, Reason, require};
+use dhcp_ebpf::reason::{Outcome, Reason, index_of, require};
 use dhcp_ebpf::verifier::{barrier, reload};
 use dhcp_ebpf::wire::{layers, recognise, same_mac};
 
@@ -18,17 +18,14 @@ use crate::observe;
 use crate::packet::Xdp;
 
 #[xdp]
+#[inline(always)]
 fn dhcp_fastpath(context: XdpContext) -> u32 {
-    match serve(&context) {
-        Some(Ok(())) => xdp_action::XDP_TX,
-        Some(Err(Reason::ClientLimit | Reason::MissLimit)) => xdp_action::XDP_DROP,
-        Some(Err(_)) | None => xdp_action::XDP_PASS,
-    }
+    serve(&context).unwrap_or(xdp_action::XDP_PASS)
 }
 
 /// `None` for a packet that is not ours.
 #[inline(always)]
-fn serve(context: &XdpContext) -> Option<Outcome> {
+fn serve(context: &XdpContext) -> Option<u32> {
     let packet = Xdp(context);
     let layers = layers(&packet)?;
     let control = maps::control.get(0)?;
@@ -38,28 +35,30 @@ fn serve(context: &XdpContext) -> Option<Outcome> {
     // SAFETY: the value is this CPU's own, and the program runs to its end before the next packet.
     let work = unsafe { &mut *maps::scratch.get_ptr_mut(0)? };
     packet.copy_to(&mut work.request, arrival);
-    barrier();
     // SAFETY: the helper takes no arguments.
     let now_ns = unsafe { bpf_ktime_get_boot_ns() };
-
     let now_ms = now_ns / 1_000_000;
     observe::before(&packet, now_ms);
-    let outcome = match answer(&packet, work, control, now_ms) {
-        Ok(()) => Ok(()),
-        Err(reason) => {
-            if reason == Reason::NoRoom {
-                aya_log_ebpf::debug!(
-                    context,
-                    "no room for a reply of {} bytes",
-                    work.reply.frame_len()
-                );
-            }
-            evict_if_released(work);
-            admit(work, control, now_ns).and(Err(reason))
-        }
-    };
-    observe::after(&packet, work, control, outcome, now_ms);
-    Some(outcome)
+    barrier();
+
+    // Kept in memory, so that the verifier checks the rest once, and not once for each reason.
+    work.outcome = index_of(answer(&packet, work, control, now_ms)) as u64;
+    barrier();
+    let action =
+        if work.is(Ok(())) { xdp_action::XDP_TX } else { miss(context, work, control, now_ns) };
+    observe::after(&packet, work, control, now_ms);
+    Some(action)
+}
+
+#[inline(never)]
+fn miss(context: &XdpContext, work: &mut Work, control: &Control, now_ns: u64) -> u32 {
+    if work.is(Err(Reason::NoRoom)) {
+        aya_log_ebpf::debug!(context, "no room for a reply of {} bytes", work.reply.frame_len());
+    }
+    evict_if_released(work);
+    let Err(limit) = admit(work, control, now_ns) else { return xdp_action::XDP_PASS };
+    work.outcome = index_of(Err(limit)) as u64;
+    xdp_action::XDP_DROP
 }
 
 #[inline(always)]
