@@ -1,7 +1,7 @@
 //! Sends renewals down one veth and checks what comes back.
 
 use std::{
-    io::{IoSlice, IoSliceMut},
+    io::{IoSlice, IoSliceMut, Read},
     net::Ipv4Addr,
     os::fd::{AsFd, AsRawFd},
     thread,
@@ -17,6 +17,7 @@ use socket2::Socket;
 
 /// Requests under way at once: few enough for Kea's queues to drop none.
 const WINDOW: usize = 64;
+const MAX_REPLY: usize = 640;
 const LOST_AFTER_MS: u16 = 1000;
 const PROBE_INTERVAL: Duration = Duration::from_millis(10);
 /// Every reply's fields are checked. One in this many is also decoded whole, with its checksums.
@@ -69,43 +70,43 @@ impl Generator {
 
     /// Renews every client once. Kea creates the leases that it lacks.
     pub fn warm_up(&self) -> Tally {
-        self.run(0, |sent| self.renewals.len() - sent)
+        self.run(|sent| self.renewals.len() - sent)
     }
 
     pub fn flood(&self, duration: Duration) -> Tally {
         let start = Instant::now();
-        self.run(0, |_| if start.elapsed() < duration { WINDOW } else { 0 })
+        self.run(|_| if start.elapsed() < duration { WINDOW } else { 0 })
     }
 
     /// The round-trip times of `count` renewals, sent one at a time. A failed one counts as its timeout.
     pub fn latencies(&self, count: usize) -> Vec<f64> {
-        let probe = |n| {
+        let timeout = Duration::from_millis(LOST_AFTER_MS.into());
+        self.socket.set_read_timeout(Some(timeout)).unwrap();
+        let mut reply = [0; MAX_REPLY];
+        let probe = |n: usize| {
             thread::sleep(PROBE_INTERVAL);
             let start = Instant::now();
-            let tally = self.run(n, |sent| 1 - sent);
-            if tally.right == 1 {
-                start.elapsed().as_secs_f64()
-            } else {
-                f64::from(LOST_AFTER_MS) / 1e3
-            }
+            self.socket.send(&self.renewals[n].1).unwrap();
+            let length = (&self.socket).read(&mut reply).unwrap_or(0);
+            let elapsed = start.elapsed();
+            if self.is_right(n, &reply[..length]) { elapsed } else { timeout }.as_secs_f64()
         };
-        (0..count).map(probe).collect()
+        (0..self.renewals.len()).cycle().take(count).map(probe).collect()
     }
 
-    /// Keeps the window full, from client `first` on, while `more` allows for the number sent so far.
-    fn run(&self, first: usize, more: impl Fn(usize) -> usize) -> Tally {
+    /// Keeps the window full while `more` allows for the number sent so far.
+    fn run(&self, more: impl Fn(usize) -> usize) -> Tally {
         let fd = self.socket.as_raw_fd();
         let (mut sending, mut receiving) = (
             MultiHeaders::<()>::preallocate(WINDOW, None),
             MultiHeaders::<()>::preallocate(WINDOW, None),
         );
-        let mut buffers = vec![[0; 640]; WINDOW];
+        let mut buffers = vec![[0; MAX_REPLY]; WINDOW];
         let mut awaited = vec![false; self.renewals.len()];
         let (mut tally, mut sent, mut under_way) = (Tally::default(), 0, 0);
         loop {
-            let next = (first + sent..)
-                .map(|n| n % self.renewals.len())
-                .take(more(sent).min(WINDOW - under_way));
+            let next =
+                (sent..).map(|n| n % self.renewals.len()).take(more(sent).min(WINDOW - under_way));
             let batch: Vec<_> = next.clone().map(|n| [IoSlice::new(&self.renewals[n].1)]).collect();
             if !batch.is_empty() {
                 let count =
@@ -148,7 +149,8 @@ impl Generator {
 
     fn is_right(&self, n: usize, reply: &[u8]) -> bool {
         let request = &self.renewals[n].0;
-        let has = |at: usize, bytes: &[u8]| reply[at..].starts_with(bytes);
+        let has =
+            |at: usize, bytes: &[u8]| reply.get(at..).is_some_and(|rest| rest.starts_with(bytes));
         let address = request.ciaddr.octets();
         let is_ack = has(OP, &[2]) && has(YIADDR, &address) && has(OPTIONS, &[53, 1, 5]);
         has(IP_DESTINATION, &address)
