@@ -192,16 +192,19 @@ impl Reservations {
         let Some(&place) = self.places.get(&subnet) else { return Standing::Refused };
         let hosts = self.of(client, place);
         let is_own = |host: &Host| host.address == Some(address);
+        let is_ignored = place.policy.out_of_pool && in_pool;
         let taken = self.addresses.contains(&(subnet, address))
-            && !(place.policy.out_of_pool && in_pool)
+            && !is_ignored
             && !hosts.iter().any(|host| is_own(host) && host.subnet == Some(subnet));
         let elsewhere = hosts.iter().any(|host| host.address.is_some() && !is_own(host));
+        // Unless the reservation gives it the address, a known client may fail its pool's guard.
+        let binds = |host: &Host| {
+            is_own(host) && !is_ignored && host.subnet.map_or(place.alone, |own| own == subnet)
+        };
         match hosts[..] {
             _ if taken || elsewhere || !(in_pool || hosts.iter().any(is_own)) => Standing::Refused,
             [] => Standing::Ordinary,
-            [host] if host.plain && host.subnet.map_or(place.alone, |own| own == subnet) => {
-                Standing::Ordinary
-            }
+            [host] if host.plain && binds(&host) => Standing::Ordinary,
             _ => Standing::WitnessedOnly,
         }
     }

@@ -132,6 +132,18 @@ fn a_test_on_known_makes_every_reservation_personal() {
 }
 
 #[test]
+fn a_known_client_without_a_reserved_address_may_be_kept_out_of_its_pool() {
+    let pools = json!([{"pool": "10.0.1.0/25", "client-class": "UNKNOWN"}]);
+    for (address, out_of_pool) in [("0.0.0.0", false), ("10.0.1.10", true)] {
+        let host = json!([{"hw-address": "02:00:00:00:00:01", "ip-address": address}]);
+        let settings =
+            json!({"pools": pools, "reservations": host, "reservations-out-of-pool": out_of_pool});
+        let config = json!({"subnet4": [subnet(1, settings)]});
+        assert_eq!(standing(&config, 10, &[]), Standing::WitnessedOnly, "{config}");
+    }
+}
+
+#[test]
 fn a_large_site_shares_its_option_sets() {
     let subnet = |id: u32| {
         let address = |last: u32| Ipv4Addr::from_bits(0x0a00_0000 + (id << 8) + last);

@@ -206,7 +206,8 @@ impl Builder<'_> {
         };
         match dice.roll(1..=10) {
             1 => reservation["ip-address"] = json!(other_address),
-            2 | 3 => reservation["hostname"] = "reserved".into(),
+            2 => reservation["hostname"] = "reserved".into(),
+            3 => {}
             _ => reservation["ip-address"] = json!(tenant.address),
         }
         match dice.roll(1..=8) {
