@@ -58,7 +58,7 @@ pub fn check_client(work: &mut Work, subnet: &Subnet) -> Outcome {
     if work.lease.witnessed != 0 {
         require(work.request.fingerprint() == work.lease.witnessed, Reason::NotWitnessed)?;
     }
-    if work.state.kind != Kind::INFORM {
+    if work.state.kind != Kind::INFORM || work.request.has(code::CLIENT_FQDN) {
         let names = work.request.names_digest();
         require(names == 0 || names == work.lease.names_digest, Reason::HostName)?;
     }

@@ -131,10 +131,12 @@ fn find_subnet<'m>(
     let subnet = subnet.filter(|subnet| subnet.forwarded == 0).ok_or(Reason::NotServed)?;
     let on_its_link = !work.state.has_link() || work.link.link == subnet.link;
     require(on_its_link && subnet.contains(work.state.address), Reason::OtherSubnet)?;
-    if is_inform && subnet.needs_lease != 0 {
+    // Kea drops a request with a bad option 81, and only a lease shows that it has taken this one.
+    let needs_lease = subnet.needs_lease != 0 || work.request.has(code::CLIENT_FQDN);
+    if is_inform && needs_lease {
         lease::find(work, maps)?;
     }
-    if !is_inform || subnet.needs_lease != 0 {
+    if !is_inform || needs_lease {
         lease::check_client(work, subnet)?;
     }
 
