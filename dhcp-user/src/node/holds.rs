@@ -10,6 +10,7 @@ use super::Node;
 use crate::forward::{Cut, Message};
 use crate::host;
 use crate::leases::{LeaseMap, hold};
+use crate::site::Client;
 
 /// Why a subnet's leases earn no holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,11 +96,14 @@ impl<M: LeaseMap> Node<M> {
         let by_mac = || self.leases.address_of(host::subnet_of(tables, link)?.link, request.mac()?);
         let address = request.requested_address().map(Ipv4Addr::from).or_else(by_mac)?;
         let record = self.leases.record(address)?;
-        record.might_be_of(request.mac(), &request.get(code::CLIENT_ID)).then_some(())?;
+        let id = &request.get(code::CLIENT_ID);
+        record.might_be_of(request.mac(), id).then_some(())?;
 
         let subnet = host::subnet_of(tables, address)?;
-        let lifetime =
-            classified.then(|| host::lifetime_of(&mut self.work, tables, subnet)).flatten();
+        let is_hidden = |mac| self.site.reservations.hide_lifetime(subnet.id, Client { mac, id });
+        let lifetime = (classified && !request.mac().is_some_and(is_hidden))
+            .then(|| host::lifetime_of(&mut self.work, tables, subnet))
+            .flatten();
         let ordinary = lifetime.unwrap_or(subnet.lifetime).ordinary(request.lease_time());
         // A hold is of no use to a client whose requests the kernel will not answer.
         let longest = lifetime

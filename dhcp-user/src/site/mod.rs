@@ -153,14 +153,14 @@ pub enum Standing {
     /// The client may have options of its own, so only a witnessed request can be answered again.
     WitnessedOnly,
     /// Kea would not renew the lease: it is outside the pools, or reserved for another client, or
-    /// the client has another address reserved.
+    /// the client has another address reserved. Or its reservation may change its lifetime.
     Refused,
 }
 
 impl Site {
     pub fn standing(&self, subnet: u32, address: Ipv4Addr, client: Client<'_>) -> Standing {
         let Some(facts) = self.subnets.get(&subnet) else { return Standing::Refused };
-        if !facts.prefix.contains(&address) {
+        if !facts.prefix.contains(&address) || self.reservations.hide_lifetime(subnet, client) {
             return Standing::Refused;
         }
         if facts.witnessed_only.is_some() {

@@ -28,12 +28,16 @@ struct Host {
     address: Option<Ipv4Addr>,
     /// It is by MAC, and changes nothing in an answer but the address.
     plain: bool,
+    /// It may put its client in a class that sets another lifetime than the tables give.
+    own_lifetime: bool,
 }
 
 /// Which reservations Kea looks at for a subnet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Policy {
     global: bool,
+    /// Global reservations give their classes and `KNOWN`, even where `global` is false.
+    early: bool,
     in_subnet: bool,
     out_of_pool: bool,
 }
@@ -68,6 +72,7 @@ pub struct Reservations {
 pub struct Collector<'a> {
     config: &'a Dhcp4,
     known_matters: bool,
+    class_sets_lifetime: bool,
     global: Impact,
     pub reservations: Reservations,
 }
@@ -75,7 +80,10 @@ pub struct Collector<'a> {
 impl<'a> Collector<'a> {
     pub fn new(config: &'a Dhcp4, known_matters: bool) -> Self {
         let (global, reservations) = Default::default();
-        let mut collector = Self { config, known_matters, global, reservations };
+        let class_sets_lifetime =
+            config.client_classes.iter().any(|class| class.scope.valid_lifetime.is_some());
+        let mut collector =
+            Self { config, known_matters, class_sets_lifetime, global, reservations };
         let mut global = Impact::default();
         collector.add(None, &config.reservations, &mut global);
         Self { global, ..collector }
@@ -83,7 +91,7 @@ impl<'a> Collector<'a> {
 
     pub fn add_link(&mut self, link: u32, subnets: &[Placed<'_>]) -> Impact {
         let policies: Vec<_> = subnets.iter().map(|&placed| self.policy(placed)).collect();
-        let sees_global = policies.iter().any(|policy| policy.global);
+        let sees_global = policies.iter().any(|policy| policy.global || policy.early);
         let mut impact = if sees_global { self.global } else { Impact::default() };
         let mut any = sees_global && !self.config.reservations.is_empty();
         for (&Placed { subnet, .. }, &policy) in subnets.iter().zip(&policies) {
@@ -103,8 +111,8 @@ impl<'a> Collector<'a> {
 
     fn policy(&self, placed: Placed<'_>) -> Policy {
         Policy {
-            global: self.config.early_global_reservations_lookup
-                || placed.get(|scope| scope.reservations_global).unwrap_or(false),
+            early: self.config.early_global_reservations_lookup,
+            global: placed.get(|scope| scope.reservations_global).unwrap_or(false),
             in_subnet: placed.get(|scope| scope.reservations_in_subnet).unwrap_or(true),
             out_of_pool: placed.get(|scope| scope.reservations_out_of_pool).unwrap_or(false),
         }
@@ -129,6 +137,8 @@ impl<'a> Collector<'a> {
             }
             let personal = self.known_matters || has_settings(entry);
             impact.personal |= personal;
+            let own_lifetime = self.class_sets_lifetime
+                && (self.known_matters || !entry.client_classes.is_empty());
             let identifier = match (kind, text.and_then(|text| from_hex(text).ok())) {
                 ("hw-address", Some(bytes)) => match bytes.try_into() {
                     Ok(mac) => Identifier::Mac(mac),
@@ -145,7 +155,7 @@ impl<'a> Collector<'a> {
             impact.by_id |= !by_mac;
             let hosts = self.reservations.hosts.entry(identifier).or_default();
             hosts.reserve_exact(1);
-            hosts.push(Host { subnet, address, plain: by_mac && !personal });
+            hosts.push(Host { subnet, address, plain: by_mac && !personal, own_lifetime });
         }
     }
 }
@@ -176,10 +186,17 @@ impl Reservations {
         }
         let applies = |host: &Host| match host.subnet {
             Some(subnet) => self.places.get(&subnet).is_some_and(|own| own.link == place.link),
-            None => place.policy.global,
+            None => place.policy.global || place.policy.early,
         };
         let hosts = identifiers.iter().filter_map(|identifier| self.hosts.get(identifier));
         hosts.flatten().copied().filter(applies).collect()
+    }
+
+    /// Only Kea knows this client's ordinary time. The witness would not notice, as it lets lease
+    /// times differ.
+    pub fn hide_lifetime(&self, subnet: u32, client: Client<'_>) -> bool {
+        let hosts = self.places.get(&subnet).map(|&place| self.of(client, place));
+        hosts.iter().flatten().any(|host| host.own_lifetime)
     }
 
     pub(super) fn standing(
@@ -199,7 +216,9 @@ impl Reservations {
         let elsewhere = hosts.iter().any(|host| host.address.is_some() && !is_own(host));
         // Unless the reservation gives it the address, a known client may fail its pool's guard.
         let binds = |host: &Host| {
-            is_own(host) && !is_ignored && host.subnet.map_or(place.alone, |own| own == subnet)
+            is_own(host)
+                && !is_ignored
+                && host.subnet.map_or(place.alone && place.policy.global, |own| own == subnet)
         };
         match hosts[..] {
             _ if taken || elsewhere || !(in_pool || hosts.iter().any(is_own)) => Standing::Refused,

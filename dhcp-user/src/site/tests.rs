@@ -144,6 +144,16 @@ fn a_known_client_without_a_reserved_address_may_be_kept_out_of_its_pool() {
 }
 
 #[test]
+fn a_client_whose_reservation_may_change_its_lifetime_is_left_to_kea() {
+    let host = json!([{"hw-address": "02:00:00:00:00:01", "client-classes": ["brief"]}]);
+    let config = json!({
+        "client-classes": [{"name": "brief", "valid-lifetime": 60}],
+        "subnet4": [subnet(1, json!({"reservations": host}))],
+    });
+    assert_eq!(standing(&config, 10, &[]), Standing::Refused);
+}
+
+#[test]
 fn a_large_site_shares_its_option_sets() {
     let subnet = |id: u32| {
         let address = |last: u32| Ipv4Addr::from_bits(0x0a00_0000 + (id << 8) + last);
