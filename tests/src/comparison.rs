@@ -8,9 +8,11 @@ use aya::{
 };
 use aya_obj::programs::XdpAttachType;
 use dhcp_ebpf::reason::{OUTCOMES, Reason, outcome_at};
+use pcap_file::pcap::{PcapPacket, PcapWriter};
+use serde_json::Value;
 
 use crate::bytecode::{ROUTER_MAC, Run, XDP_TX, test_run};
-use crate::{Frame, Kea, Mac, MessageType, Node, Request, SERVED, Server};
+use crate::{Frame, Kea, MessageType, Node, Request, SERVED, Server, output};
 
 const BOOT_SERVER_PORT: u16 = 4011;
 /// How many requests wait for Kea at once. They fit in its socket's buffer.
@@ -22,7 +24,7 @@ const KEA_PATIENCE: Duration = Duration::from_secs(20);
 pub struct Comparison<'a> {
     program: Xdp,
     counters: PerCpuArray<MapData, [u64; OUTCOMES]>,
-    node_mac: Mac,
+    node: &'a Node,
     kea: &'a Kea,
 }
 
@@ -38,23 +40,28 @@ impl<'a> Comparison<'a> {
     pub const FLAGS: [&'static str; 6] =
         ["--sync-interval", "1h", "--client-miss-limit", "0", "--miss-limit", "0"];
 
-    pub fn new(node: &Node, kea: &'a Kea) -> Self {
+    pub fn new(node: &'a Node, kea: &'a Kea) -> Self {
         let program =
             Xdp::from_pin(node.pin_path.join("program"), XdpAttachType::Interface).unwrap();
         let counters = Map::PerCpuArray(MapData::from_pin(node.pin_path.join("counters")).unwrap());
-        Self { program, counters: counters.try_into().unwrap(), node_mac: node.host.mac, kea }
+        Self { program, counters: counters.try_into().unwrap(), node, kea }
     }
 
-    /// One verdict for each request. Kea is asked only those that hit.
+    /// One verdict for each request. Kea is asked only those that hit, and `explain` all of them.
     pub fn judge(&self, requests: &[Request]) -> Vec<Verdict> {
+        let requests: Vec<_> = requests.iter().map(Request::anew).collect();
+        let mut explanations = self.explanations(&requests).into_iter();
         let mut verdicts = Vec::new();
         for window in requests.chunks(WINDOW) {
-            let window: Vec<_> = window.iter().map(Request::anew).collect();
             let ours: Vec<_> = window.iter().map(|request| self.kernel_answer(request)).collect();
             let hits = window.iter().zip(&ours).filter(|(_, answer)| answer.is_ok());
             let keas = self.kea_answers(hits.map(|(request, _)| request));
             verdicts.extend(window.iter().zip(ours).map(|(request, ours)| {
+                let explained = explanations.next().expect("explain skipped a request");
                 let differences = match (ours, keas.get(&request.xid)) {
+                    (ours, _) if !is_explained(&ours, &explained) => {
+                        vec![format!("the kernel gives {ours:?}, and explain {explained}")]
+                    }
                     (Err(verdict), _) => return verdict,
                     (Ok(ours), None) => vec![format!("Kea does not answer, and we sent {ours:?}")],
                     (Ok(ours), Some(keas)) => differences(request, &ours, keas),
@@ -63,6 +70,20 @@ impl<'a> Comparison<'a> {
             }));
         }
         verdicts
+    }
+
+    /// What `dhcp-fastpath explain` says of a capture of `requests`.
+    fn explanations(&self, requests: &[Request]) -> Vec<Value> {
+        let mut capture = PcapWriter::new(Vec::new()).unwrap();
+        for frame in requests.iter().map(|request| self.frame(request)) {
+            let packet = PcapPacket::new(Duration::ZERO, frame.len() as u32, &frame[..]).unwrap();
+            capture.write_packet(&packet).unwrap();
+        }
+        let path = self.node.host.write("compared.pcap", capture.into_inner());
+        let printed = output(self.node.cli("explain").arg(path).arg("--json"));
+        serde_json::from_slice(&printed.stdout).unwrap_or_else(|_| {
+            panic!("explain failed: {}", String::from_utf8_lossy(&printed.stderr))
+        })
     }
 
     fn kernel_answer(&self, request: &Request) -> Result<Frame, Verdict> {
@@ -81,7 +102,7 @@ impl<'a> Comparison<'a> {
     }
 
     fn frame(&self, request: &Request) -> Vec<u8> {
-        request.frame(ROUTER_MAC, self.node_mac, SERVED)
+        request.frame(ROUTER_MAC, self.node.host.mac, SERVED)
     }
 
     fn counts(&self) -> [u64; OUTCOMES] {
@@ -100,6 +121,7 @@ impl<'a> Comparison<'a> {
         // Kea runs one thread, so its last reply comes last.
         if let Some(last) = requests.map(tell).fold(None, |_, xid| Some(xid)) {
             wire.find(KEA_PATIENCE, |frame| frame.is_reply() && frame.xid() == last);
+            assert!(self.kea.process().is_running(), "Kea has crashed");
         }
         wire.take().into_iter().filter(Frame::is_reply).map(|reply| (reply.xid(), reply)).collect()
     }
@@ -118,6 +140,17 @@ impl<'a> Comparison<'a> {
             }
         }
         request
+    }
+}
+
+fn is_explained(ours: &Result<Frame, Verdict>, explained: &Value) -> bool {
+    let reply = || Frame::decode(&hex::decode(explained["reply_frame"].as_str()?).ok()?);
+    match ours {
+        Ok(ours) => reply().is_some_and(|reply| {
+            reply.destination == ours.destination && reply.differences(ours).is_empty()
+        }),
+        Err(Verdict::Missed(reason)) => explained["reason"] == reason.label(),
+        Err(_) => true,
     }
 }
 

@@ -10,22 +10,18 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use dhcp_fastpath::capture;
 use dhcp_lab::*;
-use pcap_file::{
-    pcap::PcapParser,
-    pcapng::{Block, PcapNgParser},
-};
 
 /// Kea ignores some requests, such as those of a client without any identity.
 const REPLY_PATIENCE: Duration = Duration::from_secs(2);
-const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 
 /// Compares our answers with Kea's for the clients in a folder of captures
 #[derive(Parser)]
 struct Args {
-    /// A folder of .pcap and .pcapng files of Ethernet frames
+    /// A folder of .pcap and .pcapng files
     dir: PathBuf,
 }
 
@@ -41,11 +37,7 @@ fn main() -> ExitCode {
 
 fn replay(dir: &Path) -> Result<()> {
     let clients = read_clients(dir)?;
-    ensure!(
-        !clients.is_empty(),
-        "no capture in {} has a DHCP request over Ethernet",
-        dir.display()
-    );
+    ensure!(!clients.is_empty(), "no capture in {} has a DHCP request", dir.display());
 
     let mut config = site::config(1200);
     config["multi-threading"] = serde_json::json!({"enable-multi-threading": false});
@@ -93,40 +85,18 @@ fn read_clients(dir: &Path) -> Result<BTreeMap<String, Vec<Request>>> {
         {
             continue;
         }
-        let frames =
-            read_frames(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let frames: Vec<_> =
+            capture::read(&path)?.iter().filter_map(|f| Frame::decode(f)).collect();
         let file = path.file_name().unwrap_or_default().display();
         let mut requests = frames.iter().filter(|frame| !frame.is_reply()).peekable();
         if requests.peek().is_none() {
-            println!("{file}: no DHCP request over Ethernet");
+            println!("{file}: no DHCP request");
         }
         for frame in requests {
             clients.entry(format!("{file} {}", frame.client())).or_default().push(frame.into());
         }
     }
     Ok(clients)
-}
-
-fn read_frames(path: &Path) -> Result<Vec<Frame>> {
-    let (bytes, mut frames) = (fs::read(path)?, Vec::new());
-    if bytes.starts_with(&PCAPNG_MAGIC) {
-        let (mut rest, mut parser) = PcapNgParser::new(&bytes)?;
-        while !rest.is_empty() {
-            let block;
-            (rest, block) = parser.next_block(rest)?;
-            if let Block::EnhancedPacket(packet) = block {
-                frames.extend(Frame::decode(&packet.data));
-            }
-        }
-    } else {
-        let Ok((mut rest, parser)) = PcapParser::new(&bytes) else { bail!("it is not a capture") };
-        while !rest.is_empty() {
-            let packet;
-            (rest, packet) = parser.next_raw_packet(rest)?;
-            frames.extend(Frame::decode(&packet.data));
-        }
-    }
-    Ok(frames)
 }
 
 /// Takes the client that sent `captured` from DISCOVER to ACK.

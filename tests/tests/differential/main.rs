@@ -1,7 +1,7 @@
 //! The real bytecode beside real Kea, on generated configs and requests. No hit may differ.
 //!
 //! `DHCP_LAB_REQUESTS` sets how many requests are made in all, and `DHCP_LAB_SEED` the first
-//! config's seed. A failure names the seed that repeats it.
+//! config's seed. `DHCP_LAB_CONFIGS` sets the configs for each version. A failure names its seed.
 
 mod classes;
 mod dice;
@@ -171,7 +171,7 @@ fn start(version: Version) -> Site {
 fn tuned(mut config: Value, version: Version) -> Value {
     config["multi-threading"] = json!({"enable-multi-threading": false});
     config["lease-database"] = json!({"type": "memfile", "persist": false});
-    config["loggers"] = json!([{"name": "kea-dhcp4", "severity": "ERROR", "output_options": [{"output": "stdout"}]}]);
+    config["loggers"] = json!([{"name": "kea-dhcp4", "severity": "FATAL", "output_options": [{"output": "stdout"}]}]);
     if version == Version::V3_0 {
         config["cache-threshold"] = json!(0.0);
     }

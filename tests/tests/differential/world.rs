@@ -51,7 +51,8 @@ impl World {
         if dice.chance(10) {
             config["host-reservation-identifiers"] = json!(["client-id", "duid"]);
         }
-        if dice.chance(5) {
+        // Kea 2.2 crashes on this, in a shared network whose subnets differ in `reservations-global`.
+        if dice.chance(8) && version != Version::V2_2 {
             config["early-global-reservations-lookup"] = true.into();
         }
         if dice.chance(4) {
@@ -206,8 +207,8 @@ impl Builder<'_> {
         };
         match dice.roll(1..=10) {
             1 => reservation["ip-address"] = json!(other_address),
-            2 => reservation["hostname"] = "reserved".into(),
-            3 => {}
+            2 if self.version != Version::V2_2 => {}
+            2 | 3 => reservation["hostname"] = "reserved".into(),
             _ => reservation["ip-address"] = json!(tenant.address),
         }
         match dice.roll(1..=8) {
