@@ -74,7 +74,8 @@ fn a_taken_port_is_named() {
 fn a_taken_hook_is_named_and_its_program_stays() {
     let lab = Lab::new();
     let node = Node::new(&lab);
-    let _other_program = reference::attach(&node.host, "eth0", "pass", reference::XdpMode::Driver);
+    let _other_program =
+        reference::attach(&node.host, &["eth0"], "pass", reference::XdpMode::Driver);
     let before = node.xdp();
 
     assert_refuses(&node, node.run_command().args(["--xdp-mode", "native"]), &["eth0", "taken"]);
@@ -86,7 +87,8 @@ fn in_auto_mode_a_taken_hook_is_named_and_the_daemon_forwards_everything() {
     let lab = Lab::new();
     let kea = Kea::start(&lab, site::config(crate::LONG));
     let mut node = Node::new(&lab);
-    let _other_program = reference::attach(&node.host, "eth0", "pass", reference::XdpMode::Driver);
+    let _other_program =
+        reference::attach(&node.host, &["eth0"], "pass", reference::XdpMode::Driver);
     let before = node.xdp();
 
     node.start(&[&kea], &[]);

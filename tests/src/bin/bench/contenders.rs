@@ -1,4 +1,4 @@
-//! Who is measured. Each contender has a veth of its own to the generator, with nothing in between.
+//! Who is measured. Each contender has veths of its own to the generator, with nothing in between.
 
 use std::{any::Any, net::Ipv4Addr, time::Duration};
 
@@ -12,16 +12,14 @@ use dhcp_lab::{
     run,
 };
 use serde_json::{Value, json};
-use socket2::Socket;
 
 use crate::{
     clocks::{machine_cpu, process_cpu},
-    generator::{Generator, RECEIVER, SENDER},
+    generator::Generator,
+    links::{LINKS, RECEIVER},
     report::{Kind, OtherTraffic, Round},
 };
 
-pub const LINK: &str = "load";
-pub const ADDRESS_ON_LINK: Ipv4Addr = Ipv4Addr::new(198, 18, 250, 1);
 const PROGRAM_TIMING: Duration = Duration::from_millis(200);
 
 pub struct Contender {
@@ -45,11 +43,8 @@ pub struct Field {
 pub fn start(lab: &Lab, clients: u32) -> Field {
     let builder = Builder { lab, clients };
     let mut backend = Kea::start(lab, config(Version::V2_2, false, 1));
-    assert_eq!(
-        builder.connect_kea(&mut backend).warm_up().right,
-        u64::from(clients),
-        "Kea did not create all leases"
-    );
+    let created = builder.connect_kea(&mut backend).warm_up();
+    assert_eq!(created.wrong + created.missing, 0, "Kea did not create all leases");
     let requests = backend.statistic("pkt4-request-received");
 
     let mut contenders = Vec::new();
@@ -65,7 +60,7 @@ pub fn start(lab: &Lab, clients: u32) -> Field {
         ]);
     }
     let host = lab.client_host("core");
-    let pass = reference::attach(&host, host.interface, "pass", XdpMode::Driver);
+    let pass = reference::attach(&host, &[host.interface], "pass", XdpMode::Driver);
     Field { contenders, behind_us: (backend, requests), pass: (host, pass) }
 }
 
@@ -103,9 +98,13 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn us(&self, kea: &Kea, mode: &str) -> Contender {
         let mut node = Node::new(self.lab);
-        let generator = self.connect(&node.host, SERVED, false);
-        node.start(&[kea], &["--interface", LINK, "--xdp-mode", mode]);
-        let (processes, program) = (vec![node.daemon().id()], program_on(&node.host, LINK));
+        let generator = self.connect(&node.host, Kind::Us);
+        node.start(
+            &[kea],
+            &["--interface", LINKS[0].name, "--interface", LINKS[1].name, "--xdp-mode", mode],
+        );
+        let (processes, program) =
+            (vec![node.daemon().id()], program_on(&node.host, LINKS[0].name));
         Contender::new(
             format!("dhcp-fastpath, {mode}"),
             Kind::Us,
@@ -118,9 +117,9 @@ impl Builder<'_> {
 
     fn reflector(&self, mode: XdpMode, name: &str) -> Contender {
         let host = self.lab.client_host("core");
-        let generator = self.connect(&host, SERVED, true);
-        let object = reference::attach(&host, LINK, "reflect", mode);
-        let program = program_on(&host, LINK);
+        let generator = self.connect(&host, Kind::Reflector);
+        let object = reference::attach(&host, &LINKS.map(|link| link.name), "reflect", mode);
+        let program = program_on(&host, LINKS[0].name);
         Contender::new(
             format!("XDP reflector, {name}"),
             Kind::Reflector,
@@ -162,33 +161,15 @@ impl Builder<'_> {
     }
 
     fn connect_kea(&self, kea: &mut Kea) -> Generator {
-        let generator = self.connect(&kea.host, ADDRESS_ON_LINK, false);
+        let generator = self.connect(&kea.host, Kind::Kea);
         // It opens its sockets when it starts.
         kea.restart();
         generator
     }
 
-    fn connect(&self, host: &Host, server: Ipv4Addr, expects_echo: bool) -> Generator {
-        Generator::new(connect(self.lab, host), server, self.clients, expects_echo)
+    fn connect(&self, host: &Host, kind: Kind) -> Generator {
+        Generator::new(self.lab, host, kind, self.clients)
     }
-}
-
-/// Gives `host` its link to the generator, and returns the generator's end.
-pub fn connect(lab: &Lab, host: &Host) -> Socket {
-    let (router, port) = (&lab.router, format!("to-{}", host.name));
-    router.ip(&format!(
-        "link add {port} up type veth peer name {LINK} address {RECEIVER} netns {}",
-        host.netns_path()
-    ));
-    router.run(&format!("ethtool -K {port} gro on tx off"));
-    host.run(&format!("ethtool -K {LINK} tx off"));
-    host.ip(&format!(
-        "link set {LINK} up
-        address add {ADDRESS_ON_LINK}/30 dev {LINK}
-        neighbour add 198.18.250.2 lladdr {SENDER} dev {LINK}
-        route add 198.19.0.0/16 via 198.18.250.2"
-    ));
-    router.packet_socket(&port, libc::ETH_P_IP as u16)
 }
 
 impl Contender {

@@ -1,4 +1,4 @@
-//! Sends renewals down one veth and checks what comes back.
+//! Sends renewals down each link, from a thread each, and checks what comes back.
 
 use std::{
     io::{IoSlice, IoSliceMut, Read},
@@ -8,15 +8,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dhcp_lab::{Client, Frame, Mac, Request};
+use dhcp_lab::{Client, Frame, Host, Lab, Request, SERVED};
 use nix::{
     poll::{PollFd, PollFlags, poll},
     sys::socket::{MsgFlags, MultiHeaders, recvmmsg, sendmmsg, setsockopt, sockopt},
 };
 use socket2::Socket;
 
-/// Requests under way at once: few enough for Kea's queues to drop none.
-const WINDOW: usize = 64;
+use crate::{
+    links::{LINKS, Link, RECEIVER, SENDER},
+    report::Kind,
+};
+
+/// Requests under way at once on a link: few enough for Kea's queues to drop none.
+const WINDOW: usize = 32;
 const MAX_REPLY: usize = 640;
 const LOST_AFTER_MS: u16 = 1000;
 const PROBE_INTERVAL: Duration = Duration::from_millis(10);
@@ -31,11 +36,10 @@ const YIADDR: usize = OP + 16;
 const CHADDR: usize = OP + 28;
 const OPTIONS: usize = OP + 240;
 
-/// No interface has this address, so the generator's own IP stack drops replies at once.
-pub const SENDER: Mac = Mac([2, 0, 0, 0xfd, 0, 1]);
-pub const RECEIVER: Mac = Mac([2, 0, 0, 0xfd, 0, 2]);
+pub struct Generator([Lane; LINKS.len()]);
 
-pub struct Generator {
+/// One link's share of the clients.
+struct Lane {
     socket: Socket,
     /// A renewal's transaction id is its place in this list.
     renewals: Vec<(Request, Vec<u8>)>,
@@ -51,35 +55,61 @@ pub struct Tally {
 }
 
 impl Generator {
-    pub fn new(socket: Socket, server: Ipv4Addr, clients: u32, expects_echo: bool) -> Self {
+    pub fn new(lab: &Lab, host: &Host, kind: Kind, clients: u32) -> Self {
+        let share = clients / LINKS.len() as u32;
+        Self(LINKS.each_ref().map(|link| Lane::new(link.connect(lab, host), link, kind, share)))
+    }
+
+    /// Renews every client once. Kea creates the leases that it lacks.
+    pub fn warm_up(&self) -> Tally {
+        self.on_every_lane(|lane| lane.run(|sent| lane.renewals.len() - sent))
+    }
+
+    pub fn flood(&self, duration: Duration) -> Tally {
+        let start = Instant::now();
+        self.on_every_lane(|lane| lane.run(|_| if start.elapsed() < duration { WINDOW } else { 0 }))
+    }
+
+    pub fn latencies(&self, count: usize) -> Vec<f64> {
+        self.0[0].latencies(count)
+    }
+
+    fn on_every_lane(&self, work: impl Fn(&Lane) -> Tally + Sync) -> Tally {
+        let [a, b] = thread::scope(|scope| {
+            self.0
+                .each_ref()
+                .map(|lane| scope.spawn(|| work(lane)))
+                .map(|thread| thread.join().unwrap())
+        });
+        Tally { right: a.right + b.right, wrong: a.wrong + b.wrong, missing: a.missing + b.missing }
+    }
+}
+
+impl Lane {
+    fn new(socket: Socket, link: &Link, kind: Kind, clients: u32) -> Self {
+        let server = if kind == Kind::Kea { link.address } else { SERVED };
         setsockopt(&socket, sockopt::RcvBufForce, &(4 << 20)).unwrap();
         let mut order: Vec<u32> = (0..clients).collect();
         order.sort_by_key(|&n| dhcp_ebpf::digest::mix(0, n.into()));
         let renewal = |(xid, n): (u32, u32)| {
-            let client = Client::new(n);
+            let address = Ipv4Addr::from_bits(link.clients.to_bits() + 256 + n);
+            let client = Client::new(address.to_bits());
             let id = [&[1], &client.mac.0[..]].concat();
-            let address = Ipv4Addr::from_bits(Ipv4Addr::new(198, 19, 1, 0).to_bits() + n);
             // Padded to the 300 bytes that most clients send.
             let mut request = Request { xid, ..client.with(61, id).renew(address) };
             request.trailer.resize(301 - request.payload().len(), 0);
             let frame = request.frame(SENDER, RECEIVER, server);
             (request, frame)
         };
-        Self { socket, renewals: (0..).zip(order).map(renewal).collect(), expects_echo }
-    }
-
-    /// Renews every client once. Kea creates the leases that it lacks.
-    pub fn warm_up(&self) -> Tally {
-        self.run(|sent| self.renewals.len() - sent)
-    }
-
-    pub fn flood(&self, duration: Duration) -> Tally {
-        let start = Instant::now();
-        self.run(|_| if start.elapsed() < duration { WINDOW } else { 0 })
+        Self {
+            socket,
+            renewals: (0..).zip(order).map(renewal).collect(),
+            expects_echo: kind == Kind::Reflector,
+        }
     }
 
     /// The round-trip times of `count` renewals, sent one at a time. A failed one counts as its timeout.
-    pub fn latencies(&self, count: usize) -> Vec<f64> {
+    fn latencies(&self, count: usize) -> Vec<f64> {
         let timeout = Duration::from_millis(LOST_AFTER_MS.into());
         self.socket.set_read_timeout(Some(timeout)).unwrap();
         let mut reply = [0; MAX_REPLY];

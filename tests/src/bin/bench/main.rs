@@ -5,6 +5,7 @@
 mod clocks;
 mod contenders;
 mod generator;
+mod links;
 mod newcomers;
 mod report;
 

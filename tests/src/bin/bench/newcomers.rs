@@ -14,8 +14,8 @@ use socket2::Socket;
 
 use crate::{
     clocks::process_cpu,
-    contenders::{ADDRESS_ON_LINK, LINK, config, connect},
-    generator::{RECEIVER, SENDER},
+    contenders::config,
+    links::{LINKS, RECEIVER, SENDER},
     report::{NewClients, median},
 };
 
@@ -29,21 +29,24 @@ pub fn measure(lab: &Lab, rounds: u32) -> NewClients {
     config["subnet4"][0]["relay"] = json!({"ip-addresses": [ROUTER]});
     let mut kea = Kea::start(lab, config);
     let mut node = Node::new(lab);
-    let (to_kea, to_node) = (connect(lab, &kea.host), connect(lab, &node.host));
+    let link = &LINKS[0];
+    let (to_kea, to_node) = (link.connect(lab, &kea.host), link.connect(lab, &node.host));
     kea.restart();
-    node.start(&[&kea], &["--interface", LINK, "--miss-limit", "0"]);
+    node.start(&[&kea], &["--interface", link.name, "--miss-limit", "0"]);
 
     let cpu = || [node.daemon(), kea.process()].map(|process| process_cpu(process.id()));
     let mut figures = NewClients::default();
     for round in 0..rounds {
-        figures.direct.push(exchange(&to_kea, ADDRESS_ON_LINK, 2 * round * CLIENTS_A_ROUND));
+        figures.direct.push(exchange(&to_kea, link.address, 2 * round * CLIENTS_A_ROUND));
         let before = cpu();
         figures.through_us.push(exchange(&to_node, SERVED, (2 * round + 1) * CLIENTS_A_ROUND));
         let after = cpu();
         figures.daemon_cpu.push((after[0] - before[0]) / f64::from(CLIENTS_A_ROUND));
         figures.kea_cpu.push((after[1] - before[1]) / f64::from(CLIENTS_A_ROUND));
     }
-    figures.perfdhcp = perfdhcp(lab, &kea, median(&figures.direct) * 1.2);
+    // perfdhcp sends at a set rate, and past Kea's limit few of its exchanges complete.
+    let offers = (1..).zip([0.6, 0.9, 1.2].map(|share| share * median(&figures.direct)));
+    figures.perfdhcp = offers.map(|(run, rate)| perfdhcp(lab, &kea, run, rate)).fold(0.0, f64::max);
     figures
 }
 
@@ -76,10 +79,10 @@ fn exchange(mut socket: &Socket, server: Ipv4Addr, first: u32) -> f64 {
 }
 
 /// What Kea's own load tester reaches when it offers `rate`: a check on our generator.
-fn perfdhcp(lab: &Lab, kea: &Kea, rate: f64) -> f64 {
+fn perfdhcp(lab: &Lab, kea: &Kea, run: u8, rate: f64) -> f64 {
     let mut command = lab.router.tool("perfdhcp");
-    command
-        .args(format!("-4 -l {ROUTER} -R 20000 -p 2 -r {rate:.0} {}", kea.host.address).split(' '));
+    let flags = format!("-4 -l {ROUTER} -b mac=02:02:{run:02x}:00:00:00 -R 9000 -p 1 -r {rate:.0}");
+    command.args(flags.split(' ')).arg(kea.host.address.to_string());
     // It fails whenever a packet was dropped, as some will be.
     let report = String::from_utf8(output(&mut command).stdout).unwrap();
     let rate = report
