@@ -82,6 +82,22 @@ impl Lab {
     fn plug(&self, name: &str, bridge: &str, address: Ipv4Addr) -> Host {
         let number = self.hosts.fetch_add(1, Ordering::Relaxed) + 1;
         let host = Host::new(self.dir(), name, "eth0", Mac([2, 0, 0, 0xff, 0, number]), address);
+        self.connect(&host, bridge);
+        host
+    }
+
+    /// Deletes a server's interface, and makes a new one of the same name and addresses.
+    pub fn recreate_interface(&self, host: &Host) {
+        host.ip("link delete eth0");
+        self.connect(host, "core");
+        host.ip(&format!(
+            "address add {}/24 dev eth0\nroute add default via {ROUTER}",
+            host.address
+        ));
+    }
+
+    fn connect(&self, host: &Host, bridge: &str) {
+        let name = &host.name;
         self.router.ip(&format!(
             "link add {name} master {bridge} up type veth peer name eth0 address {} netns {}",
             host.mac,
@@ -91,7 +107,6 @@ impl Lab {
         self.router.run(&format!("ethtool -K {name} gro on tx off"));
         host.run("ethtool -K eth0 tx off");
         host.ip("link set lo up\nlink set eth0 up");
-        host
     }
 
     /// Routes the served address to `nodes`, by ECMP if there are several.

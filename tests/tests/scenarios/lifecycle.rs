@@ -161,6 +161,20 @@ fn a_lost_attachment_is_made_again() {
 }
 
 #[test]
+fn an_interface_that_is_made_anew_is_served_again() {
+    let (site, renewal) = site_with_a_client();
+    site.node.daemon().freeze();
+    site.lab.recreate_interface(&site.node.host);
+    assert_eq!(site.node.xdp(), Value::Null);
+    site.node.daemon().thaw();
+
+    wait_until("the program to be back", || !site.node.xdp().is_null());
+    site.node.hit(&renewal);
+    let newcomer = Client::new(2);
+    site.node.hit(&newcomer.renew(site.node.lease(&newcomer).yiaddr()));
+}
+
+#[test]
 fn sigterm_makes_the_node_unready_while_it_forwards_on() {
     let site = Site::start(LONG, &["--drain", "10m"]);
     site.node.daemon().signal(nix::sys::signal::Signal::SIGTERM);
