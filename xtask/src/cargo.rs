@@ -75,3 +75,13 @@ pub fn test(filters: &[String]) -> Result<()> {
             ),
     )
 }
+
+/// Runs one of the tests that need a release `package`, and so are left out of `cargo xtask test`.
+pub fn test_package(suite: &str, test: &str, package: PathBuf) -> Result<()> {
+    let mut prefix = shell::root_prefix();
+    prefix.extend(["env".into(), format!("DHCP_LAB_PACKAGE={}", package.display())]);
+    let runner = format!("target.'cfg(all())'.runner = {prefix:?}");
+    let args =
+        ["test", "--workspace", "--test", suite, "--config", &runner, "--", "--ignored", test];
+    shell::run(cargo().args(args))
+}

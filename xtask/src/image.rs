@@ -73,22 +73,6 @@ pub fn build() -> Result<PathBuf> {
     Ok(image)
 }
 
-/// Runs the image in the lab, as the DaemonSet would.
-pub fn test(image: &Path) -> Result<()> {
-    let runner = format!("target.'cfg(all())'.runner = {:?}", shell::root_prefix());
-    let mut cargo = cargo::cargo();
-    cargo.args([
-        "test",
-        "--workspace",
-        "--test=kubernetes",
-        "--config",
-        &runner,
-        "--",
-        "--ignored",
-    ]);
-    shell::run(cargo.env("DHCP_LAB_IMAGE", image))
-}
-
 /// Only the last step differs from `cargo xtask build`, so the two share what they compile.
 pub fn static_binary() -> Result<PathBuf> {
     progress("Building a static dhcp-fastpath");
@@ -104,7 +88,7 @@ pub fn static_binary() -> Result<PathBuf> {
 }
 
 /// The same files always give the same bytes.
-fn archive(dir: &Path, members: &[&str], to: &Path) -> Result<()> {
+pub fn archive(dir: &Path, members: &[&str], to: &Path) -> Result<()> {
     let fixed = ["--sort=name", "--mtime=@0", "--owner=0", "--group=0", "--numeric-owner"];
     let mut tar = Command::new("tar");
     tar.args(fixed).arg("--mode=u=rwX,go=rX").arg("-cf").arg(to).arg("-C").arg(dir).args(members);

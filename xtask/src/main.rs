@@ -1,6 +1,7 @@
 //! The project's chores. Each command does the set-up that it needs.
 
 mod cargo;
+mod dist;
 mod image;
 mod setup;
 mod shell;
@@ -21,6 +22,7 @@ Usage: cargo xtask COMMAND
   bench [--quick] [--json]  Measure renewals beside Kea and a bare XDP reflector
   replay DIR                Compare our answers with Kea's for the clients in a folder of captures
   image [--test]            Build an OCI image under target/image; --test runs it in the lab
+  dist [--test]             Build a tarball with a static binary under target/dist; --test likewise
   setup [TOOLS]...          Only fetch the toolchain and the lab's tools, or the named groups of them
 
 The lab's tools are unpacked under target/lab, or $DHCP_LAB_TOOLS. None is installed.";
@@ -69,8 +71,17 @@ fn run(args: &[String]) -> Result<()> {
         }
         "image" if args == ["--test"] => {
             setup::prepare(&[Tools::Core, Tools::Peers, Tools::Kubernetes])?;
-            image::test(&image::build()?)
+            cargo::test_package("kubernetes", "the_image_does_the_job", image::build()?)
         }
+        "dist" if args.is_empty() => {
+            setup::prepare(&[])?;
+            dist::build().map(drop)
+        }
+        "dist" if args == ["--test"] => {
+            setup::prepare(&[Tools::Core, Tools::Peers])?;
+            cargo::test_package("scenarios", "the_tarball_does_the_job", dist::build()?)
+        }
+        "image" | "dist" => bail!("`{command}` takes only --test"),
         "setup" if args.is_empty() => setup::prepare(&Tools::ALL),
         "setup" => {
             setup::prepare(&args.iter().map(|name| name.parse()).collect::<Result<Vec<_>>>()?)

@@ -33,7 +33,11 @@ fn the_watch_works_through_a_proxy_with_a_path_prefix() {
 fn an_absent_crd_and_a_denied_verb_are_named_and_need_no_restart() {
     let lab = Lab::new();
     let (cluster, kea) = (Cluster::start(&lab), Kea::start(&lab, site::config(LONG)));
-    cluster.define("monitoring.coreos.com", "v1", &[("PodMonitor", "podmonitors")]);
+    cluster.define(
+        "monitoring.coreos.com",
+        "v1",
+        &[("PodMonitor", "podmonitors"), ("PrometheusRule", "prometheusrules")],
+    );
     cluster.deploy("overlays/monitoring");
     cluster.report_kea(&[&kea], true);
     let mut node = Node::new(&lab);

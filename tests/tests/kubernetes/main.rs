@@ -57,7 +57,7 @@ fn wait_for_status(node: &Node, text: &str) {
 #[ignore = "needs the release image: run `cargo xtask image --test`"]
 fn the_image_does_the_job() {
     let Deployed { mut node, kea, cluster, lab: _lab } = Deployed::new();
-    let image = std::env::var_os("DHCP_LAB_IMAGE").expect("run `cargo xtask image --test`");
+    let image = std::env::var_os("DHCP_LAB_PACKAGE").expect("run `cargo xtask image --test`");
     let pod = Pod::from_image(&cluster, &node, image.as_ref());
     launch(&mut node, &pod);
 

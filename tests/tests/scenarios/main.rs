@@ -12,6 +12,7 @@ mod kea_alone;
 mod lifecycle;
 mod on_link;
 mod outages;
+mod packaging;
 mod refusals;
 mod renewals;
 mod selection;

@@ -1,0 +1,87 @@
+# `spec` is also a rules file for a Prometheus without the operator.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: dhcp-fastpath
+  labels: {app.kubernetes.io/name: dhcp-fastpath}
+spec:
+  groups:
+    - name: dhcp-fastpath
+      rules:
+        - alert: DhcpFastpathNoNodeReady
+          expr: absent(dhcp_fastpath_ready == 1)
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: "No node is ready, so the served address is not announced"
+            description: "Run `dhcp-fastpath status` on a node."
+        - alert: DhcpFastpathKeaDown
+          expr: dhcp_fastpath_state{state="ride-out"} == 1
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.instance }} reaches no Kea peer"
+            description: "Known clients renew from their holds, and new ones get no address. Bring Kea back."
+        - alert: DhcpFastpathRideOutEnding
+          expr: dhcp_fastpath_ride_out_seconds < 900 and dhcp_fastpath_leases > 0 and ignoring(state) dhcp_fastpath_state{state="ride-out"} == 1
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: "Half of the leases on {{ $labels.instance }} end within {{ $value | humanizeDuration }}"
+            description: "Bring Kea back, or clients lose their addresses."
+        - alert: DhcpFastpathNoPeerServing
+          expr: dhcp_fastpath_state{state="failover"} == 1
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "Kea answers {{ $labels.instance }}, but no peer is serving"
+            description: "Check the pair's HA state."
+        - alert: DhcpFastpathCutOff
+          expr: dhcp_fastpath_state{state="cut-off"} == 1
+          for: 2m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} cannot reach Kea, which Kubernetes reports ready"
+            description: "Check the node's path to Kea's pods."
+        - alert: DhcpFastpathSyncDeadlinePassed
+          expr: dhcp_fastpath_sync_deadline_seconds == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "The kernel on {{ $labels.instance }} has stopped answering, as no sync completes"
+            description: "`dhcp-fastpath status` names the error from Kea's control API."
+        - alert: DhcpFastpathDetached
+          expr: dhcp_fastpath_attached == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "The program is not on {{ $labels.interface }} of {{ $labels.instance }}"
+            description: "Everything goes to Kea. `dhcp-fastpath status` names the cause."
+        - alert: DhcpFastpathDrift
+          expr: max by (subnet) (dhcp_fastpath_subnet_drift) == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "Answers for {{ $labels.subnet }} go to Kea, which disagrees with its resource or with the kernel"
+            description: "`dhcp-fastpath status` names the field or option."
+        - alert: DhcpFastpathPoolNearlyFull
+          expr: max by (subnet) (dhcp_fastpath_pool_addresses_taken / (dhcp_fastpath_pool_addresses > 0)) > 0.9
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "The pools of {{ $labels.subnet }} are {{ $value | humanizePercentage }} full"
+            description: "Enlarge them."
+        - alert: DhcpFastpathLeaseMapFull
+          expr: dhcp_fastpath_leases_overflow > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} leases do not fit the map on {{ $labels.instance }}"
+            description: "Raise --max-leases."
+        - alert: DhcpFastpathStorm
+          expr: rate(dhcp_fastpath_misses_total{reason="miss_limit"}[5m]) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} drops requests over --miss-limit"
+            description: "Find their source with `dhcp-fastpath trace`, or raise the limit."

@@ -1,0 +1,71 @@
+//! What is shipped beside the binary.
+
+use std::{collections::BTreeSet, env, fs, process::Command};
+
+use dhcp_lab::*;
+
+use crate::LONG;
+
+/// The text between each `before` and the next character that no name or label has.
+fn words_after<'a>(text: &'a str, before: &str) -> BTreeSet<&'a str> {
+    let ends = |c: char| !(c.is_ascii_alphanumeric() || c == '_' || c == '-');
+    text.split(before).skip(1).filter_map(|rest| rest.split(ends).next()).collect()
+}
+
+#[test]
+fn every_metric_and_label_that_the_alerts_and_the_dashboard_name_exists() {
+    let site = Site::start(LONG, &[]);
+    let metrics = site.node.metrics();
+    let samples = Vec::from_iter(metrics.lines().filter(|line| !line.starts_with('#'))).join("\n");
+
+    for file in ["alerts.yaml", "dashboard.json"] {
+        let path = tools::workspace().join("deploy/overlays/monitoring").join(file);
+        let text = fs::read_to_string(path).unwrap();
+        assert!(words_after(&text, "dhcp_fastpath_").len() >= 10);
+        for before in ["dhcp_fastpath_", "state=\"", "reason=\""] {
+            let missing = &words_after(&text, before) - &words_after(&samples, before);
+            assert!(missing.is_empty(), "{file} names {before} {missing:?}");
+        }
+        for label in words_after(&text, " by (") {
+            assert!(samples.contains(&format!("{label}=\"")), "{file} names the label {label}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the release tarball: run `cargo xtask dist --test`"]
+fn the_tarball_does_the_job() {
+    let tarball = env::var_os("DHCP_LAB_PACKAGE").expect("run `cargo xtask dist --test`");
+    let lab = Lab::new();
+    let kea = Kea::start(&lab, site::config(LONG));
+    let mut node = Node::new(&lab);
+    let prefix = node.host.dir.clone();
+    run(Command::new("tar")
+        .args(["--strip-components=1", "-xf"])
+        .arg(tarball)
+        .arg("-C")
+        .arg(&prefix));
+    let read = |path| fs::read_to_string(prefix.join(path)).unwrap();
+    assert!(read("share/man/man1/dhcp-fastpath-run.1").contains(r"\-\-max\-hold"));
+    assert!(read("share/bash-completion/completions/dhcp-fastpath").contains("--max-hold"));
+
+    // The unit's command, capabilities and settings, with the lab's interface and bpffs.
+    let unit = read("lib/systemd/system/dhcp-fastpath.service");
+    let setting = |name| unit.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    let kept =
+        setting("CapabilityBoundingSet=").to_lowercase().replace("cap_", ",+").replace(' ', "");
+    let start = setting("ExecStart=").replace("/usr/local", prefix.to_str().unwrap());
+    let defaults = read("share/dhcp-fastpath/dhcp-fastpath.default");
+    let defaults = defaults.lines().filter(|line| !line.starts_with('#'));
+    let mut command = node.host.tool("setpriv");
+    command.args(["--no-new-privs", &format!("--bounding-set=-all{kept}")]).args(start.split(' '));
+    command.envs(defaults.filter_map(|line| line.split_once('=')));
+    command.args(["--interface", node.host.interface, "--pin-path"]).arg(&node.pin_path);
+    node.launch(&mut command);
+
+    let client = Client::new(1);
+    let renewal = client.renew(node.lease(&client).yiaddr());
+    let keas = kea.ack(&renewal);
+    kea.process().freeze();
+    node.hit(&renewal).assert_same_as(&keas);
+}
