@@ -4,6 +4,8 @@ use core::ops::{BitAnd, BitOr, Not};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::verifier::reload;
+
 /// A set of option codes, or of class rules.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -49,6 +51,30 @@ impl Bits {
     #[inline(always)]
     pub fn meets(&self, other: &Self) -> bool {
         !(*self & *other).is_empty()
+    }
+
+    /// Combines `other` into this set a word at a time. The operators hold both sets in registers,
+    /// and what BPF spills of them counts against a stack of 512 bytes.
+    #[inline(always)]
+    fn merge(&mut self, other: &Self, how: fn(u64, u64) -> u64) {
+        for (word, other) in self.words.iter_mut().zip(&other.words) {
+            *word = how(reload(word), reload(other));
+        }
+    }
+
+    #[inline(always)]
+    pub fn keep(&mut self, other: &Self) {
+        self.merge(other, |ours, theirs| ours & theirs);
+    }
+
+    #[inline(always)]
+    pub fn include(&mut self, other: &Self) {
+        self.merge(other, |ours, theirs| ours | theirs);
+    }
+
+    #[inline(always)]
+    pub fn exclude(&mut self, other: &Self) {
+        self.merge(other, |ours, theirs| ours & !theirs);
     }
 
     #[inline(always)]

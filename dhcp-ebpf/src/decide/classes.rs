@@ -51,7 +51,7 @@ pub fn classify(work: &mut Work, maps: &impl Maps, settings: &Settings) -> Outco
             work.classes.key.probe = i as u16;
             let standing = run_probe(&work.request, probe, &mut work.classes.key, maps);
             match standing {
-                Some(standing) => work.classes.rules = work.classes.rules & *standing,
+                Some(standing) => work.classes.rules.keep(standing),
                 None => work.classes.rules.remove(0),
             }
             Continue(())
@@ -132,7 +132,7 @@ pub fn apply(work: &mut Work, maps: &impl Maps, subnet: &Subnet) -> Outcome {
         if sets_lifetime {
             copy(&mut classes.lifetime, &class.lifetime);
         }
-        classes.pending = classes.pending & !class.rules;
+        classes.pending.exclude(&class.rules);
         Continue(())
     });
     require(work.classes.pending.is_empty(), Reason::Class)

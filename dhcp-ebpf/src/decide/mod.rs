@@ -56,7 +56,9 @@ plain! {
         /// Those that are still to be written, in all and from the current set.
         wanted: Bits,
         picked: Bits,
+        /// Offsets in the option or the set that is being read.
         cursor: u32,
+        copy_end: u32,
         pub generation: u32,
         /// The id of the subnet, once it is known, or else 0.
         pub subnet: u32,
@@ -67,14 +69,14 @@ plain! {
         /// Id of the [`OptionSet`] of the subnet or pool.
         pub scope_options: u32,
         /// In the kernel, what became of the request, as in [`index_of`].
-        pub outcome: u64,
+        pub outcome: u32,
     }
 }
 
 impl Work {
     #[inline(always)]
     pub fn is(&self, outcome: Outcome) -> bool {
-        self.outcome == index_of(outcome) as u64
+        self.outcome == index_of(outcome) as u32
     }
 }
 

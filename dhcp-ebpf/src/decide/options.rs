@@ -4,9 +4,9 @@ use core::ops::ControlFlow::{Break, Continue};
 
 use super::{Maps, Work};
 use crate::bits::Bits;
-use crate::maps::{Key, OptionSet, Subnet};
+use crate::maps::{Key, MAX_OPTION_BYTES, OptionSet, Subnet};
 use crate::reason::{Outcome, Reason};
-use crate::verifier::{chunk, repeat, repeat_hot};
+use crate::verifier::{chunk, copy, repeat, repeat_hot};
 use crate::wire::code;
 
 /// What Kea sends without being asked. Code 0 stands for the rest of the reply.
@@ -65,16 +65,17 @@ pub fn push_configured(work: &mut Work, maps: &impl Maps) -> Outcome {
     }
     work.wanted = !scope.never_send;
     for_class_sets(work, maps, |work, set| {
-        work.involved = work.involved | set.always_send;
-        work.wanted = work.wanted & !set.never_send;
+        work.involved.include(&set.always_send);
+        work.wanted.exclude(&set.never_send);
     })?;
-    work.wanted = work.wanted & work.involved;
+    work.wanted.keep(&work.involved);
 
     for_class_sets(work, maps, |work, set| {
-        work.picked = work.wanted & set.codes & !scope.beats_classes;
+        copy(&mut work.picked, &set.codes);
+        work.picked.exclude(&scope.beats_classes);
         push_picked(work, set);
     })?;
-    work.picked = work.wanted & scope.codes;
+    copy(&mut work.picked, &scope.codes);
     push_picked(work, scope);
     Ok(())
 }
@@ -98,25 +99,31 @@ fn for_class_sets(
     crate::reason::require(work.scope_options != 0, Reason::Changing)
 }
 
-/// Appends the options of `set` that are in `work.picked`.
+/// Appends the options of `set` that are in `work.picked` and still wanted.
 #[inline(always)]
 fn push_picked(work: &mut Work, set: &OptionSet) {
-    work.wanted = work.wanted & !work.picked;
+    work.picked.keep(&work.wanted);
+    work.wanted.exclude(&work.picked);
     if !set.codes.meets(&!work.picked) {
         return work.reply.push_from(&set.bytes, 0, set.len as usize);
     }
-    work.cursor = 0;
-    repeat(256, |_| {
+    // Each round skips an option or copies a stride of one, as one more nested loop would take more
+    // stack than Linux 6.1 allows.
+    (work.cursor, work.copy_end) = (0, 0);
+    repeat(MAX_OPTION_BYTES, |_| {
         let at = work.cursor as usize;
-        if at >= set.len as usize || work.picked.is_empty() {
-            return Break(());
+        if work.cursor == work.copy_end {
+            let [code, len] = chunk(&set.bytes, at);
+            if at >= set.len as usize {
+                return Break(());
+            }
+            work.copy_end += 2 + u32::from(len);
+            if !work.picked.contains(code) {
+                work.cursor = work.copy_end;
+                return Continue(());
+            }
         }
-        let [code, len] = chunk(&set.bytes, at);
-        work.cursor += 2 + u32::from(len);
-        if work.picked.contains(code) {
-            work.picked.remove(code);
-            work.reply.push_from(&set.bytes, at, 2 + usize::from(len));
-        }
+        work.cursor += work.reply.push_stride(&set.bytes, at, work.copy_end - work.cursor);
         Continue(())
     });
 }

@@ -176,8 +176,8 @@ impl Timers {
     #[inline(always)]
     pub fn for_lease(&self, time: u32) -> (Option<u32>, Option<u32>) {
         let below = |fixed: u32, ppm: u32, ceiling: u32| {
-            let share = ((u64::from(time) * u64::from(ppm) + 500_000) / 1_000_000) as u32;
-            let timer = if fixed != 0 { fixed } else { share };
+            let share = || ((u64::from(time) * u64::from(ppm) + 500_000) / 1_000_000) as u32;
+            let timer = if fixed != 0 || ppm == 0 { fixed } else { share() };
             (timer > 0 && timer < ceiling).then_some(timer)
         };
         let rebind = below(self.rebind, self.rebind_ppm, time);

@@ -4,6 +4,7 @@ use super::{Ipv4, Mac, plain};
 
 pub const MAX_SERVED: usize = 8;
 pub const MAX_INTERFACES: usize = 8;
+pub const SUBNET_HIT_PLACES: u32 = 4096;
 
 /// The daemon counts as gone when its heartbeat is this old.
 pub const HEARTBEAT_STALE_MS: u64 = 3000;
@@ -56,6 +57,13 @@ plain! {
         pub subnet: u32,
         /// As in [`index_of`](crate::reason::index_of).
         pub outcome: u32,
+    }
+
+    /// Value of `subnet_hits`, per CPU. A subnet's place is its id modulo [`SUBNET_HIT_PLACES`]. If
+    /// another has taken that, its hits are in `subnet_counters`, which is slower.
+    pub struct SubnetHits {
+        pub subnet: u64,
+        pub hits: u64,
     }
 
     /// Value of `report`: a page of the daemon's own status, as JSON padded with zeros.

@@ -10,7 +10,7 @@ use super::{
     PROTOCOL_UDP, UDP_LEN, UNSET, Udp,
 };
 use crate::maps::{Ipv4, Mac, plain};
-use crate::verifier::{chunk, copy, opaque, repeat, set_chunk};
+use crate::verifier::{chunk, copy, opaque, repeat, repeat_hot, set_chunk};
 
 /// Some relays drop a message under 300 bytes (RFC 1542, section 2.1).
 const MIN_OPTIONS_LEN: usize = 300 - HEADER_LEN;
@@ -98,9 +98,10 @@ impl Reply {
     pub fn push_from<const SIZE: usize>(&mut self, source: &[u8; SIZE], at: usize, len: usize) {
         let end = self.options_len as usize;
         set_chunk::<STRIDE, _>(&mut self.frame.options, end, chunk(source, at));
-        if len > STRIDE {
-            repeat((len - 1) / STRIDE, |i| {
-                let (end, skip) = (self.options_len as usize, (i + 1) * STRIDE);
+        set_chunk::<STRIDE, _>(&mut self.frame.options, end + STRIDE, chunk(source, at + STRIDE));
+        if len > 2 * STRIDE {
+            repeat((len - 1) / STRIDE - 1, |i| {
+                let (end, skip) = (self.options_len as usize, (i + 2) * STRIDE);
                 set_chunk::<STRIDE, _>(
                     &mut self.frame.options,
                     end + skip,
@@ -110,6 +111,24 @@ impl Reply {
             });
         }
         self.options_len += len as u32;
+    }
+
+    /// Appends the first stride of those bytes, and returns its length.
+    #[inline(always)]
+    pub fn push_stride<const SIZE: usize>(
+        &mut self,
+        source: &[u8; SIZE],
+        at: usize,
+        len: u32,
+    ) -> u32 {
+        let len = len.min(STRIDE as u32);
+        set_chunk::<STRIDE, _>(
+            &mut self.frame.options,
+            self.options_len as usize,
+            chunk(source, at),
+        );
+        self.options_len += len;
+        len
     }
 
     /// Ends and pads the options, and writes the UDP, IP and Ethernet headers. The request's VLAN
@@ -163,10 +182,14 @@ impl Reply {
             + sum::<HEADER_LEN>(transmute_ref!(dhcp))
             + options.first_chunk::<FIRST>().map_or(0, sum);
         if self.options_len as usize > FIRST {
-            repeat((self.options_len as usize - FIRST).div_ceil(STRIDE), |i| {
-                self.sum += sum::<STRIDE>(&chunk(&self.frame.options, FIRST + i * STRIDE));
-                Continue(())
-            });
+            repeat_hot::<1>(
+                (self.options_len as usize - FIRST).div_ceil(STRIDE),
+                #[inline(always)]
+                |i| {
+                    self.sum += sum::<STRIDE>(&chunk(&self.frame.options, FIRST + i * STRIDE));
+                    Continue(())
+                },
+            );
         }
         // A checksum of 0 would mean "none".
         match complement(self.sum) {

@@ -19,7 +19,7 @@ pub(super) const LINK_PREFIX: &str = "link-";
 /// The maps that `--max-leases` sizes.
 const SIZED: [&str; 2] = ["leases", "clients"];
 /// `control` comes last: while it is pinned, the others are of its layout.
-const PINNED: [&str; 18] = [
+const PINNED: [&str; 19] = [
     "leases",
     "clients",
     "settings",
@@ -31,6 +31,7 @@ const PINNED: [&str; 18] = [
     "on_link",
     "counters",
     "subnet_counters",
+    "subnet_hits",
     "miss_buckets",
     "report",
     "trace_until",

@@ -149,6 +149,7 @@ pub struct NodeMaps {
     on_link: Hash<OnLinkKey, Ipv4>,
     counters: maps::PerCpuArray<MapData, Pod<Counters>>,
     subnet_counters: maps::PerCpuHashMap<MapData, Pod<SubnetOutcome>, u64>,
+    subnet_hits: maps::PerCpuArray<MapData, Pod<SubnetHits>>,
     report: Hash<u32, ReportPage>,
     pub queues: Queues,
 }
@@ -160,6 +161,7 @@ impl NodeMaps {
             on_link: open(source, "on_link")?,
             counters: open(source, "counters")?,
             subnet_counters: open(source, "subnet_counters")?,
+            subnet_hits: open(source, "subnet_hits")?,
             report: open(source, "report")?,
             queues: Queues::open(source)?,
         })
@@ -208,6 +210,10 @@ impl NodeMaps {
             let count =
                 outcome_at(key.outcome as usize).map(|outcome| (outcome, per_cpu.iter().sum()));
             all.entry(key.subnet).or_default().extend(count);
+        }
+        let places = self.subnet_hits.iter().flatten().flat_map(|per_cpu| per_cpu.to_vec());
+        for Pod(SubnetHits { subnet, hits }) in places.filter(|place| place.0.hits > 0) {
+            *all.entry(subnet as u32).or_default().entry(Ok(())).or_default() += hits;
         }
         all
     }

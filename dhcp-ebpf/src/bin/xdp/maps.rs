@@ -50,6 +50,9 @@ pub static subnet_counters: PerCpuHashMap<
     { BPF_F_NO_PREALLOC as usize },
 > = PerCpuHashMap::new();
 #[btf_map]
+pub static subnet_hits: PerCpuArray<SubnetHits, { SUBNET_HIT_PLACES as usize }> =
+    PerCpuArray::new();
+#[btf_map]
 pub static miss_buckets: Array<u64, { CLIENT_BUCKETS as usize + 1 }> = Array::new();
 /// The program does not use this. It lets `status` work while the daemon is down.
 #[btf_map]

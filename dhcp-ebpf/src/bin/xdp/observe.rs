@@ -4,8 +4,8 @@
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use dhcp_ebpf::decide::{Kind, Work};
-use dhcp_ebpf::maps::{Answered, Control, QueueDrops, SubnetOutcome, Traced};
-use dhcp_ebpf::reason::OUTCOMES;
+use dhcp_ebpf::maps::{Answered, Control, QueueDrops, SUBNET_HIT_PLACES, SubnetOutcome, Traced};
+use dhcp_ebpf::reason::{OUTCOMES, index_of};
 use dhcp_ebpf::verifier::opaque;
 
 use crate::maps;
@@ -35,7 +35,7 @@ pub fn after(packet: &Xdp<'_>, work: &Work, control: &Control, now_ms: u64) {
 #[inline(never)]
 fn trace(packet: &Xdp<'_>, work: &Work, traced: &mut Traced) {
     traced.interface = packet.0.ingress_ifindex() as u32;
-    (traced.sender, traced.outcome) = (Traced::CLIENT, work.outcome as u32);
+    (traced.sender, traced.outcome) = (Traced::CLIENT, work.outcome);
     push_traced(traced);
     if work.is(Ok(())) {
         (traced.sender, traced.len) = (Traced::KERNEL, packet.copy_raw(&mut traced.frame));
@@ -91,6 +91,16 @@ fn count(index: usize, subnet: u32) {
     {
         // SAFETY: this CPU's own value.
         unsafe { (*counters).by_outcome()[index] += 1 };
+    }
+    if index == index_of(Ok(()))
+        && let Some(place) = maps::subnet_hits.get_ptr_mut(subnet % SUBNET_HIT_PLACES)
+    {
+        // SAFETY: this CPU's own value.
+        let place = unsafe { &mut *place };
+        if place.hits == 0 || place.subnet == u64::from(subnet) {
+            (place.subnet, place.hits) = (subnet.into(), place.hits + 1);
+            return;
+        }
     }
     if subnet != 0 {
         let key = SubnetOutcome { subnet, outcome: index as u32 };

@@ -42,7 +42,7 @@ fn serve(context: &XdpContext) -> Option<u32> {
     barrier();
 
     // Kept in memory, so that the verifier checks the rest once, and not once for each reason.
-    work.outcome = index_of(answer(&packet, work, control, now_ms)) as u64;
+    work.outcome = index_of(answer(&packet, work, control, now_ms)) as u32;
     barrier();
     let action =
         if work.is(Ok(())) { xdp_action::XDP_TX } else { miss(context, work, control, now_ns) };
@@ -57,7 +57,7 @@ fn miss(context: &XdpContext, work: &mut Work, control: &Control, now_ns: u64) -
     }
     evict_if_released(work);
     let Err(limit) = admit(work, control, now_ns) else { return xdp_action::XDP_PASS };
-    work.outcome = index_of(Err(limit)) as u64;
+    work.outcome = index_of(Err(limit)) as u32;
     xdp_action::XDP_DROP
 }
 
