@@ -10,6 +10,7 @@ mod forwarding;
 mod holds;
 mod kea_alone;
 mod lifecycle;
+mod manual;
 mod on_link;
 mod outages;
 mod packaging;
