@@ -32,8 +32,8 @@ pub fn value(code: u8, data: &[u8]) -> String {
     let wire = [&[code, data.len() as u8], data].concat();
     let decoded = match code {
         code::HOST_NAME => return String::from_utf8_lossy(data).into(),
-        // Opaque, or in the client's hands.
-        43 | 60 | 66 | 67 | code::CLIENT_ID | code::CLIENT_FQDN | code::RELAY_AGENT => None,
+        // Opaque, or of a kind at whose bad length dhcproto may panic.
+        43 | 60 | code::CLIENT_ID | 66 | 67 | 80..=118 | 120 | 122.. => None,
         _ => DhcpOption::decode(&mut Decoder::new(&wire))
             .ok()
             .filter(|option| !matches!(option, DhcpOption::Unknown(_))),
@@ -50,4 +50,19 @@ pub fn value(code: u8, data: &[u8]) -> String {
         )
     });
     decoded.unwrap_or_else(|| if is_text { text(data) } else { colon_hex(data) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_option_can_be_shown() {
+        for (code, len, byte) in (1..255).flat_map(|code| {
+            (0..12).flat_map(move |len| [0, 1, 33, 0xc0, 255].map(|byte| (code, len, byte)))
+        }) {
+            assert!(value(code, &vec![byte; len]).len() < 1000);
+        }
+        assert_eq!(value(3, &[10, 0, 0, 1, 10, 0, 0, 2]), "10.0.0.1, 10.0.0.2");
+    }
 }

@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(value_name = "ADDRESS|PREFIX|MAC", required_unless_present = "all")]
     only: Vec<Selector>,
     /// Flush every lease
-    #[arg(long, env = "DHCP_FASTPATH_ALL", conflicts_with = "only")]
+    #[arg(long, env = "DHCP_FASTPATH_ALL", value_parser = clap::builder::BoolishValueParser::new(), conflicts_with = "only")]
     all: bool,
     #[command(flatten)]
     pins: Pins,

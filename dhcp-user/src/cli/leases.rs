@@ -26,7 +26,7 @@ pub struct Args {
     #[command(flatten)]
     pins: Pins,
     /// Print JSON
-    #[arg(long, env = "DHCP_FASTPATH_JSON")]
+    #[arg(long, env = "DHCP_FASTPATH_JSON", value_parser = clap::builder::BoolishValueParser::new())]
     json: bool,
 }
 

@@ -27,10 +27,10 @@ pub struct Args {
     #[command(flatten)]
     pins: Pins,
     /// Print JSON
-    #[arg(long, env = "DHCP_FASTPATH_JSON")]
+    #[arg(long, env = "DHCP_FASTPATH_JSON", value_parser = clap::builder::BoolishValueParser::new())]
     json: bool,
     /// Show it again every two seconds
-    #[arg(long, env = "DHCP_FASTPATH_WATCH")]
+    #[arg(long, env = "DHCP_FASTPATH_WATCH", value_parser = clap::builder::BoolishValueParser::new())]
     watch: bool,
 }
 

@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(long, short, env = "DHCP_FASTPATH_COUNT", value_name = "N")]
     count: Option<u64>,
     /// Print one line of JSON for each message
-    #[arg(long, env = "DHCP_FASTPATH_JSON")]
+    #[arg(long, env = "DHCP_FASTPATH_JSON", value_parser = clap::builder::BoolishValueParser::new())]
     json: bool,
     #[command(flatten)]
     pins: Pins,

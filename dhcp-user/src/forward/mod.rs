@@ -3,6 +3,8 @@
 mod edit;
 mod message;
 mod pending;
+#[cfg(test)]
+mod tests;
 
 pub use edit::{Cut, Selection, for_client, for_kea, probe, server_id};
 pub use message::Message;

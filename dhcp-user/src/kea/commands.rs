@@ -162,3 +162,30 @@ fn arguments<T: DeserializeOwned>(response: Response) -> Result<T> {
     serde_json::from_str(response.arguments.context("the answer has no arguments")?.get())
         .context("the answer is not Kea's")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn expiry(cltt: i64, state: u32, kea_s: i128) -> u64 {
+        let lease = json!({"ip-address": "10.0.0.1", "subnet-id": 1, "cltt": cltt, "valid-lft": 1200, "state": state});
+        let lease: StoredLease = serde_json::from_value(lease).unwrap();
+        lease.on_our_clock(kea_s * 1000, 5000).unwrap().expires_ms
+    }
+
+    #[test]
+    fn time_left_is_counted_on_keas_clock_whatever_that_shows() {
+        assert_eq!(expiry(1000, 0, 1200), 1_005_000);
+        assert_eq!(expiry(9_000_001_000, 0, 9_000_001_200), 1_005_000);
+    }
+
+    #[test]
+    fn a_lease_from_the_future_gets_no_more_than_its_lifetime() {
+        assert_eq!(expiry(i64::MAX, 0, 1200), 1_205_000);
+    }
+
+    #[test]
+    fn an_expired_or_released_lease_takes_no_address() {
+        assert_eq!([expiry(0, 0, 1200), expiry(1000, 3, 1200)], [0, 0]);
+    }
+}

@@ -3,6 +3,8 @@
 mod entry;
 pub mod hold;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;

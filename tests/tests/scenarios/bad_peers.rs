@@ -12,7 +12,7 @@ use crate::{LONG, QUICK_SYNC};
 
 /// What the control API does with `lease4-get-page`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Fault {
+pub enum Fault {
     None,
     Hangs,
     ServerError,
@@ -24,7 +24,7 @@ enum Fault {
 }
 
 /// A control API on the node's loopback. It replays what `kea` says now, but for the fault.
-fn faulty_api(node: &Node, kea: &Kea) -> (String, Arc<Mutex<Fault>>) {
+pub fn faulty_api(node: &Node, kea: &Kea) -> (String, Arc<Mutex<Fault>>) {
     let listener = node.host.enter(|| TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let (config, leases) =

@@ -86,3 +86,28 @@ fn a_resource_that_disagrees_with_kea_is_not_served_until_kea_has_it() {
     let renewal = client.renew(site.node.lease(&client).yiaddr());
     assert_eq!(site.node.hit(&renewal).option(15).unwrap(), b"edited.example");
 }
+
+#[test]
+fn a_difference_that_only_the_witness_sees_stops_its_answers_even_across_a_restart() {
+    let mut site = Site::start(LONG, &[]);
+    let [first, second] =
+        [1, 2].map(|n| Client::new(n).renew(site.node.lease(&Client::new(n)).yiaddr()));
+    // The daemon goes on reading the old config, while Kea answers from the new one.
+    let (url, _) = crate::bad_peers::faulty_api(&site.node, &site.kea);
+    let kea = site.kea.host.address.to_string();
+    let restart = |node: &mut Node| {
+        node.kill();
+        node.launch(node.run_command().args(["--kea", &kea, "--kea-api", &url]));
+    };
+    restart(&mut site.node);
+    let mut config = site::config(LONG);
+    config["option-data"][0]["data"] = "198.18.19.99".into();
+    site.kea.reconfigure(config).unwrap();
+
+    assert_eq!(site.node.lease(&Client::new(3)).option(42), Some(&[198, 18, 19, 99][..]));
+    wait_until("status to name the option", || site.node.status_text().contains("option 42"));
+    restart(&mut site.node);
+
+    site.node.hit(&first.with(55, [1, 3]));
+    assert!(site.node.kernel_answer(&second).is_none());
+}

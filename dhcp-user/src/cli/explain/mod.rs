@@ -48,7 +48,7 @@ pub struct Args {
     #[arg(long, env = "DHCP_FASTPATH_RELAY", value_name = "IP")]
     relay: Option<Ipv4Addr>,
     /// Print JSON
-    #[arg(long, env = "DHCP_FASTPATH_JSON")]
+    #[arg(long, env = "DHCP_FASTPATH_JSON", value_parser = clap::builder::BoolishValueParser::new())]
     json: bool,
     #[command(flatten)]
     pins: Pins,
