@@ -1,12 +1,17 @@
 //! No reply mixes two leases or two configs, however fast they are rewritten.
 
+use std::mem::offset_of;
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use dhcp_ebpf::maps::Lease;
+use dhcp_ebpf::reason::Reason;
+use dhcp_fastpath::leases::LeaseMap;
 use dhcp_lab::bytecode::{Bytecode, XDP_TX, test_run};
 use dhcp_lab::{Client, Frame, Lab, Request, site};
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::{ADDRESS, HOLD, client, reference_site};
 
@@ -76,4 +81,43 @@ fn no_reply_mixes_two_configs() {
         let n = (reply.lease_time() / 1000).to_string();
         assert_eq!((reply.option(15), reply.file()), (Some(n.as_bytes()), n.clone()));
     });
+}
+
+// The two races above are narrow, so the next two tests make their outcomes by hand.
+
+#[test]
+fn a_lease_torn_at_any_byte_misses() {
+    let lab = Lab::new();
+    let mut bytecode = reference_site(&lab);
+    let other = Ipv4Addr::new(198, 18, 13, 11);
+    bytecode.lease(
+        &Client::new(2).with(61, [9; 32]).with(12, "x".repeat(61)),
+        other,
+        2 * HOLD,
+        2 * HOLD,
+    );
+    let [ours, theirs] =
+        [ADDRESS, other].map(|address| bytecode.leases.map.get(address.octets()).unwrap());
+
+    for at in offset_of!(Lease, subnet)..size_of::<Lease>() {
+        let torn =
+            Lease::read_from_bytes(&[&ours.as_bytes()[..at], &theirs.as_bytes()[at..]].concat())
+                .unwrap();
+        bytecode.leases.map.put(&torn);
+        assert_eq!(
+            bytecode.run_counted(&client().renew(ADDRESS).arriving()).1,
+            Some(Err(Reason::Changing)),
+            "{at}"
+        );
+    }
+}
+
+#[test]
+fn a_reply_from_a_retired_generation_is_not_sent() {
+    let lab = Lab::new();
+    let mut bytecode = reference_site(&lab);
+    bytecode.control(|control| control.retired = control.generation);
+    let frame = client().renew(ADDRESS).arriving();
+    let (run, outcome) = bytecode.run_counted(&frame);
+    assert_eq!((outcome, run.frame), (Some(Err(Reason::Changing)), frame));
 }
