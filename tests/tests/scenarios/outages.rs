@@ -75,6 +75,8 @@ fn a_pair_gets_every_request_twice_and_the_standby_takes_over() {
 
     primary.kill();
     standby.wait_for_ha_state("partner-down");
+    let serving = format!("{}/ serving", standby.api_url());
+    wait_until("the node to see the takeover", || node.status_text().contains(&serving));
 
     assert_ne!(node.lease(&Client::new(2)).yiaddr(), renewal.ciaddr);
     node.wait_for_sync();
