@@ -1,5 +1,6 @@
 //! DHCP messages in words.
 
+use dhcp_ebpf::reason::Reason;
 use dhcp_ebpf::wire::code::{self, message};
 use dhcproto::v4::{DhcpOption, MessageType};
 use dhcproto::{Decodable, Decoder};
@@ -19,6 +20,25 @@ pub fn kind(message: &Message) -> String {
         Some(message::REQUEST) => "REQUEST (init-reboot)".into(),
         Some(kind) => format!("{:?}", MessageType::from(kind)).to_uppercase(),
     }
+}
+
+/// What to do about many misses for a reason, if anything helps.
+pub fn cure(reason: Reason) -> Option<&'static str> {
+    Some(match reason {
+        Reason::LeaseShort => "Clients hit once they have earned a hold, after a renewal or two",
+        Reason::Refill => "That is by design, and a longer --max-hold makes it rarer",
+        Reason::NoLease => "That is normal for new clients; `explain ADDRESS` tells for others",
+        Reason::HostName | Reason::NotWitnessed => "The same request hits the next time",
+        Reason::OtherClient | Reason::SeveralLeases => {
+            "If firmware and system use different client ids, set match-client-id to false in Kea"
+        }
+        Reason::SyncDeadline => "Make Kea's control API reachable",
+        Reason::ClientLimit | Reason::MissLimit => {
+            "Find the sender with `trace`, or raise the limit"
+        }
+        Reason::Shadow => "Drop --shadow to let the kernel answer",
+        _ => return None,
+    })
 }
 
 /// A field that ends at its first NUL.

@@ -35,7 +35,7 @@ struct Cli {
 enum Command {
     /// Attach the XDP program, fill its maps and forward the rest to Kea
     #[command(
-        after_help = "Example:\n  dhcp-fastpath run --interface eth0 --server-ip 198.18.200.10 --kea 198.18.19.21 --kea 198.18.19.22"
+        after_help = "Example:\n  dhcp-fastpath run --interface eth0 --server-ip 198.18.200.10 --kea 198.18.19.11 --kea 198.18.19.12"
     )]
     Run {
         #[command(flatten)]
@@ -54,6 +54,7 @@ enum Command {
     /// Make the kernel forget leases until Kea has been asked again
     Flush(flush::Args),
     /// Take the program off every interface and drop its maps
+    #[command(after_help = "Example:\n  systemctl stop dhcp-fastpath && dhcp-fastpath detach")]
     Detach(Pins),
     /// Check manifests, with no root, kernel or Kea
     Check(check::Args),

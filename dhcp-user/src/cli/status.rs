@@ -11,8 +11,8 @@ use anyhow::Result;
 use dhcp_ebpf::reason::{Outcome, Reason};
 use serde::Serialize;
 
-use super::Pins;
 use super::text::{percent, print_json, span, table};
+use super::{Pins, describe};
 use crate::clock::now_ms;
 use crate::datapath::{LeaseMaps, NodeMaps};
 use crate::node::KeaState;
@@ -264,7 +264,8 @@ impl Status {
         }));
         let commonest = self.requests.commonest.iter().take(3);
         notes.extend(commonest.map(|(reason, count)| {
-            format!("{count} missed as {}: {}", reason.label(), reason.meaning())
+            let cure = describe::cure(*reason).unwrap_or("`trace --reason` shows the requests");
+            format!("{count} missed as {}: {}. {cure}", reason.label(), reason.meaning())
         }));
         notes
     }

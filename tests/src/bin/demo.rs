@@ -28,7 +28,7 @@ fn main() {
     println!(
         "dhclient ── dhcrelay ── node with XDP on {SERVED} ── Kea, with leases of {LIFETIME} s\n"
     );
-    let site = Site::start(LIFETIME, &[]);
+    let site = Site::start(LIFETIME, &["--manifests", &site::manifests()]);
     let _relay = site.lab.relay(SERVED);
     let demo =
         Demo { start, client: RealClient::start(&site.lab, Program::Dhclient, "lan13"), site };

@@ -113,3 +113,22 @@ fn a_grant_ends_before_keas_lease() {
     bytecode.control(|control| control.ride_out = 1);
     assert!((50..=99).contains(&hit(&bytecode, &client().renew(ADDRESS)).lease_time()));
 }
+
+#[test]
+fn each_of_a_hundred_classes_gets_its_own_file() {
+    let lab = Lab::new();
+    let mut bytecode = reference_site(&lab);
+    let class = |n: u8| {
+        let test = format!("option[93].hex == 0x00{n:02x} and not option[175].exists");
+        serde_json::json!({"name": format!("arch-{n}"), "test": test, "boot-file-name": n.to_string()})
+    };
+    let mut config = site::config(1200);
+    config["client-classes"] = (0..100).map(class).collect();
+    bytecode.configure(&config);
+
+    for n in 0..100 {
+        let discover = client().discover().with(93, [0, n]);
+        assert_eq!(hit(&bytecode, &discover).file(), n.to_string());
+        assert_eq!(hit(&bytecode, &discover.with(175, [1])).file(), "");
+    }
+}

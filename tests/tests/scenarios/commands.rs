@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use dhcp_lab::*;
 use serde_json::{Value, json};
@@ -99,6 +99,9 @@ fn explain_gives_the_kernels_reply_and_where_its_parts_came_from() {
     let offer = node.hit(&client.discover().without(61).with(93, [0, 7]));
     assert_eq!(part(&boot, "file"), format!("{} from class uefi-64", offer.file()));
 
+    let moved = [&client.mac.to_string(), "--user-class", "iPXE", "--relay", "198.18.15.254"];
+    assert_eq!(json(node, "explain", &moved)[0]["subnet"], 15);
+
     let (code, text) = command(node, "explain", &["198.18.13.99"]);
     assert!(code == 3 && text.contains("MISS (no_lease)"), "{text}");
 }
@@ -118,6 +121,7 @@ fn a_flushed_lease_misses_until_kea_has_been_asked_again() {
     node.hit(&first);
 
     assert_eq!(command(node, "flush", &[]).0, 2);
+    assert_eq!(command(node, "flush", &["198.18.14.0/24"]).1, "Flushed 0 leases.\n");
     assert_eq!(command(node, "flush", &["--all"]).1, "Flushed 2 leases.\n");
 }
 
@@ -163,7 +167,13 @@ fn a_trace_shows_keas_answers_and_the_kernels_and_tshark_reads_its_file() {
     assert_eq!(kinds.split_whitespace().collect::<String>(), "123535");
     assert_eq!(json(node, "explain", &[pcap_arg]).as_array().unwrap().len(), 3);
 
-    let misses = trace(node, "misses", &["--reason", "other_client", "--count", "2"]);
+    let pcapng = node.host.dir.join("trace.pcapng");
+    run(node.host.tool("tshark").args(["-r", pcap_arg, "-w"]).arg(&pcapng));
+    assert_eq!(json(node, "explain", &[pcapng.to_str().unwrap()]).as_array().unwrap().len(), 3);
+    run(Command::new(env!("CARGO_BIN_EXE_replay")).arg(&node.host.dir));
+
+    let address = ack.yiaddr().to_string();
+    let misses = trace(node, "misses", &[&address, "--reason", "other_client", "--count", "2"]);
     node.hit(&client.renew(ack.yiaddr()));
     node.ask(&Client::new(3).rebind(ack.yiaddr()));
     let lines = lines_of(misses);
@@ -210,7 +220,8 @@ fn a_hostile_host_name_stays_text() {
     let mut config = site::config(LONG);
     // Kea would otherwise clean the name, and hide it from the maps.
     config["hostname-char-set"] = "".into();
-    let Site { node, .. } = &Site::with_config(config, &["--log-level", "trace"]);
+    let Site { node, .. } =
+        &Site::with_config(config, &["--log-level", "trace", "--log-format", "json"]);
     let (client, pcap) = (Client::new(1).with(12, NASTY), node.host.dir.join("trace.pcap"));
     let trace = trace(node, "trace", &["--count", "6", "--pcap", pcap.to_str().unwrap()]);
     let ack = node.hit(&client.renew(node.lease(&client).yiaddr()));
@@ -233,14 +244,21 @@ fn a_hostile_host_name_stays_text() {
     ] {
         assert!(!text.contains(['\x1b', '\u{202e}']), "{text:?}");
     }
+    assert!(node.daemon().log().lines().all(|line| serde_json::from_str::<Value>(line).is_ok()));
     assert_eq!(json(node, "leases", &[])[0]["host_name"], *name);
+    let explained = json(node, "explain", &[pcap.to_str().unwrap()]);
+    assert!(explained[2]["reply"].as_array().unwrap().iter().any(|part| part["value"] == *name));
 }
 
 #[test]
 fn a_closed_pipe_ends_a_command_quietly() {
     let (Site { node, .. }, ..) = &site_without_its_daemon();
-    for args in [&["status"][..], &["status", "--json"], &["leases"], &["explain", "198.18.13.10"]]
-    {
+    for args in [
+        &["status"][..],
+        &["status", "--json", "--watch"],
+        &["leases"],
+        &["explain", "198.18.13.10"],
+    ] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let output = node

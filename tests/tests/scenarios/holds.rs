@@ -117,3 +117,41 @@ fn shadow_mode_forwards_everything_and_earns_no_hold() {
     ours.assert_same_as(&kea.ack(&renewal));
     assert_eq!(node.hits(), 0.0);
 }
+
+#[test]
+fn a_node_that_has_not_yet_seen_another_nodes_hold_does_not_shorten_it() {
+    let Site { node, kea, lab } = &Site::start(20, &[]);
+    let client = Client::new(1);
+    let address = node.lease(&client).yiaddr();
+    let mut other = Node::new(lab);
+    other.start(&[kea], &["--sync-interval", "1h"]);
+    crate::wait_for_refill(&kea.lease_of(address).unwrap());
+    node.ack(&client.renew(address));
+    let held = kea.lease_of(address).unwrap();
+    assert_eq!(held.lifetime, 40);
+
+    assert_eq!(other.ack(&client.reboot(address)).lease_time(), 20);
+
+    assert_eq!(other.metric("forwarded_total", ""), 1.0);
+    assert!(kea.lease_of(address).unwrap().expiry >= held.expiry);
+}
+
+#[test]
+fn shadow_mode_reports_what_would_have_hit_and_what_would_have_differed() {
+    let Site { node, kea, .. } = &Site::start(crate::LONG, &["--shadow"]);
+    let renewal = Client::new(1).renew(node.lease(&Client::new(1)).yiaddr());
+    node.ack(&renewal);
+    node.ack(&renewal);
+    let mut config = site::config(crate::LONG);
+    config["option-data"][0]["data"] = "198.18.19.99".into();
+    kea.reconfigure(config).unwrap();
+    node.ack(&renewal);
+
+    assert_eq!(
+        ["agreed", "differed"].map(|result| node.metric("shadow_hits_total", result)),
+        [2.0, 1.0]
+    );
+    wait_until("status to say so", || {
+        node.status_text().contains("3 would have hit, and 1 of them")
+    });
+}

@@ -43,6 +43,7 @@ fn site_with_a_client() -> (Site, Request) {
 #[test]
 fn hits_go_on_through_a_crash_and_a_restart() {
     let (mut site, renewal) = site_with_a_client();
+    let first_program = site.node.xdp()["prog"]["id"].take();
 
     assert_no_hit_is_lost(&mut site, &renewal, |node| {
         node.restart();
@@ -50,6 +51,7 @@ fn hits_go_on_through_a_crash_and_a_restart() {
         node.restart();
     });
 
+    assert_ne!(site.node.xdp()["prog"]["id"], first_program, "the program was not swapped");
     site.node.hit(&renewal);
     site.node.lease(&Client::new(2));
 }
@@ -181,4 +183,18 @@ fn sigterm_makes_the_node_unready_while_it_forwards_on() {
 
     wait_until("the node to be unready", || !site.node.is_ready());
     site.node.lease(&Client::new(1));
+}
+
+#[test]
+fn an_interface_that_refuses_native_mode_is_served_in_generic_mode_with_the_reason() {
+    let lab = Lab::new();
+    let (kea, mut node) = (Kea::start(&lab, site::config(LONG)), Node::new(&lab));
+    node.host.ip("link add br0 up type bridge");
+    node.start(&[&kea], &["--interface", "br0"]);
+
+    let bridge = &node.status()["interfaces"][0];
+    assert_eq!((&bridge["interface"], &bridge["mode"]), (&"br0".into(), &"generic".into()));
+    assert!(bridge["problem"].as_str().unwrap().contains("its driver has no XDP support"));
+    // XDP_ATTACHED_SKB and XDP_ATTACHED_DRV.
+    assert_eq!((&node.host.xdp("br0")["mode"], &node.xdp()["mode"]), (&2.into(), &1.into()));
 }

@@ -175,10 +175,9 @@ impl Pinned {
                 Some(obstacle) => obstacle.meaning().into(),
                 None => "this request would go to Kea and earn a hold, from which later ones are answered".into(),
             }),
-            Reason::Refill => why.push("that is by design; later renewals hit again".into()),
             Reason::SyncDeadline => why.extend(report.sync.error.clone()),
             Reason::Class | Reason::Drift => why.extend(report.advice.iter().cloned().chain(report.findings.iter().map(ToString::to_string))),
-            _ => {}
+            _ => why.extend(describe::cure(reason).map(String::from)),
         }
         why
     }
