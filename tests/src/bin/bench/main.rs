@@ -7,6 +7,7 @@ mod contenders;
 mod generator;
 mod links;
 mod newcomers;
+mod program;
 mod report;
 
 use std::time::Duration;
@@ -63,6 +64,9 @@ fn main() {
     eprintln!("New clients");
     let new_clients = newcomers::measure(&lab, rounds);
 
-    let report = Report { clients: args.clients, round, rows, other_traffic, new_clients };
+    eprintln!("The program alone");
+    let program = program::measure(&lab, if args.quick { 100_000 } else { 1_000_000 }, rounds);
+
+    let report = Report { clients: args.clients, round, rows, other_traffic, new_clients, program };
     if args.json { println!("{:#}", report.json()) } else { println!("{report}") }
 }

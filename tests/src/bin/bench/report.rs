@@ -6,6 +6,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use serde_json::{Value, json};
 
 use crate::generator::Tally;
+use crate::program::ProgramTimes;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -53,6 +54,7 @@ pub struct Report {
     pub rows: Vec<Row>,
     pub other_traffic: OtherTraffic,
     pub new_clients: NewClients,
+    pub program: ProgramTimes,
 }
 
 pub fn median(values: &[f64]) -> f64 {
@@ -119,6 +121,7 @@ impl Report {
             })
         };
         let [ours, empty] = self.other_traffic_ns();
+        let program = &self.program;
         json!({
             "machine": machine(),
             "clients": self.clients,
@@ -133,6 +136,15 @@ impl Report {
                 "per_second_through_us": median(&self.new_clients.through_us),
                 "daemon_cpu_ns": median(&self.new_clients.daemon_cpu) * 1e9,
                 "kea_cpu_ns": median(&self.new_clients.kea_cpu) * 1e9,
+            },
+            "test_runs": {
+                "leases": program.leases,
+                "empty_program_ns": program.empty,
+                "reflector_ns": program.reflector,
+                "hot_renewal_ns": program.hot,
+                "random_renewal_ns": program.random,
+                "pxe_lookup_ns": program.pxe,
+                "two_cores_over_one": program.two_cores,
             },
             "other_traffic_ns": {"ours": ours, "empty_program": empty},
         })
@@ -196,6 +208,19 @@ impl fmt::Display for Report {
         writeln!(
             f,
             "Other traffic takes our program {ours} ns a packet, and an empty one {empty} ns."
+        )?;
+        let ProgramTimes { leases, empty, reflector, hot, random, pxe, two_cores } = self.program;
+        write!(
+            f,
+            "A single test run takes {empty:.0} ns with an empty program and {reflector:.0} with the reflector. "
+        )?;
+        write!(
+            f,
+            "Ours takes {hot:.0} for a hot renewal, {random:.0} for a random one of {leases} leases, "
+        )?;
+        writeln!(
+            f,
+            "and {pxe:.0} for a PXE lookup. Two cores make {two_cores:.2} times as many runs as one."
         )?;
         let (kea, reflector) = (self.times(Kind::Kea), self.times(Kind::Reflector) * 100.0);
         write!(
