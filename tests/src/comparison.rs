@@ -7,7 +7,9 @@ use aya::{
     programs::Xdp,
 };
 use aya_obj::programs::XdpAttachType;
+use dhcp_ebpf::maps::Control;
 use dhcp_ebpf::reason::{OUTCOMES, Reason, outcome_at};
+use dhcp_fastpath::datapath::NodeMaps;
 use pcap_file::pcap::{PcapPacket, PcapWriter};
 use serde_json::Value;
 
@@ -50,6 +52,11 @@ impl<'a> Comparison<'a> {
     /// One verdict for each request. Kea is asked only those that hit, and `explain` all of them.
     pub fn judge(&self, requests: &[Request]) -> Vec<Verdict> {
         let requests: Vec<_> = requests.iter().map(Request::anew).collect();
+        // A daemon that is slow to beat would change the rules between two runs of one request.
+        self.node.daemon().freeze();
+        let mut maps = NodeMaps::pinned(&self.node.pin_path).unwrap();
+        maps.set_control(&Control { heartbeat_ms: u64::MAX, ..maps.control().unwrap() }).unwrap();
+
         let mut explanations = self.explanations(&requests).into_iter();
         let mut verdicts = Vec::new();
         for window in requests.chunks(WINDOW) {
@@ -69,6 +76,7 @@ impl<'a> Comparison<'a> {
                 if differences.is_empty() { Verdict::Same } else { Verdict::Differs(differences) }
             }));
         }
+        self.node.daemon().thaw();
         verdicts
     }
 
