@@ -76,6 +76,7 @@ pub struct Health {
     /// Kea has answered a request or a probe in this round of probes.
     pub(super) heard_dhcp: bool,
     silent_rounds: u32,
+    probed_ms: u64,
 }
 
 impl Health {
@@ -87,6 +88,7 @@ impl Health {
 impl<M: LeaseMap> Node<M> {
     pub fn probed(&mut self, probes: Probes, now_ms: u64) {
         let health = &mut self.health;
+        let round_ms = now_ms.saturating_sub(std::mem::replace(&mut health.probed_ms, now_ms));
         let silent = !probes.any_answers && !health.heard_dhcp;
         health.silent_rounds = if silent { health.silent_rounds.saturating_add(1) } else { 0 };
         health.state = match probes {
@@ -103,12 +105,14 @@ impl<M: LeaseMap> Node<M> {
         self.control.ride_out = (state == KeaState::RideOut).into();
         self.control.failover = (state == KeaState::Failover).into();
 
-        // Kea assigns nothing now, so the maps get no staler. Past the deadline they were stale
-        // before the outage began, and must not come back.
+        // Kea assigns nothing now, so this round makes the maps no staler. It earns no more than
+        // its own length, as the silence may be two lost probes. Past the deadline the maps were
+        // stale before the outage began, and must not come back.
         let frozen =
             state == KeaState::RideOut || (state == KeaState::Failover && !probes.any_has_leases);
         if frozen && now_ms < self.control.sync_deadline_ms {
-            self.control.sync_deadline_ms = now_ms + self.sync_window_ms();
+            let moved_ms = self.control.sync_deadline_ms.saturating_add(round_ms);
+            self.control.sync_deadline_ms = moved_ms.min(now_ms + self.sync_window_ms());
         }
     }
 }
