@@ -10,7 +10,8 @@ const UNCERTAINTY_MS: u64 = 2000;
 /// `record` is the client's lease. `longest` is the longest hold that it may earn, and is 0 where
 /// none may be asked for.
 pub fn ask(record: &Record, ordinary: u32, longest: u32, now_ms: u64) -> Option<u32> {
-    let left_ms = record.expires_ms.checked_sub(now_ms)?;
+    // Until a sync has shown the lease to be over, another node may have renewed it just in time.
+    let left_ms = (record.expires_ms != 0).then(|| record.expires_ms.saturating_sub(now_ms))?;
     // Never shorten. A whole lifetime from now is always enough, and keeps a client that loops
     // from creeping upwards.
     let remains = (left_ms + UNCERTAINTY_MS).div_ceil(1000).min(record.lifetime.into()) as u32;
@@ -44,7 +45,12 @@ mod tests {
     #[test]
     fn a_young_or_expired_lease_earns_nothing() {
         assert_eq!(asks(1200, 299, 14_400), None);
-        assert_eq!(asks(1200, 1201, 14_400), None);
+        assert_eq!(ask(&Record::lasting(1200, 0), 1200, 14_400, 5000), None);
+    }
+
+    #[test]
+    fn a_lease_that_ran_out_since_the_last_sync_may_have_a_hold_by_now() {
+        assert_eq!(asks(1200, 1201, 14_400), Some(2400));
     }
 
     #[test]
