@@ -36,3 +36,10 @@ pub fn product() -> PathBuf {
         .find(|path| path.is_file());
     found.expect("dhcp-fastpath is not built: run `cargo xtask test`")
 }
+
+/// A number from the environment, such as a seed.
+pub fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |value| {
+        value.parse().unwrap_or_else(|_| panic!("{name} must be a number"))
+    })
+}

@@ -10,7 +10,7 @@ mod options;
 mod requests;
 mod world;
 
-use std::{env, time::Duration};
+use std::time::Duration;
 
 use dhcp_lab::*;
 use serde_json::{Value, json};
@@ -176,12 +176,6 @@ fn tuned(mut config: Value, version: Version) -> Value {
         config["cache-threshold"] = json!(0.0);
     }
     config
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |value| {
-        value.parse().unwrap_or_else(|_| panic!("{name} must be a number"))
-    })
 }
 
 fn describe((request, verdict): (&Request, &Verdict)) -> Option<String> {
