@@ -40,11 +40,10 @@ pub fn measure(lab: &Lab, leases: u32, rounds: u32) -> ProgramTimes {
         ["reflect", "pass"].map(|name| <&Xdp>::try_from(reference.program(name).unwrap()).unwrap());
 
     let renewal = |n| client(n).renew(address(n)).arriving();
-    let (hot, dns) =
-        ([renewal(0)], [Request { port: 53, ..client(0).renew(address(0)) }.arriving()]);
+    let hot = [renewal(0)];
     let pxe = [firmware(0, CLASSES as u16 - 1).arriving()];
     let ours = &bytecode.program;
-    let rounds: Vec<_> = (0..rounds)
+    let rounds: Vec<[f64; 6]> = (0..rounds)
         .map(|_| {
             let random: Vec<_> =
                 (0..RUNS_A_ROUND).map(|_| renewal(fastrand::u32(..leases))).collect();
@@ -53,8 +52,7 @@ pub fn measure(lab: &Lab, leases: u32, rounds: u32) -> ProgramTimes {
                 time(ours, &hot, XDP_TX),
                 time(ours, &random, XDP_TX),
                 time(ours, &pxe, XDP_TX),
-                time(pass, &dns, XDP_PASS),
-                time(ours, &dns, XDP_PASS),
+                time(pass, &hot, XDP_PASS),
                 rate(ours, &[renewal(0), renewal(1)]) / rate(ours, &hot),
             ]
         })
