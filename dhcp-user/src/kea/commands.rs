@@ -1,7 +1,7 @@
 //! The three commands that the daemon sends.
 
 use std::net::Ipv4Addr;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use dhcp_ebpf::digest;
@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::KeaClock;
 use super::transport::{Api, Endpoint, Response};
 use crate::leases::KeaLease;
 
@@ -120,35 +121,29 @@ impl Api {
         if response.result == EMPTY {
             return Ok(Vec::new());
         }
-        // Pairing the latest that Kea's clock can have shown with the earliest that ours did makes
-        // every expiry early, whatever the skew.
-        let kea_ms =
-            response.kea_time_bound.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()
-                as i128;
+        let clock = KeaClock::new(response.date, asked_ms);
         let Page { leases } = arguments(response)?;
         ensure!(
             leases.last().is_none_or(|last| Some(last.ip_address) > from),
             "the pages do not advance"
         );
-        leases.into_iter().map(|lease| lease.on_our_clock(kea_ms, asked_ms)).collect()
+        leases.into_iter().map(|lease| lease.on_our_clock(clock)).collect()
     }
 }
 
 impl StoredLease {
-    fn on_our_clock(self, kea_ms: i128, our_ms: u64) -> Result<KeaLease> {
+    fn on_our_clock(self, clock: KeaClock) -> Result<KeaLease> {
         let bytes = |text: &str| {
             hex::decode(text.replace(':', "")).with_context(|| format!("lease {}", self.ip_address))
         };
-        let lifetime_ms = i128::from(self.valid_lft) * 1000;
-        let left_ms = (i128::from(self.cltt) * 1000 + lifetime_ms - kea_ms).clamp(0, lifetime_ms);
         // 1 is declined: taken, but nobody's. The later states are free addresses.
-        let is_taken = self.state <= 1 && left_ms > 0;
+        let is_taken = self.state <= 1;
         Ok(KeaLease {
             address: self.ip_address,
             subnet: self.subnet_id,
             mac: bytes(&self.hw_address)?.try_into().ok(),
             client_id: bytes(&self.client_id)?,
-            expires_ms: if is_taken { our_ms + left_ms as u64 } else { 0 },
+            expires_ms: if is_taken { clock.expiry_ms(self.cltt, self.valid_lft) } else { 0 },
             lifetime: self.valid_lft,
             assigned: self.state == 0,
             host_name: self.hostname,
@@ -165,12 +160,15 @@ fn arguments<T: DeserializeOwned>(response: Response) -> Result<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::UNIX_EPOCH;
+
     use super::*;
 
-    fn expiry(cltt: i64, state: u32, kea_s: i128) -> u64 {
+    fn expiry(cltt: i64, state: u32, kea_s: u64) -> u64 {
         let lease = json!({"ip-address": "10.0.0.1", "subnet-id": 1, "cltt": cltt, "valid-lft": 1200, "state": state});
         let lease: StoredLease = serde_json::from_value(lease).unwrap();
-        lease.on_our_clock(kea_s * 1000, 5000).unwrap().expires_ms
+        let date = UNIX_EPOCH + Duration::from_secs(kea_s - 1);
+        lease.on_our_clock(KeaClock::new(Some(date), 5000)).unwrap().expires_ms
     }
 
     #[test]

@@ -107,8 +107,8 @@ pub(super) struct Response {
     pub result: i64,
     pub text: String,
     pub arguments: Option<Box<RawValue>>,
-    /// A time that Kea's clock had not yet reached when it answered.
-    pub kea_time_bound: SystemTime,
+    /// The `Date` header.
+    pub date: Option<SystemTime>,
 }
 
 #[derive(Deserialize)]
@@ -183,10 +183,7 @@ impl Api {
             _ => serde_json::from_slice(&bytes),
         }
         .context("the answer is not Kea's")?;
-        // A `Date` is rounded down. Without one, as on a unix socket, Kea shares our clock.
-        let kea_time_bound =
-            date.map_or_else(SystemTime::now, |date| date + Duration::from_secs(1));
-        Ok(Response { result, text, arguments, kea_time_bound })
+        Ok(Response { result, text, arguments, date })
     }
 
     async fn post(&self, url: &Url, body: &Value) -> Result<(Vec<u8>, Option<SystemTime>)> {
