@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, fmt, net::Ipv4Addr};
 
-use crate::{kea::Kea, world::MAX_DELAY_MS};
+use crate::{
+    client::Binding,
+    kea::{End, Kea, Lease},
+    world::MAX_DELAY_MS,
+};
 
 /// Kea and the nodes count lease times in whole seconds.
 const ROUNDING_MS: u64 = 2000;
@@ -15,12 +19,60 @@ pub enum Breach {
     BeyondKea,
     /// The kernel answered past the sync deadline, with no outage to ride out.
     Stale,
-    /// A node with a current sync had Kea shorten a lease.
+    /// A node had Kea shorten a lease, outside the documented limits.
     Shortened,
-    /// Two clients used one address, though Kea had not ended the lease of either early.
+    /// Two clients used one address, outside the documented limits.
     TwoHolders,
     /// The kernel's answer was not Kea's.
     Drift,
+}
+
+/// What an ACK rested on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Basis {
+    /// The lease that Kea had at that moment.
+    Current,
+    /// A lease that Kea had ended early, within the node's sync deadline.
+    LastSync,
+    /// The same, past a deadline that only ride-out had moved.
+    RideOut,
+}
+
+/// The documented limit that let two clients have one address: how Kea's lease ended, and what the
+/// last ACK for it rested on.
+pub type Limit = (End, Basis);
+
+/// How often something happened, and for how long.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spells {
+    pub count: u64,
+    total_ms: u64,
+    longest_ms: u64,
+}
+
+impl Spells {
+    pub fn add(&mut self, ms: u64) {
+        self.count += 1;
+        self.total_ms += ms;
+        self.longest_ms = self.longest_ms.max(ms);
+    }
+}
+
+/// How the clients of one kind of pool have fared.
+#[derive(Debug, Default)]
+pub struct Service {
+    pub taken: u64,
+    pub samples: u64,
+    /// Waits for an address, from the first DISCOVER for which Kea had none.
+    pub turned_away: Spells,
+    pub lost_leases: u64,
+    pub two_holders: u64,
+}
+
+impl Service {
+    pub fn mean_taken(&self) -> f64 {
+        self.taken as f64 / self.samples as f64
+    }
 }
 
 #[derive(Debug, Default)]
@@ -29,17 +81,13 @@ pub struct Findings {
     pub breaches: BTreeMap<Breach, (String, u64)>,
     pub kernel_acks: u64,
     pub kea_acks: u64,
-    /// Kernel ACKs that reached past Kea's current lease, which had been ended early.
-    pub late_acks: u64,
-    /// How long after that end the last of them came: with a current sync, and in ride-out.
-    pub latest_ms: [u64; 2],
-    /// Leases that a node without a current sync had shortened.
-    pub shortened_blindly: u64,
-    /// Addresses with two holders after Kea had ended a lease early.
-    pub shared_addresses: u64,
-    pub lost_leases: u64,
-    pub fullness_sum: f64,
-    pub fullness_samples: u64,
+    /// Kernel ACKs that reached past Kea's lease, by how long after its early end they came.
+    late_acks: BTreeMap<Basis, Spells>,
+    /// By how much leases were shortened.
+    shortened: BTreeMap<End, Spells>,
+    pub two_holders: BTreeMap<Limit, Spells>,
+    /// By the pool's size.
+    pub pools: BTreeMap<usize, Service>,
 }
 
 /// What a node may go by.
@@ -50,6 +98,14 @@ pub struct Knowledge {
     /// The end of that sync's window, or later if Kea has been silent since before then.
     pub excused_until_ms: u64,
     pub window_ms: u64,
+}
+
+/// How a node stood when it forwarded a request.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sender {
+    /// When its last sync began, if its syncs work.
+    pub synced_ms: Option<u64>,
+    pub pool_too_full: bool,
 }
 
 impl Findings {
@@ -65,7 +121,7 @@ impl Findings {
         address: Ipv4Addr,
         time: u32,
         now_ms: u64,
-    ) {
+    ) -> Basis {
         self.kernel_acks += 1;
         let ends_ms = now_ms + u64::from(time) * 1000;
         let case =
@@ -73,80 +129,107 @@ impl Findings {
         if now_ms > node.excused_until_ms + LOST_PROBES_MS {
             self.breach(Breach::Stale, case);
         }
-        let covers = |lease: &crate::kea::Lease| lease.mac == mac && lease.expires_ms >= ends_ms;
-        if kea.leases.get(&address).is_some_and(covers) {
-            return;
+        let (slot, covers) =
+            (kea.slot(address), |lease: &Lease| lease.mac == mac && lease.expires_ms >= ends_ms);
+        if slot.lease.as_ref().is_some_and(covers) {
+            return Basis::Current;
         }
-        let past = kea.past.get(&address).into_iter().flatten().rev();
-        let mut known = past.take_while(|(ended_ms, _)| ended_ms + MAX_DELAY_MS >= node.synced_ms);
-        match known.find(|(_, lease)| covers(lease)) {
+        let rides_out = now_ms > node.synced_ms + node.window_ms + LOST_PROBES_MS;
+        let basis = if rides_out { Basis::RideOut } else { Basis::LastSync };
+        let last = slot.past.iter().rfind(|ended| covers(&ended.lease));
+        match last.filter(|ended| ended.at_ms + MAX_DELAY_MS >= node.synced_ms) {
             None => self.breach(Breach::BeyondKea, case),
-            Some((ended_ms, _)) => {
-                self.late_acks += 1;
-                let latest = &mut self.latest_ms
-                    [usize::from(now_ms > node.synced_ms + node.window_ms + LOST_PROBES_MS)];
-                *latest = (now_ms - ended_ms).max(*latest);
-            }
+            Some(ended) => self.late_acks.entry(basis).or_default().add(now_ms - ended.at_ms),
         }
+        basis
     }
 
-    /// `before_ms` is the expiry of the lease that the ACK has replaced, if it was this client's.
+    /// Returns the limit within which the ACK has shortened a lease, if it has.
     pub fn kea_acked(
         &mut self,
         kea: &Kea,
-        sync_is_current: bool,
+        sender: Sender,
         address: Ipv4Addr,
-        before_ms: u64,
         now_ms: u64,
-    ) {
+    ) -> Option<End> {
         self.kea_acks += 1;
-        let lease = &kea.leases[&address];
-        if lease.expires_ms + ROUNDING_MS + MAX_DELAY_MS >= before_ms {
-            return;
+        let slot = kea.slot(address);
+        let (lease, before) = (slot.lease.as_ref()?, slot.past.last()?);
+        let cut_ms = before.lease.expires_ms.saturating_sub(lease.expires_ms);
+        if (before.at_ms, before.end) != (now_ms, End::Renewed)
+            || cut_ms <= ROUNDING_MS + MAX_DELAY_MS
+        {
+            return None;
         }
-        if sync_is_current {
-            self.breach(Breach::Shortened, || {
-                let past = kea.past[&address].iter().rev().take(3).collect::<Vec<_>>();
-                format!("{address} at {now_ms} ms, to {lease:?} from {past:?}")
+        let is_news = |synced_ms| before.lease.written_ms() + ROUNDING_MS >= synced_ms;
+        let end = match sender.synced_ms {
+            None => End::ShortenedWithoutSync,
+            Some(ms) if sender.pool_too_full && is_news(ms) => End::ShortenedAtPoolLimit,
+            Some(_) => {
+                self.breach(Breach::Shortened, || {
+                    format!("{address} at {now_ms} ms by {sender:?}, to {lease:?}: {:?}", slot.past)
+                });
+                return None;
+            }
+        };
+        self.shortened.entry(end).or_default().add(cut_ms);
+        Some(end)
+    }
+
+    /// Finds the limit that lets two clients use one address. Whoever has no lease in Kea must have
+    /// had one that covered its last ACK, and that Kea has ended early.
+    pub fn two_holders(&mut self, kea: &Kea, holders: [Binding; 2], now_ms: u64) -> Option<Limit> {
+        let address = holders[0].address;
+        let (slot, owner) = (kea.slot(address), kea.live(address, now_ms).map(|lease| lease.mac));
+        let limit = |holder: &Binding| {
+            let covers =
+                |lease: &Lease| lease.mac == holder.mac && lease.free_ms() >= holder.expires_ms;
+            match (slot.past.iter().rfind(|ended| covers(&ended.lease))?.end, holder.basis) {
+                // A client does not hear of a deletion, so Kea alone has this one too.
+                limit @ (End::Deleted, _) => Some(limit),
+                (End::Renewed, _) | (_, Basis::Current) => None,
+                limit => Some(limit),
+            }
+        };
+        let strays = holders.iter().filter(|holder| Some(holder.mac) != owner);
+        let limits: Option<Vec<_>> = strays.map(limit).collect();
+        let widest = limits.and_then(|limits| limits.into_iter().max_by_key(|limit| limit.1));
+        if widest.is_none() {
+            self.breach(Breach::TwoHolders, || {
+                format!("{holders:?} at {now_ms} ms, with {:?} after {:?}", slot.lease, slot.past)
             });
-        } else {
-            self.shortened_blindly += 1;
         }
+        widest
     }
+}
 
-    /// `macs` both use `address`.
-    pub fn two_holders(&mut self, kea: &Kea, macs: [[u8; 6]; 2], address: Ipv4Addr, now_ms: u64) {
-        let mut past = kea.past.get(&address).into_iter().flatten();
-        let is_current = |mac| kea.live(address, now_ms).is_some_and(|lease| lease.mac == mac);
-        if past.any(|(_, lease)| {
-            macs.contains(&lease.mac) && !is_current(lease.mac) && lease.expires_ms > now_ms
-        }) {
-            self.shared_addresses += 1;
-        } else {
-            self.breach(Breach::TwoHolders, || format!("{address} at {now_ms} ms"));
-        }
-    }
-
-    pub fn fullness(&self) -> f64 {
-        self.fullness_sum / self.fullness_samples as f64
+impl fmt::Display for Spells {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (mean, longest) = (self.total_ms / self.count.max(1) / 1000, self.longest_ms / 1000);
+        write!(f, "{} (mean {mean} s, at most {longest} s)", self.count)
     }
 }
 
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let [synced, riding_out] = self.latest_ms.map(|ms| ms / 1000);
         writeln!(f, "ACKs: {} by the kernel, {} by Kea", self.kernel_acks, self.kea_acks)?;
-        writeln!(
-            f,
-            "kernel ACKs for a lease that Kea had ended early: {}, at most {synced} s later, or {riding_out} s in ride-out",
-            self.late_acks
-        )?;
-        writeln!(f, "addresses with two holders after such an end: {}", self.shared_addresses)?;
-        writeln!(
-            f,
-            "leases shortened by a node without a current sync: {}",
-            self.shortened_blindly
-        )?;
-        write!(f, "leases lost: {}; pool use: {:.1}%", self.lost_leases, self.fullness() * 100.0)
+        for (basis, spells) in &self.late_acks {
+            writeln!(f, "kernel ACKs after Kea had ended the lease, from {basis:?}: {spells}")?;
+        }
+        for (end, spells) in &self.shortened {
+            writeln!(f, "leases {end:?}: {spells}")?;
+        }
+        for ((end, basis), spells) in &self.two_holders {
+            writeln!(f, "two holders, lease {end:?}, last ACK from {basis:?}: {spells}")?;
+        }
+        for (size, service) in &self.pools {
+            let Service { turned_away, lost_leases, two_holders, .. } = service;
+            let taken = service.mean_taken();
+            writeln!(
+                f,
+                "pool of {size}: {taken:.1} taken, turned away {turned_away}, {lost_leases} leases lost, two holders {two_holders}"
+            )?;
+        }
+        Ok(())
     }
 }

@@ -7,9 +7,10 @@ use dhcp_fastpath::forward::Message;
 use dhcp_lab::{Client, Request, SERVED};
 use fastrand::Rng;
 
-use crate::kea::GATEWAY;
+use crate::{checks::Basis, kea::GATEWAY};
 
 const QUICK_RETRY_MS: u64 = 4000;
+const SLOWEST_RETRY_MS: u64 = 64_000;
 const RENEWAL_RETRY_MS: u64 = 60_000;
 const HOUR_MS: u64 = 3_600_000;
 
@@ -18,7 +19,16 @@ enum State {
     Init,
     Selecting(Ipv4Addr),
     Rebooting(Ipv4Addr),
-    Bound { address: Ipv4Addr, rebind_ms: u64, expires_ms: u64 },
+    Bound { address: Ipv4Addr, rebind_ms: u64, expires_ms: u64, basis: Basis },
+}
+
+/// A client's use of an address.
+#[derive(Clone, Copy, Debug)]
+pub struct Binding {
+    pub mac: [u8; 6],
+    pub address: Ipv4Addr,
+    pub expires_ms: u64,
+    pub basis: Basis,
 }
 
 pub struct Machine {
@@ -30,7 +40,11 @@ pub struct Machine {
     in_rom: bool,
     xid: u32,
     sent_ms: u64,
+    /// How long it waits for an OFFER. That doubles while none comes.
+    patience_ms: u64,
     pub wakes_ms: u64,
+    /// Since when Kea has had no address for it.
+    pub turned_away_ms: Option<u64>,
 }
 
 impl Machine {
@@ -39,15 +53,32 @@ impl Machine {
         let id = [&[1], &client.mac.0[..]].concat();
         let client = if rng.bool() { client.with(61, id) } else { client };
         let renews_at = if rng.bool() { 500 } else { rng.u64(390..480) };
-        Self { client, state: State::Init, renews_at, in_rom: false, xid: 0, sent_ms: 0, wakes_ms }
+        Self {
+            client,
+            state: State::Init,
+            renews_at,
+            in_rom: false,
+            xid: 0,
+            sent_ms: 0,
+            patience_ms: QUICK_RETRY_MS,
+            wakes_ms,
+            turned_away_ms: None,
+        }
+    }
+
+    pub fn binding(&self, now_ms: u64) -> Option<Binding> {
+        let State::Bound { address, expires_ms, basis, .. } = self.state else { return None };
+        (now_ms < expires_ms).then_some(Binding {
+            mac: self.client.mac.0,
+            address,
+            expires_ms,
+            basis,
+        })
     }
 
     /// The address that it is using.
     pub fn address(&self, now_ms: u64) -> Option<Ipv4Addr> {
-        match self.state {
-            State::Bound { address, expires_ms, .. } if now_ms < expires_ms => Some(address),
-            _ => None,
-        }
+        self.binding(now_ms).map(|binding| binding.address)
     }
 
     /// Whether its lease has run out while it was trying to renew.
@@ -62,7 +93,11 @@ impl Machine {
         }
         self.wakes_ms = now_ms + QUICK_RETRY_MS;
         let request = match self.state {
-            State::Init => self.client.discover(),
+            State::Init => {
+                self.wakes_ms = now_ms + self.patience_ms + rng.u64(..1000);
+                self.patience_ms = (self.patience_ms * 2).min(SLOWEST_RETRY_MS);
+                self.client.discover()
+            }
             State::Selecting(address) => {
                 self.state = State::Init;
                 self.client.reboot(address).with(54, SERVED.octets())
@@ -71,7 +106,7 @@ impl Machine {
                 self.state = State::Init;
                 self.client.reboot(address)
             }
-            State::Bound { address, rebind_ms, expires_ms } => {
+            State::Bound { address, rebind_ms, expires_ms, .. } => {
                 self.wakes_ms = (now_ms + RENEWAL_RETRY_MS).min(expires_ms);
                 if now_ms < rebind_ms {
                     self.client.renew(address)
@@ -116,7 +151,7 @@ impl Machine {
         None
     }
 
-    pub fn receive(&mut self, reply: &Message, now_ms: u64) {
+    pub fn receive(&mut self, reply: &Message, basis: Basis, now_ms: u64) {
         if u32::from_be_bytes(reply.header.xid) != self.xid {
             return;
         }
@@ -127,12 +162,12 @@ impl Machine {
             Some(message::OFFER) => (State::Selecting(address), now_ms),
             Some(message::ACK) if self.in_rom => (State::Rebooting(address), now_ms + 30_000),
             Some(message::ACK) => (
-                State::Bound { address, rebind_ms: after(875), expires_ms: after(1000) },
+                State::Bound { address, rebind_ms: after(875), expires_ms: after(1000), basis },
                 after(self.renews_at).max(now_ms),
             ),
             _ => (State::Init, now_ms + 1000),
         };
         self.in_rom &= reply.kind() != Some(message::ACK);
-        self.xid = 0;
+        (self.xid, self.patience_ms) = (0, QUICK_RETRY_MS);
     }
 }

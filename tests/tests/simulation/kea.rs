@@ -1,12 +1,14 @@
-//! A model of Kea with one subnet. It remembers every version of every lease, for the checks.
+//! A model of Kea with one subnet. It remembers how each lease ended, for the checks.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{
+    net::Ipv4Addr,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use dhcp_ebpf::wire::{BOOT_REPLY, Header, UNSET, code::message};
-use dhcp_fastpath::{forward::Message, leases::KeaLease};
+use dhcp_fastpath::{forward::Message, kea::KeaClock, leases::KeaLease};
 use serde_json::{Value, json};
 
-pub const LIFETIME: u32 = 1200;
 const MAX_LIFETIME: u32 = 86_400;
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 const FIRST: u32 = 0x0a00_000a;
@@ -23,32 +25,69 @@ impl Lease {
     fn belongs_to(&self, mac: [u8; 6], id: &[u8]) -> bool {
         if self.id.is_empty() || id.is_empty() { self.mac == mac } else { self.id == id }
     }
+
+    pub fn written_ms(&self) -> u64 {
+        self.expires_ms - u64::from(self.lifetime) * 1000
+    }
+
+    /// Kea keeps an address through the second in which its lease ends.
+    pub fn free_ms(&self) -> u64 {
+        self.expires_ms + 1000
+    }
+}
+
+/// What took a lease out of Kea before its time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum End {
+    Deleted,
+    Released,
+    /// Its client took another address.
+    Moved,
+    ShortenedWithoutSync,
+    /// By a node that found the pool too full for the hold that another had just asked for.
+    ShortenedAtPoolLimit,
+    Renewed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Ended {
+    pub lease: Lease,
+    pub at_ms: u64,
+    pub end: End,
+}
+
+#[derive(Clone, Default)]
+pub struct Slot {
+    /// It stays when it has expired, until it is flushed or the address is used again.
+    pub lease: Option<Lease>,
+    /// Earlier leases that would still run, oldest first.
+    pub past: Vec<Ended>,
 }
 
 pub struct Kea {
-    size: u32,
-    /// Kea counts in whole seconds of its own clock, which is this far ahead of the nodes'.
-    skew_ms: u64,
-    pub leases: BTreeMap<Ipv4Addr, Lease>,
-    /// By address: the leases that were replaced or removed, and when.
-    pub past: BTreeMap<Ipv4Addr, Vec<(u64, Lease)>>,
-    last_offered: u32,
+    lifetime: u32,
+    /// What Kea's clock shows, in milliseconds since 1970, when the nodes' shows 0.
+    epoch_ms: u64,
+    pool: Vec<Slot>,
+    last_offered: usize,
+}
+
+fn address_at(index: usize) -> Ipv4Addr {
+    Ipv4Addr::from_bits(FIRST + index as u32)
+}
+
+fn index_of(address: Ipv4Addr) -> usize {
+    (address.to_bits() - FIRST) as usize
 }
 
 impl Kea {
-    pub fn new(size: u32, skew_ms: u64) -> Self {
-        Self {
-            size,
-            skew_ms,
-            leases: BTreeMap::new(),
-            past: BTreeMap::new(),
-            last_offered: size - 1,
-        }
+    pub fn new(size: usize, lifetime: u32, epoch_ms: u64) -> Self {
+        Self { lifetime, epoch_ms, pool: vec![Slot::default(); size], last_offered: size - 1 }
     }
 
     /// The pool.
     pub fn addresses(&self) -> impl Iterator<Item = Ipv4Addr> + use<> {
-        (FIRST..FIRST + self.size).map(Ipv4Addr::from_bits)
+        (0..self.pool.len()).map(address_at)
     }
 
     /// The config that this models.
@@ -56,96 +95,126 @@ impl Kea {
         let subnet = json!({
             "id": 1,
             "subnet": "10.0.0.0/16",
-            "pools": [{"pool": format!("{} - {}", Ipv4Addr::from_bits(FIRST), Ipv4Addr::from_bits(FIRST + self.size - 1))}],
+            "pools": [{"pool": format!("{} - {}", address_at(0), address_at(self.pool.len() - 1))}],
             "option-data": [{"name": "routers", "data": GATEWAY}],
         });
-        json!({"valid-lifetime": LIFETIME, "max-valid-lifetime": MAX_LIFETIME, "subnet4": [subnet]})
+        json!({
+            "min-valid-lifetime": 1,
+            "valid-lifetime": self.lifetime,
+            "max-valid-lifetime": MAX_LIFETIME,
+            "subnet4": [subnet],
+        })
     }
 
-    fn second_at(&self, now_ms: u64) -> u64 {
-        now_ms - (now_ms + self.skew_ms) % 1000
+    pub fn slot(&self, address: Ipv4Addr) -> &Slot {
+        &self.pool[index_of(address)]
+    }
+
+    fn leases_from(&self, first: usize) -> impl Iterator<Item = (Ipv4Addr, &Lease)> {
+        let slots = self.pool[first..].iter().zip(first..);
+        slots.filter_map(|(slot, index)| Some((address_at(index), slot.lease.as_ref()?)))
     }
 
     pub fn live(&self, address: Ipv4Addr, now_ms: u64) -> Option<&Lease> {
-        self.leases.get(&address).filter(|lease| lease.expires_ms > now_ms)
+        self.slot(address).lease.as_ref().filter(|lease| lease.free_ms() > now_ms)
     }
 
-    /// The share of the pool that is taken.
-    pub fn fullness(&self, now_ms: u64) -> f64 {
-        let taken = self.leases.values().filter(|lease| lease.expires_ms > now_ms).count();
-        taken as f64 / f64::from(self.size)
+    pub fn taken(&self, now_ms: u64) -> impl Iterator<Item = Ipv4Addr> {
+        self.addresses().filter(move |&address| self.live(address, now_ms).is_some())
     }
 
-    pub fn delete(&mut self, address: Ipv4Addr, now_ms: u64) {
-        if let Some(lease) = self.leases.remove(&address) {
-            self.past.entry(address).or_default().push((now_ms, lease));
+    pub fn end(&mut self, address: Ipv4Addr, end: End, now_ms: u64) {
+        let Slot { lease, past } = &mut self.pool[index_of(address)];
+        past.extend(lease.take().map(|lease| Ended { lease, at_ms: now_ms, end }));
+        past.retain(|ended| ended.lease.free_ms() > now_ms);
+    }
+
+    /// Notes that the last renewal of `address` has cut its lease short.
+    pub fn blame(&mut self, address: Ipv4Addr, end: End) {
+        self.pool[index_of(address)].past.last_mut().unwrap().end = end;
+    }
+
+    /// Forgets the leases that had expired by `by_ms`.
+    pub fn flush(&mut self, by_ms: u64) {
+        for slot in &mut self.pool {
+            slot.lease.take_if(|lease| lease.free_ms() <= by_ms);
         }
     }
 
-    /// A page of leases after `from`, with the times that a node works out for a request at `asked_ms`.
-    pub fn page(&self, from: Ipv4Addr, limit: usize, asked_ms: u64, now_ms: u64) -> Vec<KeaLease> {
-        let page = self.leases.range(from..).filter(|(address, _)| **address != from).take(limit);
-        page.map(|(&address, lease)| {
-            let left_ms = lease.expires_ms.saturating_sub(self.second_at(now_ms) + 1000);
-            KeaLease {
-                address,
-                subnet: 1,
-                mac: Some(lease.mac),
-                client_id: lease.id.clone(),
-                host_name: String::new(),
-                expires_ms: if left_ms > 0 { asked_ms + left_ms } else { 0 },
-                lifetime: lease.lifetime,
-                assigned: true,
-            }
-        })
-        .collect()
+    /// A page of leases, as a node reads it that has asked at `asked_ms`.
+    pub fn page(
+        &self,
+        after: Option<Ipv4Addr>,
+        limit: usize,
+        asked_ms: u64,
+        now_ms: u64,
+    ) -> Vec<KeaLease> {
+        let seconds = |ms: u64| (self.epoch_ms + ms) / 1000;
+        let date = UNIX_EPOCH + Duration::from_secs(seconds(now_ms));
+        let clock = KeaClock::new(Some(date), asked_ms);
+        let leases = self.leases_from(after.map_or(0, |after| index_of(after) + 1)).take(limit);
+        let mut page = Vec::with_capacity(limit);
+        page.extend(leases.map(|(address, lease)| KeaLease {
+            address,
+            subnet: 1,
+            mac: Some(lease.mac),
+            client_id: lease.id.clone(),
+            host_name: String::new(),
+            expires_ms: clock.expiry_ms(seconds(lease.written_ms()) as i64, lease.lifetime),
+            lifetime: lease.lifetime,
+            assigned: lease.free_ms() > now_ms,
+        }));
+        page
     }
 
+    /// The client's lease, expired or not.
     pub fn address_of(&self, mac: [u8; 6], id: &[u8]) -> Option<Ipv4Addr> {
-        let find = |wanted: &dyn Fn(&Lease) -> bool| {
-            self.leases.iter().find(|(_, lease)| wanted(lease)).map(|(address, _)| *address)
-        };
-        find(&|lease| !id.is_empty() && lease.id == id)
-            .or_else(|| find(&|lease| lease.belongs_to(mac, id)))
+        let by_id = || self.leases_from(0).find(|(_, lease)| lease.id == id);
+        let by_mac = || self.leases_from(0).find(|(_, at)| at.mac == mac && at.belongs_to(mac, id));
+        (!id.is_empty()).then(by_id).flatten().or_else(by_mac).map(|(address, _)| address)
+    }
+
+    /// The next free address in turn.
+    fn pick(&mut self, now_ms: u64) -> Option<Ipv4Addr> {
+        let next = self.last_offered + 1;
+        let mut in_turn = (next..self.pool.len()).chain(0..next).map(address_at);
+        let free = in_turn.find(|&address| self.live(address, now_ms).is_none())?;
+        self.last_offered = index_of(free);
+        Some(free)
     }
 
     pub fn answer(&mut self, request: &Message, now_ms: u64) -> Option<Message> {
         let (mac, id) = (request.header.chaddr, request.get(61));
-        let own = self.address_of(mac, &id);
         let wanted = request.requested_address().map(Ipv4Addr::from);
-        let lifetime = request.lease_time().unwrap_or(LIFETIME).clamp(LIFETIME, MAX_LIFETIME);
+        let lifetime = request.lease_time().unwrap_or(self.lifetime).min(MAX_LIFETIME);
         let is_free = |address: Ipv4Addr| self.live(address, now_ms).is_none();
         let (kind, address) = match request.kind()? {
             message::INFORM => (message::ACK, None),
             message::DISCOVER => {
-                let hinted = wanted.filter(|&address| is_free(address));
-                let in_turn = (1..=self.size).map(|step| (self.last_offered + step) % self.size);
-                let next =
-                    in_turn.map(|index| Ipv4Addr::from_bits(FIRST + index)).find(|&at| is_free(at));
-                if own.or(hinted).is_none() {
-                    self.last_offered = next?.to_bits() - FIRST;
-                }
-                (message::OFFER, own.or(hinted).or(next))
+                let known = self.address_of(mac, &id).or(wanted.filter(|&at| is_free(at)));
+                (message::OFFER, Some(known.or_else(|| self.pick(now_ms))?))
             }
             message::REQUEST => {
                 let (wanted, reboots) = (wanted?, request.has(50) && !request.has(54));
+                let own = self.address_of(mac, &id);
                 if reboots && own.is_none() {
                     return None;
                 }
                 if own == Some(wanted) || (!reboots && is_free(wanted)) {
-                    own.into_iter()
-                        .chain([wanted])
-                        .for_each(|address| self.delete(address, now_ms));
-                    let expires_ms = self.second_at(now_ms) + u64::from(lifetime) * 1000;
-                    self.leases.insert(wanted, Lease { mac, id, lifetime, expires_ms });
+                    self.end(wanted, End::Renewed, now_ms);
+                    own.into_iter().for_each(|own| self.end(own, End::Moved, now_ms));
+                    let second_ms = now_ms - (self.epoch_ms + now_ms) % 1000;
+                    let expires_ms = second_ms + u64::from(lifetime) * 1000;
+                    self.pool[index_of(wanted)].lease =
+                        Some(Lease { mac, id, lifetime, expires_ms });
                     (message::ACK, Some(wanted))
                 } else {
                     (message::NAK, None)
                 }
             }
             _ => {
-                if self.leases.get(&wanted?)?.belongs_to(mac, &id) {
-                    self.delete(wanted?, now_ms);
+                if self.slot(wanted?).lease.as_ref()?.belongs_to(mac, &id) {
+                    self.end(wanted?, End::Released, now_ms);
                 }
                 return None;
             }

@@ -12,7 +12,7 @@ use dhcp_fastpath::{
     forward::Message,
     host::{self, HostMaps, Received},
     leases::{KeaLease, LeaseMap, Leases, MemoryLeases},
-    node::{KeaState, Node, Policy, Probes},
+    node::{KeaState, Node, PoolUse, Probes},
     site::{self, Site},
 };
 use dhcp_lab::{Request, SERVED};
@@ -20,37 +20,25 @@ use fastrand::Rng;
 use zerocopy::FromZeros;
 
 use crate::{
-    checks::{Breach, Findings, Knowledge},
+    checks::{Basis, Breach, Findings, Knowledge, Limit, Sender, Service},
     client::Machine,
-    kea::Kea,
+    kea::{End, Kea},
+    setup::{MACHINES, Removed, Setup},
 };
 
 const NODES: usize = 3;
-const MACHINES: usize = 200;
-const POOL: u32 = 1000;
 const PAGE: usize = 100;
 const ROUND_MS: u64 = 2000;
 const SYNC_RETRY_MS: u64 = 5000;
 const MINUTE_MS: u64 = 60_000;
 /// The longest that one packet is on its way.
 pub const MAX_DELAY_MS: u64 = 400;
+/// Kea's default `hold-reclaimed-time`.
+const KEEP_EXPIRED_MS: u64 = 60 * MINUTE_MS;
+/// Kea's clock starts anywhere in the century from 1970.
+const CENTURY_MS: u64 = 36_525 * 24 * 60 * MINUTE_MS;
 const START_MS: u64 = 1_000_000;
 const UDP_AT: usize = 34;
-
-/// A safeguard that the simulation takes away, to show that its checks notice.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Removed {
-    NeverShorten,
-    SyncDeadline,
-    Margin,
-}
-
-#[derive(Clone, Copy)]
-pub struct Setup {
-    pub hours: u64,
-    pub max_hold: u32,
-    pub removed: Option<Removed>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -76,10 +64,10 @@ enum Event {
     Repair(Fault),
     Round,
     AtNode { node: usize, machine: usize, frame: Vec<u8> },
-    AtKea { node: usize, request: Message, sync_is_current: bool },
+    AtKea { node: usize, request: Box<Message>, sender: Sender },
     FromKea { node: usize, payload: Vec<u8> },
-    AtMachine(usize, Message),
-    PageAsked { node: usize, began_ms: u64, from: Ipv4Addr, asked_ms: u64 },
+    AtMachine(usize, Box<Message>, Basis),
+    PageAsked { node: usize, began_ms: u64, from: Option<Ipv4Addr>, asked_ms: u64 },
     Page { node: usize, began_ms: u64, leases: Vec<KeaLease>, asked_ms: u64 },
 }
 
@@ -91,8 +79,18 @@ struct Host {
     next_sync_ms: u64,
 }
 
+/// Two machines that use one address.
+struct Clash {
+    machines: [usize; 2],
+    address: Ipv4Addr,
+    limit: Limit,
+    began_ms: u64,
+}
+
 pub struct World<'a> {
     setup: Setup,
+    /// Draws the faults and upsets, so that they do not depend on what the nodes do.
+    plot: Rng,
     rng: Rng,
     now_ms: u64,
     events: BTreeMap<(u64, u64), Event>,
@@ -104,14 +102,15 @@ pub struct World<'a> {
     site: Site,
     hosts: Vec<Host>,
     machines: Vec<Machine>,
+    clashes: Vec<Clash>,
     work: Box<Work>,
     findings: &'a mut Findings,
 }
 
 impl<'a> World<'a> {
-    pub fn run(seed: u64, setup: Setup, findings: &'a mut Findings) {
-        let mut rng = Rng::with_seed(seed);
-        let kea = Kea::new(POOL, rng.u64(..MINUTE_MS));
+    pub fn run(setup: Setup, findings: &'a mut Findings) {
+        let mut rng = Rng::with_seed(setup.seed);
+        let kea = Kea::new(setup.pool.size, setup.lifetime, rng.u64(..CENTURY_MS));
         let site = site::compile(&kea.config()).unwrap();
         let control =
             Control { generation: 1, served: [SERVED.octets(); _], ..Control::new_zeroed() };
@@ -129,6 +128,7 @@ impl<'a> World<'a> {
         let mut world = Self {
             machines: machines.collect(),
             setup,
+            plot: rng.fork(),
             rng,
             now_ms: START_MS,
             events: BTreeMap::new(),
@@ -138,6 +138,7 @@ impl<'a> World<'a> {
             kea,
             site,
             hosts,
+            clashes: Vec::new(),
             work: host::new_work(),
             findings,
         };
@@ -151,8 +152,14 @@ impl<'a> World<'a> {
         {
             world.now_ms = now_ms;
             world.handle(event);
+            world.end_clashes(false);
         }
+        world.end_clashes(true);
         (0..NODES).for_each(|node| world.check_witness(node));
+    }
+
+    fn service(&mut self) -> &mut Service {
+        self.findings.pools.entry(self.setup.pool.size).or_default()
     }
 
     fn after(&mut self, delay_ms: u64, event: Event) {
@@ -161,7 +168,7 @@ impl<'a> World<'a> {
     }
 
     fn every(&mut self, mean_ms: u64, event: Event) {
-        let delay_ms = self.rng.u64(1..2 * mean_ms);
+        let delay_ms = self.plot.u64(1..2 * mean_ms);
         self.after(delay_ms, event);
     }
 
@@ -202,33 +209,36 @@ impl<'a> World<'a> {
         let now_ms = self.now_ms;
         match event {
             Event::Wake(machine) if self.machines[machine].wakes_ms == now_ms => {
-                self.findings.lost_leases +=
-                    u64::from(self.machines[machine].has_lost_its_lease(now_ms));
+                if self.machines[machine].has_lost_its_lease(now_ms) {
+                    self.service().lost_leases += 1;
+                }
                 let request = self.machines[machine].wake(&mut self.rng, now_ms);
                 self.route(machine, &request);
                 self.set_alarm(machine);
             }
             Event::Wake(_) => {}
             Event::Upset => {
-                let machine = self.rng.usize(..MACHINES);
-                if let Some(release) = self.machines[machine].upset(&mut self.rng, now_ms) {
+                let (machine, mut rng) = (self.plot.usize(..MACHINES), self.plot.fork());
+                if let Some(release) = self.machines[machine].upset(&mut rng, now_ms) {
                     self.route(machine, &release);
                 }
                 self.set_alarm(machine);
-                self.findings.fullness_sum += self.kea.fullness(now_ms);
-                self.findings.fullness_samples += 1;
+                self.kea.flush(now_ms.saturating_sub(KEEP_EXPIRED_MS));
+                self.service().taken += self.kea.taken(now_ms).count() as u64;
+                self.service().samples += 1;
                 self.every(MINUTE_MS, Event::Upset);
             }
             Event::Delete => {
-                if let Some(&address) = self.rng.choice(self.kea.leases.keys())
+                let taken: Vec<_> = self.kea.taken(now_ms).collect();
+                if let Some(address) = self.rng.choice(taken)
                     && !self.has(Fault::KeaDown)
                 {
-                    self.kea.delete(address, now_ms);
+                    self.kea.end(address, End::Deleted, now_ms);
                 }
                 self.every(60 * MINUTE_MS, Event::Delete);
             }
             Event::Reroute => {
-                self.ecmp_salt = self.rng.u64(..);
+                self.ecmp_salt = self.plot.u64(..);
                 self.every(30 * MINUTE_MS, Event::Reroute);
             }
             Event::Fault => self.break_something(),
@@ -238,11 +248,9 @@ impl<'a> World<'a> {
                 self.after(ROUND_MS, Event::Round);
             }
             Event::AtNode { node, machine, frame } => self.at_node(node, machine, &frame),
-            Event::AtKea { node, request, sync_is_current } => {
-                self.at_kea(node, &request, sync_is_current)
-            }
+            Event::AtKea { node, request, sender } => self.at_kea(node, &request, sender),
             Event::FromKea { node, payload } => self.reply_at_node(node, &payload),
-            Event::AtMachine(machine, reply) => self.at_machine(machine, &reply),
+            Event::AtMachine(machine, reply, basis) => self.at_machine(machine, &reply, basis),
             Event::PageAsked { node, began_ms, from, asked_ms } => {
                 let leases = self.kea.page(from, PAGE, asked_ms, now_ms);
                 self.delayed(Event::Page { node, began_ms, leases, asked_ms });
@@ -254,17 +262,17 @@ impl<'a> World<'a> {
     }
 
     fn break_something(&mut self) {
-        let node = self.rng.usize(..NODES);
-        let (fault, longest_minutes) = match self.rng.u8(..6) {
+        let node = self.plot.usize(..NODES);
+        let (fault, longest_minutes) = match self.plot.u8(..6) {
             0 => (Fault::KeaDown, 90),
             1 => (Fault::Failover, 2),
             2 => (Fault::Crash(node), 20),
             3 => (Fault::ApiDown(node), 60),
-            _ => (Fault::Partition { node, reported: self.rng.bool() }, 60),
+            _ => (Fault::Partition { node, reported: self.plot.bool() }, 60),
         };
         if !self.has(fault) {
             self.faults.push(fault);
-            let lasts_ms = self.rng.u64(1000..longest_minutes * MINUTE_MS);
+            let lasts_ms = self.plot.u64(1000..longest_minutes * MINUTE_MS);
             self.after(lasts_ms, Event::Repair(fault));
         }
         self.every(60 * MINUTE_MS, Event::Fault);
@@ -310,15 +318,14 @@ impl<'a> World<'a> {
         host.node.beat(now_ms);
         host.node.probed(probes, now_ms);
         host.node.health.begin_round();
-        if host.syncing.is_none() && now_ms >= host.next_sync_ms {
+        if host.syncing.is_none() && now_ms >= host.next_sync_ms && !self.setup.kea_alone {
             host.syncing = Some(now_ms);
             host.node.leases.begin_sync(now_ms);
-            let from = Ipv4Addr::UNSPECIFIED;
-            self.delayed(Event::PageAsked { node, began_ms: now_ms, from, asked_ms: now_ms });
+            self.delayed(Event::PageAsked { node, began_ms: now_ms, from: None, asked_ms: now_ms });
         }
         if !probes.any_serves {
-            let request = self.hosts[node].node.probe(0, now_ms);
-            self.send(Event::AtKea { node, request, sync_is_current: false });
+            let request = self.hosts[node].node.probe(0, now_ms).into();
+            self.send(Event::AtKea { node, request, sender: Sender::default() });
         }
     }
 
@@ -335,7 +342,7 @@ impl<'a> World<'a> {
             for lease in leases {
                 host.node.leases.synced(&self.site, lease, asked_ms).unwrap();
             }
-            self.delayed(Event::PageAsked { node, began_ms, from, asked_ms: now_ms });
+            self.delayed(Event::PageAsked { node, began_ms, from: Some(from), asked_ms: now_ms });
         } else {
             host.node.sync_completed(began_ms, now_ms);
             (host.syncing, host.next_sync_ms) =
@@ -363,6 +370,7 @@ impl<'a> World<'a> {
         match removed {
             Some(Removed::SyncDeadline) => control.sync_deadline_ms = u64::MAX,
             Some(Removed::Margin) => clock_ms -= 1000,
+            Some(Removed::Expiry) => clock_ms -= 10 * MINUTE_MS,
             _ => {}
         }
         let (received, work) =
@@ -372,18 +380,14 @@ impl<'a> World<'a> {
         let hit = decide(work, &maps, &control, clock_ms).is_ok();
         let (mac, address) = (work.request.frame.dhcp.chaddr, work.state.address);
         if hit {
-            if work.state.kind != Kind::DISCOVER {
-                self.findings.kernel_acked(
-                    &self.kea,
-                    *knows,
-                    mac,
-                    address.into(),
-                    work.granted,
-                    now_ms,
-                );
-            }
-            let reply = host::reply_of(work).unwrap();
-            return self.send(Event::AtMachine(machine, reply));
+            let basis = if work.state.kind == Kind::DISCOVER {
+                Basis::Current
+            } else {
+                let (kea, time) = (&self.kea, work.granted);
+                self.findings.kernel_acked(kea, *knows, mac, address.into(), time, now_ms)
+            };
+            let reply = host::reply_of(work).unwrap().into();
+            return self.send(Event::AtMachine(machine, reply, basis));
         }
         if work.state.kind == Kind::RELEASE
             && node.leases.map.get(address).is_some_and(|lease| lease.mac == mac)
@@ -394,23 +398,38 @@ impl<'a> World<'a> {
             if removed == Some(Removed::NeverShorten) && request.header.ciaddr == [0; 4] {
                 request.remove(51);
             }
-            let age_ms = now_ms - knows.synced_ms;
-            let sync_is_current = node.health.sync_works && age_ms < knows.window_ms;
-            self.send(Event::AtKea { node: index, request, sync_is_current });
+            let is_current = |&ms: &u64| node.health.sync_works && now_ms - ms < knows.window_ms;
+            let PoolUse { size, taken } = node.pool_use(1);
+            let sender = Sender {
+                synced_ms: Some(knows.synced_ms).filter(is_current),
+                pool_too_full: taken as f64 > size as f64 * self.setup.pool.limit,
+            };
+            self.send(Event::AtKea { node: index, request: request.into(), sender });
         }
     }
 
-    fn at_kea(&mut self, node: usize, request: &Message, sync_is_current: bool) {
+    fn machine_with(&self, mac: [u8; 6]) -> Option<usize> {
+        self.machines.iter().position(|machine| machine.client.mac.0 == mac)
+    }
+
+    fn at_kea(&mut self, node: usize, request: &Message, sender: Sender) {
         if !self.reaches_kea(node) || self.has(Fault::Failover) {
             return;
         }
-        let before = request.requested_address().and_then(|at| self.kea.leases.get(&at.into()));
-        let before = before.filter(|lease| lease.mac == request.header.chaddr);
-        let before_ms = before.map_or(0, |lease| lease.expires_ms);
-        let Some(reply) = self.kea.answer(request, self.now_ms) else { return };
-        if reply.kind() == Some(message::ACK) && reply.lease_time().is_some() {
-            let address = reply.header.yiaddr.into();
-            self.findings.kea_acked(&self.kea, sync_is_current, address, before_ms, self.now_ms);
+        let Some(reply) = self.kea.answer(request, self.now_ms) else {
+            if request.kind() == Some(message::DISCOVER)
+                && let Some(machine) = self.machine_with(request.header.chaddr)
+            {
+                self.machines[machine].turned_away_ms.get_or_insert(self.now_ms);
+            }
+            return;
+        };
+        let address = reply.header.yiaddr.into();
+        if reply.kind() == Some(message::ACK)
+            && reply.lease_time().is_some()
+            && let Some(end) = self.findings.kea_acked(&self.kea, sender, address, self.now_ms)
+        {
+            self.kea.blame(address, end);
         }
         self.send(Event::FromKea { node, payload: reply.to_bytes() });
     }
@@ -419,26 +438,47 @@ impl<'a> World<'a> {
         if self.reaches_kea(node)
             && let Some((answer, _)) = self.hosts[node].node.on_reply(payload, self.now_ms)
             && let Some(reply) = host::message_in(&answer.frame, UDP_AT)
-            && let Some(machine) =
-                self.machines.iter().position(|to| to.client.mac.0 == reply.header.chaddr)
+            && let Some(machine) = self.machine_with(reply.header.chaddr)
         {
-            self.send(Event::AtMachine(machine, reply));
+            self.send(Event::AtMachine(machine, reply.into(), Basis::Current));
         }
     }
 
-    fn at_machine(&mut self, index: usize, reply: &Message) {
+    fn at_machine(&mut self, index: usize, reply: &Message, basis: Basis) {
         let (now_ms, machine) = (self.now_ms, &mut self.machines[index]);
-        let before = (machine.address(now_ms), machine.wakes_ms);
-        machine.receive(reply, now_ms);
-        let (mac, address) = (machine.client.mac.0, machine.address(now_ms));
-        if machine.wakes_ms != before.1 {
+        let (had, wakes_ms) = (machine.address(now_ms), machine.wakes_ms);
+        machine.receive(reply, basis, now_ms);
+        let gained = machine.binding(now_ms).filter(|binding| had != Some(binding.address));
+        if machine.wakes_ms != wakes_ms {
             self.set_alarm(index);
         }
-        let Some(address) = address.filter(|&address| before.0 != Some(address)) else { return };
-        let others = self.machines.iter().filter(|other| other.client.mac.0 != mac);
-        for other in others.filter(|other| other.address(now_ms) == Some(address)) {
-            self.findings.two_holders(&self.kea, [mac, other.client.mac.0], address, now_ms);
+        let Some(gained) = gained else { return };
+        if let Some(since_ms) = self.machines[index].turned_away_ms.take() {
+            self.service().turned_away.add(now_ms - since_ms);
         }
+        for other in (0..MACHINES).filter(|&other| other != index) {
+            if let Some(theirs) = self.machines[other].binding(now_ms)
+                && theirs.address == gained.address
+                && let Some(limit) = self.findings.two_holders(&self.kea, [gained, theirs], now_ms)
+            {
+                let (machines, address) = ([index, other], gained.address);
+                self.clashes.push(Clash { machines, address, limit, began_ms: now_ms });
+                self.service().two_holders += 1;
+            }
+        }
+    }
+
+    /// Records the clashes that are over, or `all`.
+    fn end_clashes(&mut self, all: bool) {
+        self.clashes.retain(|clash| {
+            let uses = |&at: &usize| self.machines[at].address(self.now_ms) == Some(clash.address);
+            let goes_on = !all && clash.machines.iter().all(uses);
+            if !goes_on {
+                let spells = self.findings.two_holders.entry(clash.limit).or_default();
+                spells.add(self.now_ms - clash.began_ms);
+            }
+            goes_on
+        });
     }
 }
 
@@ -454,6 +494,5 @@ fn daemon(
         kea.addresses().filter_map(|address| pinned.get(address.octets())).collect();
     let mut leases = Leases::new(pinned, usize::MAX);
     entries.iter().for_each(|entry| leases.adopt(entry));
-    let policy = Policy { max_hold: setup.max_hold, hold_pool_limit: 0.5, sync_interval: None };
-    Node::new(policy, control, site.clone(), leases)
+    Node::new(setup.policy(), control, site.clone(), leases)
 }
