@@ -144,36 +144,33 @@ impl Findings {
         basis
     }
 
-    /// Returns the limit within which the ACK has shortened a lease, if it has.
-    pub fn kea_acked(
-        &mut self,
-        kea: &Kea,
-        sender: Sender,
-        address: Ipv4Addr,
-        now_ms: u64,
-    ) -> Option<End> {
+    /// Checks whether an ACK has shortened a lease, and notes in Kea's past within which limit.
+    pub fn kea_acked(&mut self, kea: &mut Kea, sender: Sender, address: Ipv4Addr, now_ms: u64) {
         self.kea_acks += 1;
-        let slot = kea.slot(address);
-        let (lease, before) = (slot.lease.as_ref()?, slot.past.last()?);
+        let is_news = |ms: u64| sender.synced_ms.is_none_or(|synced| ms + ROUNDING_MS >= synced);
+        let slot = kea.slot_mut(address);
+        let lease = slot.lease.as_mut().unwrap();
+        lease.from_old_news = is_news(lease.prior_change_ms);
+
+        let Some(before) = slot.past.last_mut() else { return };
         let cut_ms = before.lease.expires_ms.saturating_sub(lease.expires_ms);
         if (before.at_ms, before.end) != (now_ms, End::Renewed)
             || cut_ms <= ROUNDING_MS + MAX_DELAY_MS
         {
-            return None;
+            return;
         }
-        let is_news = |synced_ms| before.lease.written_ms() + ROUNDING_MS >= synced_ms;
-        let end = match sender.synced_ms {
+        let unseen = is_news(before.lease.written_ms());
+        before.end = match sender.synced_ms {
             None => End::ShortenedWithoutSync,
-            Some(ms) if sender.pool_too_full && is_news(ms) => End::ShortenedAtPoolLimit,
+            Some(_) if unseen && sender.pool_too_full => End::ShortenedAtPoolLimit,
+            Some(_) if unseen && before.lease.from_old_news => End::ShortenedAfterOldNews,
             Some(_) => {
-                self.breach(Breach::Shortened, || {
-                    format!("{address} at {now_ms} ms by {sender:?}, to {lease:?}: {:?}", slot.past)
+                return self.breach(Breach::Shortened, || {
+                    format!("{address} at {now_ms} ms by {sender:?}, to {lease:?} from {before:?}")
                 });
-                return None;
             }
         };
-        self.shortened.entry(end).or_default().add(cut_ms);
-        Some(end)
+        self.shortened.entry(before.end).or_default().add(cut_ms);
     }
 
     /// Finds the limit that lets two clients use one address. Whoever has no lease in Kea must have

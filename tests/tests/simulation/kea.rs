@@ -19,6 +19,10 @@ pub struct Lease {
     pub id: Vec<u8>,
     pub lifetime: u32,
     pub expires_ms: u64,
+    /// When the address had last changed before this: by an ACK, an early end or an expiry.
+    pub prior_change_ms: u64,
+    /// The node that asked for it had not synced since that change.
+    pub from_old_news: bool,
 }
 
 impl Lease {
@@ -46,6 +50,8 @@ pub enum End {
     ShortenedWithoutSync,
     /// By a node that found the pool too full for the hold that another had just asked for.
     ShortenedAtPoolLimit,
+    /// By a node that could not foresee the hold that another had just asked for from old news.
+    ShortenedAfterOldNews,
     Renewed,
 }
 
@@ -62,6 +68,7 @@ pub struct Slot {
     pub lease: Option<Lease>,
     /// Earlier leases that would still run, oldest first.
     pub past: Vec<Ended>,
+    changed_ms: u64,
 }
 
 pub struct Kea {
@@ -110,6 +117,10 @@ impl Kea {
         &self.pool[index_of(address)]
     }
 
+    pub fn slot_mut(&mut self, address: Ipv4Addr) -> &mut Slot {
+        &mut self.pool[index_of(address)]
+    }
+
     fn leases_from(&self, first: usize) -> impl Iterator<Item = (Ipv4Addr, &Lease)> {
         let slots = self.pool[first..].iter().zip(first..);
         slots.filter_map(|(slot, index)| Some((address_at(index), slot.lease.as_ref()?)))
@@ -124,14 +135,10 @@ impl Kea {
     }
 
     pub fn end(&mut self, address: Ipv4Addr, end: End, now_ms: u64) {
-        let Slot { lease, past } = &mut self.pool[index_of(address)];
+        let Slot { lease, past, changed_ms } = self.slot_mut(address);
+        *changed_ms = now_ms;
         past.extend(lease.take().map(|lease| Ended { lease, at_ms: now_ms, end }));
         past.retain(|ended| ended.lease.free_ms() > now_ms);
-    }
-
-    /// Notes that the last renewal of `address` has cut its lease short.
-    pub fn blame(&mut self, address: Ipv4Addr, end: End) {
-        self.pool[index_of(address)].past.last_mut().unwrap().end = end;
     }
 
     /// Forgets the leases that had expired by `by_ms`.
@@ -201,12 +208,23 @@ impl Kea {
                     return None;
                 }
                 if own == Some(wanted) || (!reboots && is_free(wanted)) {
+                    let Slot { lease, changed_ms, .. } = self.slot(wanted);
+                    let expiry_ms = lease.as_ref().map(|lease| lease.expires_ms);
+                    // A sync takes a lease in its last second for expired.
+                    let prior_change_ms =
+                        expiry_ms.filter(|&ms| ms <= now_ms + 1000).unwrap_or(*changed_ms);
                     self.end(wanted, End::Renewed, now_ms);
                     own.into_iter().for_each(|own| self.end(own, End::Moved, now_ms));
                     let second_ms = now_ms - (self.epoch_ms + now_ms) % 1000;
                     let expires_ms = second_ms + u64::from(lifetime) * 1000;
-                    self.pool[index_of(wanted)].lease =
-                        Some(Lease { mac, id, lifetime, expires_ms });
+                    self.slot_mut(wanted).lease = Some(Lease {
+                        mac,
+                        id,
+                        lifetime,
+                        expires_ms,
+                        prior_change_ms,
+                        from_old_news: false,
+                    });
                     (message::ACK, Some(wanted))
                 } else {
                     (message::NAK, None)

@@ -424,12 +424,8 @@ impl<'a> World<'a> {
             }
             return;
         };
-        let address = reply.header.yiaddr.into();
-        if reply.kind() == Some(message::ACK)
-            && reply.lease_time().is_some()
-            && let Some(end) = self.findings.kea_acked(&self.kea, sender, address, self.now_ms)
-        {
-            self.kea.blame(address, end);
+        if reply.kind() == Some(message::ACK) && reply.lease_time().is_some() {
+            self.findings.kea_acked(&mut self.kea, sender, reply.header.yiaddr.into(), self.now_ms);
         }
         self.send(Event::FromKea { node, payload: reply.to_bytes() });
     }
