@@ -134,15 +134,23 @@ impl Bytecode {
 
     /// What the host's build of the decision makes of a frame, and its reply.
     pub fn on_host(&self, frame: &[u8]) -> (Option<Outcome>, Vec<u8>) {
-        const LOOPBACK: u32 = 1;
-        let arrival = layers(frame)
-            .and_then(|layers| recognise(frame, layers, &self.control, LOOPBACK, |_| None));
-        let Some(arrival) = arrival else { return (None, Vec::new()) };
-        let mut work = host::new_work();
-        work.request.load(frame, arrival);
         let maps = HostMaps { tables: &self.site.tables, leases: Some(&self.leases.map) };
-        (Some(decide(&mut work, &maps, &self.control, now_ms())), work.reply.bytes().to_vec())
+        decide_on_host(frame, &maps, &self.control)
     }
+}
+
+pub(crate) fn decide_on_host(
+    frame: &[u8],
+    maps: &HostMaps,
+    control: &Control,
+) -> (Option<Outcome>, Vec<u8>) {
+    const LOOPBACK: u32 = 1;
+    let arrival =
+        layers(frame).and_then(|layers| recognise(frame, layers, control, LOOPBACK, |_| None));
+    let Some(arrival) = arrival else { return (None, Vec::new()) };
+    let mut work = host::new_work();
+    work.request.load(frame, arrival);
+    (Some(decide(&mut work, maps, control, now_ms())), work.reply.bytes().to_vec())
 }
 
 fn open(pin_path: &Path) -> Xdp {

@@ -219,7 +219,7 @@ impl fmt::Debug for Frame {
     }
 }
 
-fn split_options(mut rest: &[u8]) -> Vec<(u8, &[u8])> {
+pub(crate) fn split_options(mut rest: &[u8]) -> Vec<(u8, &[u8])> {
     let mut options = Vec::new();
     loop {
         rest = match rest {

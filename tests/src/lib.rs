@@ -22,6 +22,7 @@ pub mod kubernetes;
 mod lab;
 mod node;
 mod process;
+pub mod properties;
 pub mod reference;
 mod request;
 mod server;

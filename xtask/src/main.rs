@@ -2,6 +2,7 @@
 
 mod cargo;
 mod dist;
+mod fuzz;
 mod image;
 mod setup;
 mod shell;
@@ -19,6 +20,7 @@ Usage: cargo xtask COMMAND
   load FLAG...              Build, then attach and serve: `dhcp-fastpath run FLAG...`
   demo [--keep]             Show renewals answered by the kernel, in a lab of network namespaces
   test [FILTER]...          Run the tests, or those whose names contain a FILTER
+  fuzz [TARGET]...          Fuzz packets, edits, classes and options, for --seconds N each (60)
   bench [--quick] [--json]  Measure renewals beside Kea and a bare XDP reflector
   replay DIR                Compare our answers with Kea's for the clients in a folder of captures
   image [--test]            Build an OCI image under target/image; --test runs it in the lab
@@ -56,6 +58,10 @@ fn run(args: &[String]) -> Result<()> {
         "test" => {
             setup::prepare(&Tools::ALL)?;
             cargo::test(args)
+        }
+        "fuzz" => {
+            setup::prepare(&[Tools::Core])?;
+            fuzz::run(args)
         }
         "bench" => {
             setup::prepare(&[Tools::Core, Tools::Peers, Tools::NewerKea])?;

@@ -1,7 +1,5 @@
 use std::collections::BTreeMap;
 
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use zerocopy::FromZeros;
 
 use super::*;
@@ -101,101 +99,4 @@ fn matching(classes: &Classes, options: &Options) -> Bits {
         let is_match = |key: &MatchKey| key.probe == index && key.bytes[..key.len.into()] == slice;
         rules & matches.iter().find(|(key, _)| is_match(key)).map_or(probe.other, |(_, bits)| *bits)
     })
-}
-
-/// A test whose meaning is known without the parser.
-#[derive(Clone, Debug)]
-enum Model {
-    Exists(u8),
-    Equals {
-        code: u8,
-        start: usize,
-        len: usize,
-        text: String,
-    },
-    /// Something that only Kea can evaluate, and its value there.
-    Hidden(bool),
-    Not(Box<Self>),
-    And(Box<Self>, Box<Self>),
-    Or(Box<Self>, Box<Self>),
-}
-
-impl Model {
-    fn any() -> impl Strategy<Value = Self> {
-        let leaf = prop_oneof![
-            3 => (175_u8..179).prop_map(Self::Exists),
-            9 => (175_u8..179, 0_usize..3, 0_usize..3, "[ab]{0,2}")
-                .prop_map(|(code, start, len, text)| Self::Equals { code, start, len, text }),
-            1 => any::<bool>().prop_map(Self::Hidden),
-        ];
-        leaf.prop_recursive(6, 40, 2, |inner| {
-            let inner = inner.prop_map(Box::new);
-            prop_oneof![
-                inner.clone().prop_map(Self::Not),
-                (inner.clone(), inner.clone()).prop_map(|(a, b)| Self::And(a, b)),
-                (inner.clone(), inner).prop_map(|(a, b)| Self::Or(a, b)),
-            ]
-        })
-    }
-
-    fn text(&self) -> String {
-        match self {
-            Self::Exists(code) => format!("option[{code}].exists"),
-            Self::Equals { code, start, len, text } => {
-                format!("substring(option[{code}].hex, {start}, {len}) == '{text}'")
-            }
-            Self::Hidden(_) => "pkt.iface == 'eth0'".into(),
-            Self::Not(a) => format!("not {}", a.text()),
-            Self::And(a, b) => format!("({} and {})", a.text(), b.text()),
-            Self::Or(a, b) => format!("({} or {})", a.text(), b.text()),
-        }
-    }
-
-    fn holds(&self, options: &Options) -> bool {
-        match self {
-            Self::Exists(code) => options.contains_key(code),
-            Self::Equals { code, start, len, text } => {
-                let data = options.get(code).map_or("", String::as_str);
-                data.chars().skip(*start).take(*len).eq(text.chars())
-            }
-            Self::Hidden(value) => *value,
-            Self::Not(a) => !a.holds(options),
-            Self::And(a, b) => a.holds(options) && b.holds(options),
-            Self::Or(a, b) => a.holds(options) || b.holds(options),
-        }
-    }
-}
-
-fn seeded(cases: u32) -> ProptestConfig {
-    let rng_seed = RngSeed::Fixed(1);
-    ProptestConfig { cases, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
-}
-
-proptest! {
-    #![proptest_config(seeded(1000))]
-
-    #[test]
-    fn rules_never_contradict_the_test(
-        model in Model::any(),
-        requests in prop::collection::vec(prop::collection::btree_map(175_u8..179, "[ab]{0,4}", 0..4), 8),
-    ) {
-        let mut classes = classes(&[model.text()]);
-        let exact = classes.exact_rules("0");
-        let (certain, possible) = (classes.pool_guard(&["0".into()]), classes.possible_rules("0"));
-        for options in &requests {
-            let (rules, holds) = (matching(&classes, options), model.holds(options));
-            prop_assert!(exact.iter().all(|exact| rules.meets(exact) == holds));
-            prop_assert!(rules.meets(&certain) <= holds && holds <= rules.meets(&possible));
-        }
-    }
-
-    #[test]
-    fn any_text_is_parsed_or_refused_at_a_place_inside_it(
-        test in r"(\PC|option\[|substring\(|member\(|split\(|vendor|\]\.|hex|exists|all|not | and | or | == |[(),'+.\[\]*]|-?[0-9]{1,11}|0x[0-9a-g]{0,3}|::1|option\[60\]\.hex|'a'){0,14}",
-    ) {
-        if let Err(error) = parse(&test) {
-            prop_assert!(error.column <= test.chars().count() + 1);
-        }
-        classes(&[test]).possible_rules("0");
-    }
 }

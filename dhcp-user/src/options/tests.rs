@@ -1,5 +1,3 @@
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::*;
@@ -90,27 +88,5 @@ fn a_request_may_have_only_the_lengths_that_its_definition_takes() {
     assert!(fitting(119).is_empty(), "Kea drops a request over a bad name");
     for raw in [43, 175, 224] {
         assert_eq!(fitting(raw).len(), 9);
-    }
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn any_data_gives_an_option_that_fits_or_an_error(
-        code in 0_u16..260,
-        csv_format: Option<bool>,
-        data in r"(\PC|[0-9a-f]{1,9}|0x|[,:' /.\\-]|10\.0\.0\.1|true|99999999999999999999){0,12}",
-        kinds in "((uint8|int32|psid|fqdn|tuple|string|binary|ipv6-address|bogus),?){0,20}",
-        array: bool,
-    ) {
-        let definitions = custom(json!([{"name": "x", "code": 200, "type": "record", "record-types": kinds, "array": array}]));
-        definitions.lengths(200);
-        for code in [code, 43, 121, 159, 200] {
-            let option = OptionData { code: Some(code), csv_format, data: data.clone(), ..OptionData::default() };
-            if let Ok(encoded) = option.encode(&[], &definitions) {
-                prop_assert!(u16::from(encoded.code) == code && encoded.data.len() <= 255);
-            }
-        }
     }
 }

@@ -1,8 +1,8 @@
 //! Test runs of the real bytecode, with no daemon and no Kea.
 
-mod agreement;
 mod hits;
 mod misses;
+mod properties;
 mod races;
 
 use std::net::Ipv4Addr;

@@ -1,0 +1,48 @@
+//! Coverage-guided fuzzing on stable Rust. Only the workspace's own crates are instrumented.
+
+use std::{fs, process::Command};
+
+use anyhow::{Context, Result, bail};
+
+use crate::{
+    cargo::{cargo, target_dir},
+    shell::{self, progress},
+};
+
+const TARGETS: [&str; 4] = ["packets", "edits", "classes", "options"];
+
+pub fn run(args: &[String]) -> Result<()> {
+    let (mut targets, mut seconds) = (Vec::new(), 60);
+    let mut args = args.iter().map(String::as_str);
+    while let Some(arg) = args.next() {
+        match arg {
+            "--seconds" => seconds = shell::count(arg, args.next())?,
+            target if TARGETS.contains(&target) => targets.push(target),
+            _ => bail!("no target `{arg}`; there are {}", TARGETS.join(", ")),
+        }
+    }
+    progress("Building the fuzzer, which takes a C++ compiler");
+    shell::run(
+        cargo()
+            .args(["build", "--workspace", "--features", "dhcp-lab/fuzz", "--bin", "fuzz"])
+            .env("RUSTC_WORKSPACE_WRAPPER", shell::workspace().join("xtask/instrument")),
+    )?;
+    let targets = if targets.is_empty() { &TARGETS[..] } else { &targets };
+    targets.iter().try_for_each(|target| fuzz(target, seconds))
+}
+
+fn fuzz(target: &str, seconds: u32) -> Result<()> {
+    let (fuzzer, folder) = (target_dir().join("debug/fuzz"), target_dir().join("fuzz"));
+    let corpus = folder.join(target);
+    fs::create_dir_all(&corpus)?;
+    progress(format_args!("Fuzzing {target} for {seconds} s"));
+    // Only the bytecode needs root.
+    let mut command = if target == "packets" { shell::as_root("env") } else { Command::new("env") };
+    command.arg(format!("DHCP_LAB_FUZZ={target}")).arg(&fuzzer).arg(&corpus);
+    command.args(["-max_len=2000", "-timeout=20", "-print_final_stats=1", "-print_funcs=0"]);
+    command.arg(format!("-max_total_time={seconds}"));
+    command.arg(format!("-artifact_prefix={}-", corpus.display()));
+    shell::run(&mut command).with_context(|| {
+        format!("to try an input again, run DHCP_LAB_FUZZ={target} {} FILE", fuzzer.display())
+    })
+}
