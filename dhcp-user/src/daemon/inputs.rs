@@ -30,6 +30,7 @@ pub struct Inputs {
     pub peers: watch::Receiver<Peers>,
     /// The daemon's current findings, for whoever turns them into Events.
     pub findings: watch::Sender<Vec<Finding>>,
+    pub watches_expired: watch::Receiver<u64>,
     troubles: Vec<watch::Receiver<Vec<Finding>>>,
 }
 
@@ -46,6 +47,7 @@ impl Inputs {
             resources: resources.map(|read| project(read, |resources| Some(resources.clone()))),
             peers: follow_hosts(args.kea.clone()).await,
             findings: watch::Sender::default(),
+            watches_expired: watch::channel(0).1,
             troubles: Vec::new(),
         })
     }
@@ -76,8 +78,9 @@ impl Inputs {
         };
         let heard = |watched: &Watched| watched.resources.is_some() || !watched.findings.is_empty();
         let _ = timeout_at(enough, watched.wait_for(heard)).await;
+        let watches_expired = project(watched.clone(), |watched| watched.expiries);
         let resources = Some(project(watched, |watched| watched.resources.clone()));
-        Ok(Self { resources, peers, findings, troubles })
+        Ok(Self { resources, peers, findings, watches_expired, troubles })
     }
 
     /// What keeps the inputs from being known, and pools that collide with Metal3's.

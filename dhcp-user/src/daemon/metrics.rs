@@ -80,6 +80,11 @@ pub(super) fn render(daemon: &Daemon) -> Result<String> {
         report.interfaces.iter().map(|link| (&link.interface, link.mode.is_some().into()));
     out.gauges("attached", "Whether the program is on the interface", "interface", attached);
     out.gauge("findings", "Faults and obstacles that status lists", report.findings.len() as f64);
+    out.counter(
+        "watches_expired",
+        "Watches of the Kubernetes API that expired, and were listed again",
+        *daemon.inputs.watches_expired.borrow(),
+    );
     let mut by_subnet = |name, help, value: fn(&SubnetReport) -> f64| {
         out.gauges(
             name,

@@ -12,6 +12,7 @@ use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Client, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::sleep;
+use tracing::info;
 
 use super::trouble::{Trouble, promptly};
 use crate::resources::Document;
@@ -37,6 +38,8 @@ pub struct Mirror {
     /// were.
     pub objects: Option<Objects>,
     pub trouble: Option<Trouble>,
+    /// How often the watch has expired.
+    pub expiries: u64,
 }
 
 type Objects = BTreeMap<(Option<String>, String), Arc<Document>>;
@@ -118,7 +121,13 @@ async fn follow(
             Ok(Some(Event::Delete(object))) => mirror.send_modify(|mirror| {
                 mirror.objects.get_or_insert_default().remove(&key(&object));
             }),
-            Err(watcher::Error::WatchError(status)) if status.code == 410 => return Ok(()),
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => {
+                info!(
+                    "the watch of {name} has expired; the last list holds until they are listed again"
+                );
+                mirror.send_modify(|mirror| mirror.expiries += 1);
+                return Ok(());
+            }
             Err(watcher::Error::WatchError(status)) => {
                 return Err(Trouble::of(&kube::Error::Api(status), "watch", &name));
             }

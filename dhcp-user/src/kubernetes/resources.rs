@@ -23,6 +23,8 @@ pub struct Watched {
     pub resources: Option<Arc<Resources>>,
     /// Trouble with the API, and collisions.
     pub findings: Vec<Finding>,
+    /// How many watches have expired.
+    pub expiries: u64,
 }
 
 pub fn watch(
@@ -69,6 +71,7 @@ struct View {
     documents: Vec<Arc<Document>>,
     troubles: Vec<(&'static str, Trouble)>,
     incomplete: bool,
+    expiries: u64,
 }
 
 impl View {
@@ -78,6 +81,7 @@ impl View {
             let mirror = mirror.borrow_and_update();
             view.documents.extend(mirror.objects.iter().flat_map(|all| all.values().cloned()));
             view.troubles.extend(mirror.trouble.clone().map(|trouble| (*kind, trouble)));
+            view.expiries += mirror.expiries;
             // Kea's running config can stand in for every kind but the subnets.
             view.incomplete |= match (&mirror.objects, &mirror.trouble) {
                 (Some(_), _) | (_, Some(Trouble::Absent { .. })) => false,
@@ -105,5 +109,5 @@ fn combine(
         findings.extend(plans::collisions(&resources, &claims));
         Arc::new(resources)
     });
-    Watched { resources, findings }
+    Watched { resources, findings, expiries: kea.expiries + metal3.expiries }
 }
