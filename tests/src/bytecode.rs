@@ -17,6 +17,7 @@ use dhcp_fastpath::site::{self, Site};
 use serde_json::Value;
 
 use crate::lab::mount_new;
+pub use crate::sys::{BatchMap, take_core};
 use crate::{Client, Lab, Mac, Request, SERVED};
 
 pub const XDP_DROP: u32 = 1;
@@ -31,7 +32,7 @@ pub struct Bytecode {
     pub site: Site,
     pub leases: Leases<LeaseMaps>,
     pub maps: NodeMaps,
-    config_maps: ConfigMaps,
+    pub config_maps: ConfigMaps,
     control: Control,
     folder: PathBuf,
     _datapath: Datapath,
@@ -111,6 +112,10 @@ impl Bytecode {
     /// Another handle on the program, for a thread that runs it while the maps change.
     pub fn program_again(&self) -> Xdp {
         open(&self.folder)
+    }
+
+    pub fn batch_map(&self, name: &str) -> BatchMap {
+        BatchMap::open(&self.folder.join(name))
     }
 
     pub fn run(&self, frame: &[u8]) -> Run {

@@ -4,17 +4,20 @@
 use std::{
     io,
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::process::CommandExt,
     },
     process::Command,
     sync::Arc,
 };
 
+use aya::maps::MapData;
+use aya_obj::generated::{bpf_attr, bpf_cmd};
 use nix::{
     net::if_::if_nametoindex,
-    sched::{CloneFlags, setns},
+    sched::{CloneFlags, CpuSet, sched_getaffinity, sched_setaffinity, setns},
     sys::{prctl, signal::Signal},
+    unistd::Pid,
 };
 use socket2::{Domain, Socket, Type};
 
@@ -71,6 +74,54 @@ pub fn enable_packet_option(socket: &Socket, option: i32) -> io::Result<()> {
     check(unsafe {
         libc::setsockopt(socket.as_raw_fd(), libc::SOL_PACKET, option, (&raw const on).cast(), 4)
     })
+}
+
+/// Keeps this thread on the `nth` core that it may use, ahead of the other work there.
+pub fn take_core(nth: usize) {
+    let this_thread = Pid::from_raw(0);
+    let (allowed, mut only) = (sched_getaffinity(this_thread).unwrap(), CpuSet::new());
+    let mut cores = (0..CpuSet::count()).filter(|&core| allowed.is_set(core).unwrap());
+    only.set(cores.nth(nth).expect("this test needs more cores")).unwrap();
+    sched_setaffinity(this_thread, &only).unwrap();
+    // SAFETY: the call takes no pointer.
+    check(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -15) }).unwrap();
+}
+
+/// A pinned map that is changed by batches, which aya lacks, at the kernel's own speed.
+pub struct BatchMap {
+    map: MapData,
+    key_size: usize,
+    value_size: usize,
+}
+
+impl BatchMap {
+    pub fn open(pin: &std::path::Path) -> Self {
+        let map = MapData::from_pin(pin).unwrap();
+        let info = map.info().unwrap();
+        Self { map, key_size: info.key_size() as usize, value_size: info.value_size() as usize }
+    }
+
+    pub fn update(&self, keys: &[u8], values: &[u8]) {
+        assert_eq!(keys.len() * self.value_size, values.len() * self.key_size);
+        self.run(bpf_cmd::BPF_MAP_UPDATE_BATCH, keys, values);
+    }
+
+    pub fn delete(&self, keys: &[u8]) {
+        self.run(bpf_cmd::BPF_MAP_DELETE_BATCH, keys, &[]);
+    }
+
+    fn run(&self, command: bpf_cmd, keys: &[u8], values: &[u8]) {
+        // SAFETY: zeros are a valid `bpf_attr`. The kernel reads `count` keys and, for an update,
+        // as many values, which both slices hold.
+        let result = unsafe {
+            let mut attr: bpf_attr = std::mem::zeroed();
+            attr.batch.map_fd = self.map.fd().as_fd().as_raw_fd() as u32;
+            attr.batch.count = (keys.len() / self.key_size) as u32;
+            (attr.batch.keys, attr.batch.values) = (keys.as_ptr() as u64, values.as_ptr() as u64);
+            libc::syscall(libc::SYS_bpf, command as u32, &raw mut attr, size_of::<bpf_attr>())
+        };
+        check(result as i32).unwrap();
+    }
 }
 
 fn check(result: i32) -> io::Result<()> {

@@ -2,88 +2,145 @@
 
 use std::mem::offset_of;
 use std::net::Ipv4Addr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use dhcp_ebpf::maps::Lease;
+use dhcp_ebpf::maps::{Key, Lease};
 use dhcp_ebpf::reason::Reason;
 use dhcp_fastpath::leases::LeaseMap;
-use dhcp_lab::bytecode::{Bytecode, XDP_TX, test_run};
-use dhcp_lab::{Client, Frame, Lab, Request, site};
+use dhcp_fastpath::site::compile;
+use dhcp_lab::bytecode::{Bytecode, XDP_TX, take_core, test_run};
+use dhcp_lab::{Client, Lab, PATIENCE, site};
+use nix::sys::prctl::set_timerslack;
+use serde_json::{Value, json};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::{ADDRESS, HOLD, client, reference_site};
+use crate::{ADDRESS, HOLD, client, hit, reference_site};
 
-/// Rewrites the maps for a few seconds, while two threads check every reply to `requests`.
+/// A race needs both of its cores at the same moment.
+static CORES: Mutex<()> = Mutex::new(());
+
+/// Calls `rewrite` on one core, while the other checks that each reply to `frame` is one of `whole`.
+/// It goes on until the program has met a rewrite `collisions` times, so it cannot pass by luck.
 fn race(
     bytecode: &mut Bytecode,
-    requests: &[Request],
-    mut rewrite: impl FnMut(&mut Bytecode, usize),
-    check: impl Fn(&Request, Frame) + Sync,
+    frame: &[u8],
+    whole: &[Vec<u8>],
+    collisions: u64,
+    mut rewrite: impl FnMut(&mut Bytecode) + Send,
 ) {
-    let (program, done) = (bytecode.program_again(), AtomicBool::new(false));
-    let frames: Vec<_> = requests.iter().map(Request::arriving).collect();
-    let read = || {
-        let asked = requests.iter().zip(&frames).cycle().take_while(|_| !done.load(Relaxed));
-        let runs = asked.map(|(request, frame)| (request, test_run(&program, frame)));
-        let hits = runs.filter(|(_, run)| run.action == XDP_TX);
-        hits.map(|(request, run)| check(request, Frame::decode(&run.frame).unwrap())).count()
-    };
-    thread::scope(|scope| {
-        let readers = [scope.spawn(read), scope.spawn(read)];
-        let start = Instant::now();
-        (0..)
-            .take_while(|_| start.elapsed() < Duration::from_secs(8))
-            .for_each(|round| rewrite(bytecode, round));
-        done.store(true, Relaxed);
-        for reader in readers {
-            assert!(reader.join().unwrap() > 100, "too few hits to show anything");
-        }
+    let _cores = CORES.lock();
+    let (program, start) = (bytecode.program_again(), Instant::now());
+    let met = |bytecode: &Bytecode| bytecode.maps.counters().unwrap()[&Err(Reason::Changing)];
+
+    let (hits, mixed) = thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            take_core(0);
+            while start.elapsed() < Duration::from_secs(3)
+                || met(bytecode) < collisions && start.elapsed() < PATIENCE
+            {
+                (0..100).for_each(|_| rewrite(bytecode));
+            }
+        });
+        let reader = scope.spawn(move || {
+            take_core(1);
+            let (mut hits, mut mixed) = (0, 0);
+            while !writer.is_finished() {
+                let run = test_run(&program, frame);
+                hits += u64::from(run.action == XDP_TX);
+                mixed += u64::from(run.action == XDP_TX && !whole.contains(&run.frame));
+            }
+            (hits, mixed)
+        });
+        // A read tears most often when an interrupt falls in it, so this keeps the reader's timer busy.
+        let ticker = scope.spawn(move || {
+            take_core(1);
+            set_timerslack(1).unwrap();
+            while !reader.is_finished() {
+                thread::sleep(Duration::from_micros(30));
+            }
+            reader.join().unwrap()
+        });
+        ticker.join().unwrap()
     });
+
+    let met = met(bytecode);
+    println!("{hits} hits, {mixed} mixed, {met} collisions in {:.1?}", start.elapsed());
+    assert_eq!(mixed, 0, "of {hits} replies");
+    assert!(hits > 100 && met >= collisions, "the race was too rare to show anything");
 }
 
 #[test]
 fn no_reply_mixes_two_leases() {
     let lab = Lab::new();
     let mut bytecode = reference_site(&lab);
-    let leases: Vec<_> = (0..4_u8)
-        .map(|n| {
-            let name = char::from(b'a' + n).to_string().repeat(50 + usize::from(n));
-            (Client::new(100 + u32::from(n)).with(12, name), Ipv4Addr::new(198, 18, 13, 20 + n))
+    let client = client().with(12, "x".repeat(61));
+    bytecode.lease(&client, ADDRESS, HOLD, HOLD);
+    let frame = client.renew(ADDRESS).arriving();
+    // The versions differ only in the host name that they answer with, so only the seal tells a mix.
+    let (versions, whole): (Vec<_>, Vec<_>) = (b'a'..=b'c')
+        .map(|letter| {
+            let mut lease = bytecode.leases.map.get(ADDRESS.octets()).unwrap();
+            lease.names[2..63].fill(letter);
+            lease.seal = lease.digest();
+            bytecode.leases.map.put(&lease);
+            (lease, bytecode.run(&frame).frame)
         })
-        .collect();
-    let requests: Vec<_> = leases.iter().map(|(client, address)| client.renew(*address)).collect();
-    // Each write frees an element, which the next write reuses for another lease.
-    let rewrite = |bytecode: &mut Bytecode, round: usize| {
-        let (client, address) = &leases[round % 4];
-        bytecode.lease(client, *address, HOLD + round as u32 % 7, HOLD);
-    };
-    race(&mut bytecode, &requests, rewrite, |request, reply| {
-        let name = request.options.iter().find(|option| option.0 == 12).map(|option| &option.1[..]);
-        assert_eq!((reply.yiaddr(), reply.option(12)), (request.ciaddr, name));
-    });
+        .unzip();
+    assert_ne!(whole[0], whole[1]);
+
+    // Each write frees an element, which the next one reuses at once.
+    let (leases, values) = (bytecode.batch_map("leases"), versions.repeat(300));
+    let keys = ADDRESS.octets().repeat(values.len());
+    race(&mut bytecode, &frame, &whole, 100, |_| leases.update(&keys, values.as_bytes()));
+}
+
+/// Config number `n` shows in the lease time and in the subnet's options. The program finds those
+/// options, and then skips through the classes' many options before it copies them.
+fn slow_config(n: u32) -> Value {
+    let unasked: Vec<_> =
+        (176..208).chain(224..255).map(|code| json!({"code": code, "data": "00"})).collect();
+    let class = |name: u8| json!({"name": name.to_string(), "test": "member('ALL')", "option-data": unasked});
+    let mut config = site::config(1000 * n);
+    config["client-classes"] = (0..12).map(class).collect();
+    config["subnet4"].as_array_mut().unwrap().truncate(1);
+    config["subnet4"][0]["option-data"][2]["data"] = n.to_string().into();
+    config
 }
 
 #[test]
 fn no_reply_mixes_two_configs() {
     let lab = Lab::new();
     let mut bytecode = reference_site(&lab);
-    let configs = [1, 2, 3].map(|n: u8| {
-        let mut config = site::config(1000 * u32::from(n));
-        config["subnet4"][0]["option-data"][2]["data"] = n.to_string().into();
-        config["client-classes"][0]["boot-file-name"] = n.to_string().into();
-        config
+    let renewal = client().renew(ADDRESS);
+    let (frame, configs) = (renewal.arriving(), [1, 2, 3].map(slow_config));
+    let whole = configs.each_ref().map(|config| {
+        bytecode.configure(config);
+        hit(&bytecode, &renewal);
+        bytecode.run(&frame).frame
     });
-    bytecode.configure(&configs[0]);
-    let rewrite = |bytecode: &mut Bytecode, round: usize| bytecode.configure(&configs[round % 3]);
-    race(&mut bytecode, &[client().rebind(ADDRESS).with(93, [0, 0])], rewrite, |_, reply| {
-        let n = (reply.lease_time() / 1000).to_string();
-        assert_eq!((reply.option(15), reply.file()), (Some(n.as_bytes()), n.clone()));
+    let tables = configs.map(|config| compile(&config).unwrap().tables);
+    let (options, id) = (bytecode.batch_map("options"), tables[0].subnets[&13].options);
+    let mut generation = bytecode.maps.control().unwrap().generation;
+
+    // The daemon's steps, with no pause from retiring a generation to reusing its element.
+    race(&mut bytecode, &frame, &whole, 3000, |bytecode| {
+        let [next, after] = [1, 2].map(|step| &tables[(generation + step) as usize % 3]);
+        let keys = [generation, generation + 2].map(|generation| Key { generation, id });
+        let ([old, new], value) =
+            (keys.each_ref().map(Key::as_bytes), after.options[&id].as_bytes());
+        bytecode.config_maps.write(next, generation + 1).unwrap();
+        bytecode.control(|control| control.generation = generation + 1);
+        bytecode.control(|control| control.retired = generation);
+        options.delete(old);
+        options.update(new, value);
+        generation += 1;
+        bytecode.config_maps.delete_others(generation);
     });
 }
 
-// The two races above are narrow, so the next two tests make their outcomes by hand.
+// The next two tests make the outcomes of those races by hand.
 
 #[test]
 fn a_lease_torn_at_any_byte_misses() {
