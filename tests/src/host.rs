@@ -5,7 +5,7 @@ use std::{
     ffi::OsStr,
     fs::{self, File},
     io::{Read, Write},
-    net::{Ipv4Addr, TcpStream},
+    net::{Ipv4Addr, SocketAddrV4, TcpStream},
     os::fd::{AsRawFd, OwnedFd},
     path::{Path, PathBuf},
     process::Command,
@@ -141,9 +141,9 @@ impl Host {
             .take()
     }
 
-    /// The status and body of a page on this host's loopback, if it answers.
-    pub fn http_get(&self, port: u16, path: &str) -> Option<(u16, String)> {
-        let mut stream = self.enter(|| TcpStream::connect((Ipv4Addr::LOCALHOST, port))).ok()?;
+    /// The status and body of a page as this host gets it, if the server answers.
+    pub fn http_get(&self, server: SocketAddrV4, path: &str) -> Option<(u16, String)> {
+        let mut stream = self.enter(|| TcpStream::connect(server)).ok()?;
         stream.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
         stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
         let mut response = String::new();

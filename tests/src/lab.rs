@@ -165,3 +165,20 @@ pub(crate) fn mount_new(kind: &str, path: &Path) {
     fs::create_dir_all(path).unwrap();
     mount(Some(kind), path, Some(kind), MsFlags::empty(), None::<&str>).unwrap();
 }
+
+pub(crate) fn bind(source: &Path, target: &Path, flags: MsFlags) {
+    if source.is_dir() {
+        fs::create_dir_all(target).unwrap();
+    } else {
+        fs::create_dir_all(target.parent().unwrap()).unwrap();
+        fs::write(target, "").unwrap();
+    }
+    mount(Some(source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
+    remount(target, flags);
+}
+
+/// Changes the flags of this one mount, and not those of its file system.
+pub(crate) fn remount(path: &Path, flags: MsFlags) {
+    let flags = flags | MsFlags::MS_BIND | MsFlags::MS_REMOUNT;
+    mount(None::<&str>, path, None::<&str>, flags, None::<&str>).unwrap();
+}

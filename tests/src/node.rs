@@ -1,18 +1,23 @@
 //! A node: a host that has the served address, a bpffs of its own, and our daemon.
 
-use std::{path::PathBuf, process::Command, time::Duration};
+use std::{
+    net::{Ipv4Addr, SocketAddrV4},
+    path::PathBuf,
+    process::Command,
+    time::Duration,
+};
 
 use serde_json::Value;
 
 use crate::{
-    Endpoint, Frame, Host, Kea, Lab, Process, Request, Server,
+    Daemon, Endpoint, Frame, Host, Kea, Lab, Process, Request, Server,
     lab::mount_new,
     output, run,
     site::{FIRST_NODE, SERVED},
     tools, wait_until,
 };
 
-const HTTP_PORT: u16 = 9067;
+const HTTP: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9067);
 
 /// The kernel answers within the system call that sends the request, or in a softirq soon after.
 const KERNEL_PATIENCE: Duration = Duration::from_secs(1);
@@ -99,7 +104,7 @@ impl Node {
     }
 
     pub fn is_ready_on(host: &Host) -> bool {
-        host.http_get(HTTP_PORT, "/readyz").is_some_and(|(status, _)| status == 200)
+        host.http_get(HTTP, "/readyz").is_some_and(|(status, _)| status == 200)
     }
 
     pub fn status(&self) -> Value {
@@ -108,33 +113,6 @@ impl Node {
 
     pub fn status_text(&self) -> String {
         String::from_utf8(output(&mut self.cli("status")).stdout).unwrap()
-    }
-
-    pub fn metrics(&self) -> String {
-        self.host.http_get(HTTP_PORT, "/metrics").expect("the daemon serves no metrics").1
-    }
-
-    /// The sum of the series of `dhcp_fastpath_NAME` whose labels contain `label`.
-    pub fn metric(&self, name: &str, label: &str) -> f64 {
-        let value = |line: &str| {
-            let (labels, value) =
-                line.strip_prefix("dhcp_fastpath_")?.strip_prefix(name)?.rsplit_once(' ')?;
-            ((labels.is_empty() || labels.starts_with('{')) && labels.contains(label))
-                .then(|| value.parse::<f64>().unwrap())
-        };
-        self.metrics().lines().filter_map(value).sum()
-    }
-
-    pub fn hits(&self) -> f64 {
-        self.metric("hits_total", "")
-    }
-
-    /// Waits until a sync that started after this call has ended.
-    #[track_caller]
-    pub fn wait_for_sync(&self) {
-        let syncs = || self.metric("syncs_total", r#"result="ok""#);
-        let before = syncs();
-        wait_until("a sync", || syncs() >= before + 2.0);
     }
 
     /// What `bpftool map dump` prints for a pinned map.
@@ -150,9 +128,9 @@ impl Node {
     /// The reply to `request` with the daemon stopped, which only the kernel can have given.
     /// A request that misses is forwarded when the daemon goes on.
     pub fn kernel_answer(&self, request: &Request) -> Option<Frame> {
-        self.daemon.iter().for_each(Process::freeze);
+        self.freeze();
         let reply = self.try_ask(request, KERNEL_PATIENCE);
-        self.daemon.iter().for_each(Process::thaw);
+        self.thaw();
         reply
     }
 
@@ -170,5 +148,19 @@ impl Node {
 impl Server for Node {
     fn endpoint(&self) -> &Endpoint {
         &self.endpoint
+    }
+}
+
+impl Daemon for Node {
+    fn metrics(&self) -> String {
+        self.host.http_get(HTTP, "/metrics").expect("the daemon serves no metrics").1
+    }
+
+    fn freeze(&self) {
+        self.daemon.iter().for_each(Process::freeze);
+    }
+
+    fn thaw(&self) {
+        self.daemon.iter().for_each(Process::thaw);
     }
 }

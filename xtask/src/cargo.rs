@@ -59,21 +59,20 @@ pub fn run_lab_program(name: &str, profile: Profile, args: &[String]) -> Result<
     shell::run(shell::as_root(target_dir().join(folder).join(name)).args(args))
 }
 
-pub fn test(filters: &[String]) -> Result<()> {
+/// Builds the tests that `targets` select. The command runs them, and takes the harness's arguments.
+pub fn tests(targets: &[&str]) -> Result<Command> {
     // `cargo test` alone would not build the binary that the lab runs.
     progress("Building dhcp-fastpath and the tests");
-    shell::run(cargo().args(["build", "--workspace", "--all-targets"]))?;
+    let built = if targets.is_empty() { &["--all-targets"] } else { targets };
+    shell::run(cargo().args(["build", "--workspace", "--bin", "dhcp-fastpath"]).args(built))?;
     progress("Running the tests as root, in network namespaces of their own");
     let runner = format!("target.'cfg(all())'.runner = {:?}", shell::root_prefix());
-    shell::run(
-        cargo()
-            .args(["test", "--workspace", "--no-fail-fast", "--config", &runner, "--"])
-            .args(filters)
-            .env(
-                "RUST_TEST_THREADS",
-                env::var_os("RUST_TEST_THREADS").unwrap_or(TEST_THREADS.into()),
-            ),
-    )
+    let mut command = cargo();
+    command.args(["test", "--workspace", "--no-fail-fast", "--config", &runner]);
+    command.args(targets).arg("--");
+    let threads = env::var_os("RUST_TEST_THREADS").unwrap_or(TEST_THREADS.into());
+    command.env("RUST_TEST_THREADS", threads);
+    Ok(command)
 }
 
 /// Runs one of the tests that need a release `package`, and so are left out of `cargo xtask test`.

@@ -4,6 +4,7 @@ mod cargo;
 mod dist;
 mod fuzz;
 mod image;
+mod matrix;
 mod setup;
 mod shell;
 
@@ -20,6 +21,8 @@ Usage: cargo xtask COMMAND
   load FLAG...              Build, then attach and serve: `dhcp-fastpath run FLAG...`
   demo [--keep]             Show renewals answered by the kernel, in a lab of network namespaces
   test [FILTER]...          Run the tests, or those whose names contain a FILTER
+  matrix                    Run the core scenarios on each version of Kea and of Linux
+  soak [--minutes N]        Show that memory, descriptors and maps stay flat under churn (20)
   fuzz [TARGET]...          Fuzz packets, edits, classes and options, for --seconds N each (60)
   bench [--quick] [--json]  Measure renewals beside Kea and a bare XDP reflector
   replay DIR                Compare our answers with Kea's for the clients in a folder of captures
@@ -57,7 +60,22 @@ fn run(args: &[String]) -> Result<()> {
         }
         "test" => {
             setup::prepare(&Tools::ALL)?;
-            cargo::test(args)
+            shell::run(cargo::tests(&[])?.args(args))
+        }
+        "matrix" if args.is_empty() => {
+            setup::prepare(&[
+                Tools::Core,
+                Tools::Peers,
+                Tools::NewerKea,
+                Tools::Postgres,
+                Tools::Qemu,
+            ])?;
+            matrix::run()
+        }
+        "matrix" => bail!("`matrix` takes no arguments"),
+        "soak" => {
+            setup::prepare(&[Tools::Core])?;
+            cargo::run_lab_program("soak", Profile::Debug, args)
         }
         "fuzz" => {
             setup::prepare(&[Tools::Core])?;

@@ -104,6 +104,14 @@ impl Cluster {
         run(self.command().args(args))
     }
 
+    /// Watches a kind of the operator's, which has an object, until the server ends the watch.
+    pub fn watch(&self, plural: &str) -> Process {
+        let path = format!("--raw=/apis/kea.unkin.net/v1alpha1/{plural}?watch=1&resourceVersion=0");
+        let watch = self.host.spawn("watch", self.command().args(["get", &path]));
+        watch.wait_for_log("ADDED");
+        watch
+    }
+
     #[track_caller]
     pub fn get(&self, what: &str) -> Value {
         serde_json::from_str(&self.kubectl(&["get", what, "--output=json"])).unwrap()

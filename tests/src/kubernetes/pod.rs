@@ -11,7 +11,11 @@ use nix::mount::{MsFlags, mount};
 use serde_json::Value;
 
 use super::{Cluster, NAMESPACE, PORT};
-use crate::{Host, Node, run, sys, tools};
+use crate::{
+    Host, Node,
+    lab::{bind, mount_new, remount},
+    run, sys, tools,
+};
 
 const PROGRAM: &str = "usr/bin/dhcp-fastpath";
 const SERVICE_ACCOUNT: &str = "var/run/secrets/kubernetes.io/serviceaccount";
@@ -156,25 +160,8 @@ fn capability(name: &Value) -> u8 {
 
 fn new_root(node: &Node) -> PathBuf {
     let root = node.host.dir.join("root");
-    crate::lab::mount_new("tmpfs", &root);
+    mount_new("tmpfs", &root);
     root
-}
-
-fn bind(source: &Path, target: &Path, flags: MsFlags) {
-    if source.is_dir() {
-        fs::create_dir_all(target).unwrap();
-    } else {
-        fs::create_dir_all(target.parent().unwrap()).unwrap();
-        fs::write(target, "").unwrap();
-    }
-    mount(Some(source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
-    remount(target, flags);
-}
-
-/// Changes the flags of this one mount, and not those of its file system.
-fn remount(path: &Path, flags: MsFlags) {
-    let flags = flags | MsFlags::MS_BIND | MsFlags::MS_REMOUNT;
-    mount(None::<&str>, path, None::<&str>, flags, None::<&str>).unwrap();
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

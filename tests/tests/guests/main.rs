@@ -1,4 +1,4 @@
 //! Scenarios with virtual machines. They keep the cores busy, so they run apart from those that are on a clock.
 
-mod kernels;
+mod matrix;
 mod pxe;

@@ -6,7 +6,7 @@ use dhcp_lab::kubernetes::Pod;
 use dhcp_lab::*;
 use serde_json::{Value, json};
 
-use crate::{Deployed, LONG, launch, settle, wait_for_status};
+use crate::{Deployed, LONG, launch, settle, status, wait_for_status};
 
 fn subnet(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "kea.unkin.net/v1alpha1", "kind": "KeaSubnet", "metadata": {"name": name}, "spec": spec})
@@ -111,4 +111,41 @@ fn faults_raise_events_and_stop_nothing_and_kea_is_followed_when_it_moves() {
 
     assert_eq!(cluster.events("net-13", "Invalid").len(), 1);
     assert_eq!(cluster.events("foreign", "Invalid").len(), 0);
+}
+
+#[test]
+fn an_expired_watch_is_listed_again_and_no_other_subnet_notices() {
+    let Deployed { mut node, kea, cluster, lab: _lab } = Deployed::new();
+    let pod = Pod::new(&cluster, &node);
+    launch(&mut node, &pod);
+    let [deleted, edited, bystander] =
+        [13, 14, 15].map(|lan| settle(&node, &Client::new(lan.into()).on_lan(lan)));
+    let counts = || (node.metric("misses_total", ""), node.metric("leases", ""));
+    let before = counts();
+
+    // A change to the CRD ends its watches, and the server then has no history from before it.
+    node.freeze();
+    let watch = cluster.watch("keasubnets");
+    cluster
+        .patch("crd/keasubnets.kea.unkin.net", json!({"spec": {"names": {"shortNames": ["ks"]}}}));
+    watch.wait();
+    cluster.kubectl(&["delete", "keasubnet/net-13"]);
+    node.thaw();
+
+    wait_until("the deletion to be seen", || {
+        node.ack(&bystander);
+        status(&node).contains("no valid KeaSubnet")
+    });
+    assert_eq!(node.metric("watches_expired_total", ""), 1.0);
+    let log = node.daemon().log();
+    assert_eq!(log.matches("the watch of keasubnets.kea.unkin.net has expired").count(), 1);
+    assert!(!log.contains("API server"), "an expiry is no outage");
+    let (misses, leases) = counts();
+    assert!(misses == before.0 && leases >= 2.0, "from {before:?} to {misses} and {leases}");
+    assert!(node.kernel_answer(&deleted).is_none());
+    node.hit(&edited);
+
+    cluster.patch("keasubnet/net-14", json!({"spec": {"dnsServers": ["198.18.19.53"]}}));
+    wait_until("a later edit to be seen", || node.kernel_answer(&edited).is_none());
+    node.hit(&bystander).assert_same_as(&kea.ack(&bystander));
 }

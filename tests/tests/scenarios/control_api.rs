@@ -11,7 +11,7 @@ use crate::LONG;
 const PASSWORD: &str = "correct-horse";
 
 /// A lease that Kea granted before the daemon started can only hit if config and leases were read.
-fn syncs(lab: &Lab, setup: KeaSetup, flags: &[&str]) -> Node {
+fn syncs(lab: &Lab, setup: KeaSetup, flags: &[&str]) {
     let kea = setup.start(lab, site::config(LONG));
     let client = Client::new(1);
     let renewal = client.renew(kea.lease(&client).yiaddr());
@@ -20,7 +20,6 @@ fn syncs(lab: &Lab, setup: KeaSetup, flags: &[&str]) -> Node {
     node.start(&[&kea], flags);
 
     node.hit(&renewal).assert_same_as(&kea.ack(&renewal));
-    node
 }
 
 fn file(lab: &Lab, name: &str) -> String {
@@ -78,19 +77,69 @@ fn the_unix_socket_serves() {
 }
 
 #[test]
-fn basic_auth_serves_and_the_password_stays_secret() {
+fn basic_auth_serves() {
     for (version, api) in [(Version::V2_2, Api::Agent), (Version::V3_0, Api::Direct)] {
         let lab = Lab::new();
         let http = json!({"authentication": basic_auth(&lab)});
         let flags =
             ["--kea-api-user", "fastpath", "--kea-api-password-file", &file(&lab, "password")];
 
-        let node = syncs(&lab, KeaSetup { version, api, http }, &flags);
+        syncs(&lab, KeaSetup { version, api, http }, &flags);
+    }
+}
 
-        for text in [node.daemon().log(), node.status().to_string(), node.metrics()] {
-            assert!(!text.contains(PASSWORD));
+#[test]
+fn no_password_reaches_the_log_the_status_or_the_metrics() {
+    /// How the Authorization header starts: `fastpath:correct-horse` in Base64.
+    const IN_HEADER: &str = "ZmFzdHBhdGg6Y29ycmVjdC1ob3Jz";
+    let lab = Lab::new();
+    let postgres = Postgres::start(&lab);
+    let mut config = site::config(LONG);
+    config["lease-database"] = postgres.for_kea();
+    let http = json!({"authentication": basic_auth(&lab)});
+    let kea = KeaSetup { http, ..KeaSetup::default() }.start(&lab, config);
+    assert!(kea.command("config-get", Value::Null).to_string().contains(Postgres::PASSWORD));
+    let mut node = Node::new(&lab);
+
+    let (wrong, address) = (format!("{PASSWORD}-not"), kea.host.address.to_string());
+    let in_url = |password: &str, port: u16| {
+        format!("--kea-api http://fastpath:{password}@{address}:{port}")
+    };
+    let in_file = |name: &str| {
+        format!("--kea-api-user fastpath --kea-api-password-file {}", file(&lab, name))
+    };
+    lab.router.write("wrong", &wrong);
+    for (flags, result) in [
+        (in_url(PASSWORD, 8000), "ok"),
+        (in_url(&wrong, 8000), "401"),
+        (in_url(PASSWORD, 8002), "refused"),
+        (in_file("password"), "ok"),
+        (in_file("wrong"), "401"),
+    ] {
+        node.kill();
+        node.launch(
+            node.run_command()
+                .args(["--log-level", "trace", "--kea", &address])
+                .args(flags.split(' ')),
+        );
+        match result {
+            "ok" => wait_until("a sync", || node.metric("syncs_total", result) > 0.0),
+            error => wait_until("status to name the error", || node.status_text().contains(error)),
+        }
+        node.lease(&Client::new(1));
+
+        let told =
+            [node.daemon().log(), node.status_text(), node.status().to_string(), node.metrics()]
+                .concat();
+        for secret in [PASSWORD, IN_HEADER, Postgres::PASSWORD] {
+            assert!(!told.contains(secret), "with {flags}: {told}");
         }
     }
+
+    let refusal =
+        output(node.run_command().args(in_url(PASSWORD, 8000).replace("http", "ftp").split(' ')));
+    let refusal = String::from_utf8(refusal.stderr).unwrap();
+    assert!(refusal.contains("--kea-api") && !refusal.contains(PASSWORD), "{refusal}");
 }
 
 #[test]

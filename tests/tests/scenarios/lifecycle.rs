@@ -118,7 +118,7 @@ fn metrics_count_hits_and_name_the_reasons_for_misses() {
     node.lease(&Client::new(2));
 
     assert_eq!(counts(), (hits + 3.0, misses + 2.0));
-    assert_eq!(node.host.http_get(9067, "/healthz").unwrap().0, 200);
+    assert_eq!(node.host.http_get("127.0.0.1:9067".parse().unwrap(), "/healthz").unwrap().0, 200);
 }
 
 #[test]

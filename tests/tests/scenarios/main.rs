@@ -11,6 +11,7 @@ mod holds;
 mod kea_alone;
 mod lifecycle;
 mod manual;
+mod matrix;
 mod on_link;
 mod outages;
 mod packaging;

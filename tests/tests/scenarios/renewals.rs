@@ -61,61 +61,6 @@ fn renews_with_daemon_and_kea_stopped(program: Program) {
 }
 
 #[test]
-fn every_kind_of_hit_equals_keas_answer_on_kea_2_2() {
-    every_kind_of_hit_equals_keas_answer(Version::V2_2, "native");
-}
-
-#[test]
-fn every_kind_of_hit_equals_keas_answer_on_kea_2_6() {
-    every_kind_of_hit_equals_keas_answer(Version::V2_6, "native");
-}
-
-#[test]
-fn every_kind_of_hit_equals_keas_answer_on_kea_3_0() {
-    every_kind_of_hit_equals_keas_answer(Version::V3_0, "native");
-}
-
-#[test]
-fn every_kind_of_hit_equals_keas_answer_in_generic_mode() {
-    every_kind_of_hit_equals_keas_answer(Version::V2_2, "generic");
-}
-
-fn every_kind_of_hit_equals_keas_answer(version: Version, mode: &str) {
-    let lab = Lab::new();
-    let kea = KeaSetup::version(version).start(&lab, site::config(LONG));
-    let mut node = Node::new(&lab);
-    node.start(&[&kea], &["--manifests", &site::manifests(), "--xdp-mode", mode]);
-    // XDP_ATTACHED_DRV and XDP_ATTACHED_SKB.
-    assert_eq!(node.xdp()["mode"], if mode == "native" { 1 } else { 2 });
-
-    for lan in site::LANS {
-        let client = Client::new(lan.into()).on_lan(lan).with(61, [0, lan]).with(12, "My_Host 1");
-        let ack = node.lease(&client);
-        let address = ack.yiaddr();
-        let requests = [
-            client.renew(address),
-            client.renew(address).without(55),
-            client.rebind(address).with(82, b"\x02\x02id\x01\x04port"),
-            Request { flags: Request::BROADCAST_FLAG, secs: 7, ..client.reboot(address) },
-            client.select(&ack),
-            client.discover().with(93, [0, 0]),
-            client.discover().with(93, [0, 9]),
-            client.inform(address),
-        ];
-        let answers = requests.each_ref().map(|request| node.hit(request));
-        for (request, ours) in requests.into_iter().zip(answers) {
-            let keas = kea.ask(&request.without(54));
-            ours.assert_same_as(&keas);
-            assert_eq!(
-                (ours.source, ours.destination),
-                (SocketAddrV4::new(SERVED, 67), keas.destination)
-            );
-            assert_eq!(ours.server_id(), Some(SERVED));
-        }
-    }
-}
-
-#[test]
 fn port_4011_gets_what_kea_answers_an_inform() {
     let Site { node, kea, lab: _lab } = Site::start(LONG, &[]);
     let address = Ipv4Addr::new(198, 18, 13, 5);

@@ -21,20 +21,6 @@ fn a_release_or_decline_evicts_at_once() {
 }
 
 #[test]
-fn a_lease_deleted_in_kea_is_gone_after_one_sync() {
-    let Site { node, kea, lab: _lab } = Site::start(LONG, &QUICK_SYNC);
-    let [deleted, kept] =
-        [1, 2].map(Client::new).map(|client| client.renew(node.lease(&client).yiaddr()));
-    node.hit(&deleted);
-
-    kea.command("lease4-del", json!({"ip-address": deleted.ciaddr}));
-    node.wait_for_sync();
-
-    assert!(node.kernel_answer(&deleted).is_none());
-    node.hit(&kept);
-}
-
-#[test]
 fn a_sync_brings_leases_in_and_follows_them_down() {
     let Site { node, kea, lab: _lab } = Site::start(LONG, &QUICK_SYNC);
     let client = Client::new(1);

@@ -89,11 +89,20 @@ APT::Default-Release ""; APT::Install-Recommends "false"; Acquire::Languages "no
 
     /// Writes `bin/NAME`, a script that becomes `program`.
     pub fn expose_as(&self, program: &str, name: &str) -> Result<()> {
+        self.write_script(program, name, "")
+    }
+
+    /// The same for a program that starts others from its own folder: it finds their scripts.
+    pub fn expose_in_place(&self, program: &str) -> Result<()> {
+        self.write_script(program, program, r#"--argv0 "$0" "#)
+    }
+
+    fn write_script(&self, program: &str, name: &str, loader_flags: &str) -> Result<()> {
         let script = format!(
             r#"#!/bin/sh
 tree=${{0%/*}}/../{suite}
 export QEMU_MODULE_DIR="$tree/{usr_lib}/qemu"
-exec "$tree/{loader}" --library-path "$tree/{lib}:$tree/{usr_lib}" "$tree/{program}" "$@"
+exec "$tree/{loader}" {loader_flags}--library-path "$tree/{lib}:$tree/{usr_lib}" "$tree/{program}" "$@"
 "#,
             suite = self.name,
             lib = LIBRARIES[0],
@@ -115,7 +124,7 @@ exec "$tree/{loader}" --library-path "$tree/{lib}:$tree/{usr_lib}" "$tree/{progr
     }
 
     fn find_program(&self, program: &str) -> Result<String> {
-        self.find(&["usr/bin", "bin", "usr/sbin", "sbin"], program)
+        self.find(&["usr/bin", "bin", "usr/sbin", "sbin", "usr/lib/postgresql/15/bin"], program)
     }
 
     fn find(&self, folders: &[&str], file: &str) -> Result<String> {

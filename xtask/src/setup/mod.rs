@@ -23,6 +23,7 @@ pub enum Tools {
     Core,
     Peers,
     NewerKea,
+    Postgres,
     Qemu,
     Kubernetes,
 }
@@ -53,8 +54,8 @@ pub fn prepare(groups: &[Tools]) -> Result<()> {
 }
 
 impl Tools {
-    pub const ALL: [Self; 5] =
-        [Self::Core, Self::Peers, Self::NewerKea, Self::Qemu, Self::Kubernetes];
+    pub const ALL: [Self; 6] =
+        [Self::Core, Self::Peers, Self::NewerKea, Self::Postgres, Self::Qemu, Self::Kubernetes];
 
     /// The group's name and contents. A group is fetched again when the latter changes.
     fn describe(self) -> (&'static str, &'static str) {
@@ -65,6 +66,7 @@ impl Tools {
                 "udhcpc, dhcpcd, dnsmasq, ISC dhcpd, perfdhcp, nft, openssl, setpriv and tshark",
             ),
             Self::NewerKea => ("newer-kea", "Kea 2.6 and 3.0"),
+            Self::Postgres => ("postgres", "PostgreSQL 15, and Kea's schema for it"),
             Self::Qemu => ("qemu", "QEMU, iPXE, OVMF, and Linux 6.1 and 6.12"),
             Self::Kubernetes => {
                 ("kubernetes", "etcd, kube-apiserver, kube-proxy, kubectl and kustomize")
@@ -103,6 +105,12 @@ impl Tools {
             Self::NewerKea => {
                 unpack_kea(&Suite::open(dir, "trixie")?, "2.6")?;
                 unpack_kea(&Suite::open(dir, "forky")?, "3.0")
+            }
+            Self::Postgres => {
+                let bookworm = Suite::open(dir, "bookworm")?;
+                bookworm.unpack(&["postgresql-15", "postgresql-client-15", "kea-admin"])?;
+                bookworm.expose(&["postgres", "psql"])?;
+                bookworm.expose_in_place("initdb")
             }
             Self::Qemu => {
                 let bookworm = Suite::open(dir, "bookworm")?;
