@@ -108,6 +108,7 @@ impl State {
         self.config_maps.delete_others(generation);
         self.config_maps.write(tables, generation + 1)?;
         self.node.control.generation = generation + 1;
+        self.maps.retain_subnet_counters(|id| tables.subnets.contains_key(&id));
         let served = tables.subnets.values().filter(|subnet| subnet.forwarded == 0).count();
         info!(
             "config {} is in force: the kernel serves {served} of {} subnets",

@@ -218,6 +218,15 @@ impl NodeMaps {
         all
     }
 
+    /// Deletes the counters of subnets that are gone, which would fill the map in the end.
+    pub fn retain_subnet_counters(&mut self, exists: impl Fn(u32) -> bool) {
+        let keys = self.subnet_counters.keys().flatten();
+        for key in keys.filter(|key| !exists(key.0.subnet)).collect::<Vec<_>>() {
+            // It fails only if the key is gone already.
+            let _ = self.subnet_counters.remove(&key);
+        }
+    }
+
     pub fn report(&self) -> Vec<u8> {
         let pages = (0..).map_while(|page| self.report.get(&Pod(page), 0).ok());
         pages.flat_map(|page| page.0.text).take_while(|&byte| byte != 0).collect()
