@@ -25,6 +25,8 @@ pub fn run(args: &[String]) -> Result<()> {
     shell::run(
         cargo()
             .args(["build", "--workspace", "--features", "dhcp-lab/fuzz", "--bin", "fuzz"])
+            // Its hooks run at every comparison.
+            .args(["--config", "profile.dev.package.libfuzzer-sys.opt-level=2"])
             .env("RUSTC_WORKSPACE_WRAPPER", shell::workspace().join("xtask/instrument")),
     )?;
     let targets = if targets.is_empty() { &TARGETS[..] } else { &targets };

@@ -46,9 +46,7 @@ fn main() -> ExitCode {
     for edit in 1..=edits {
         while now() < start + f64::from(edit) * EDIT_SECONDS {
             present.retain_mut(|(client, ack)| churn.stays(client, ack));
-            if present.len() < CLIENTS {
-                present.push(churn.arrive());
-            }
+            present.extend((present.len()..CLIENTS).take(3).map(|_| churn.arrive()));
             thread::sleep(Duration::from_millis(50));
         }
         let sample = measure(node);

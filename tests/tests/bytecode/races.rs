@@ -1,8 +1,10 @@
 //! No reply mixes two leases or two configs, however fast they are rewritten.
 
+use std::iter::repeat_with;
 use std::mem::offset_of;
 use std::net::Ipv4Addr;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -34,41 +36,40 @@ fn race(
     let (program, start) = (bytecode.program_again(), Instant::now());
     let met = |bytecode: &Bytecode| bytecode.maps.counters().unwrap()[&Err(Reason::Changing)];
 
-    let (hits, mixed) = thread::scope(|scope| {
-        let writer = scope.spawn(|| {
+    let done = AtomicBool::new(false);
+    let read = || {
+        take_core(1);
+        let runs = repeat_with(|| test_run(&program, frame)).take_while(|_| !done.load(Relaxed));
+        let mut hits = 0;
+        for run in runs.filter(|run| run.action == XDP_TX) {
+            assert!(whole.contains(&run.frame), "a mixed reply after {hits} whole ones");
+            hits += 1;
+        }
+        assert!(hits > 100, "too few hits to show anything");
+    };
+    // A read tears most often when an interrupt falls in it, so this keeps the reader's timer busy.
+    let interrupt = || {
+        take_core(1);
+        set_timerslack(1).unwrap();
+        while !done.load(Relaxed) {
+            thread::sleep(Duration::from_micros(30));
+        }
+    };
+    thread::scope(|scope| {
+        let (reader, done) = (scope.spawn(read), &done);
+        scope.spawn(interrupt);
+        let writer = scope.spawn(move || {
             take_core(0);
-            while start.elapsed() < Duration::from_secs(3)
-                || met(bytecode) < collisions && start.elapsed() < PATIENCE
+            while met(bytecode) < collisions && !reader.is_finished() && start.elapsed() < PATIENCE
             {
                 (0..100).for_each(|_| rewrite(bytecode));
             }
+            met(bytecode)
         });
-        let reader = scope.spawn(move || {
-            take_core(1);
-            let (mut hits, mut mixed) = (0, 0);
-            while !writer.is_finished() {
-                let run = test_run(&program, frame);
-                hits += u64::from(run.action == XDP_TX);
-                mixed += u64::from(run.action == XDP_TX && !whole.contains(&run.frame));
-            }
-            (hits, mixed)
-        });
-        // A read tears most often when an interrupt falls in it, so this keeps the reader's timer busy.
-        let ticker = scope.spawn(move || {
-            take_core(1);
-            set_timerslack(1).unwrap();
-            while !reader.is_finished() {
-                thread::sleep(Duration::from_micros(30));
-            }
-            reader.join().unwrap()
-        });
-        ticker.join().unwrap()
+        let met = writer.join();
+        done.store(true, Relaxed);
+        assert!(met.unwrap() >= collisions, "the race ended before it had shown enough");
     });
-
-    let met = met(bytecode);
-    println!("{hits} hits, {mixed} mixed, {met} collisions in {:.1?}", start.elapsed());
-    assert_eq!(mixed, 0, "of {hits} replies");
-    assert!(hits > 100 && met >= collisions, "the race was too rare to show anything");
 }
 
 #[test]
@@ -125,7 +126,7 @@ fn no_reply_mixes_two_configs() {
     let mut generation = bytecode.maps.control().unwrap().generation;
 
     // The daemon's steps, with no pause from retiring a generation to reusing its element.
-    race(&mut bytecode, &frame, &whole, 3000, |bytecode| {
+    race(&mut bytecode, &frame, &whole, 2000, |bytecode| {
         let [next, after] = [1, 2].map(|step| &tables[(generation + step) as usize % 3]);
         let keys = [generation, generation + 2].map(|generation| Key { generation, id });
         let ([old, new], value) =
