@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Pins;
 use super::select::Selector;
@@ -27,6 +27,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    // For clap, DHCP_FASTPATH_ALL=false counts as giving the flag.
+    ensure!(args.all || !args.only.is_empty(), "name the leases to flush, or give --all");
     let mut maps = LeaseMaps::pinned(&args.pins.pin_path)?;
     let leases = Selector::leases(&args.only, maps.iter());
     for lease in &leases {
