@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", env = "DHCP_FASTPATH_CLUSTER")]
     cluster: Option<String>,
     /// Print one JSON object
-    #[arg(long, env = "DHCP_FASTPATH_JSON")]
+    #[arg(long, env = "DHCP_FASTPATH_JSON", value_parser = clap::builder::BoolishValueParser::new())]
     json: bool,
 }
 
