@@ -17,3 +17,4 @@ pub mod options;
 pub mod report;
 pub mod resources;
 pub mod site;
+mod text;

@@ -12,7 +12,8 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use crate::resources::{Document, Finding, FindingKind, Object, Plain, Resources, files, plans};
+use crate::resources::{Document, Finding, FindingKind, Object, Resources, files, plans};
+use crate::text::Plain;
 use forecast::Forecast;
 
 #[derive(Debug, clap::Args)]

@@ -5,8 +5,8 @@ use dhcp_ebpf::wire::code::{self, message};
 use dhcproto::v4::{DhcpOption, MessageType};
 use dhcproto::{Decodable, Decoder};
 
-use super::text::colon_hex;
 use crate::forward::Message;
+use crate::text::colon_hex;
 
 pub fn kind(message: &Message) -> String {
     let header = &message.header;

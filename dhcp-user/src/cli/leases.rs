@@ -9,11 +9,11 @@ use dhcp_ebpf::maps::Lease;
 use dhcp_ebpf::wire::code;
 use serde::Serialize;
 
-use super::Pins;
 use super::select::Selector;
-use super::text::{colon_hex, print_json, span, table};
+use super::{Pins, print_json};
 use crate::clock::now_ms;
 use crate::datapath::LeaseMaps;
+use crate::text::{colon_hex, span, table};
 
 #[derive(clap::Args)]
 #[command(

@@ -6,7 +6,6 @@ mod flush;
 mod leases;
 mod select;
 mod status;
-pub(crate) mod text;
 mod trace;
 
 use std::io::{self, IsTerminal, Write};
@@ -20,7 +19,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::datapath::{self, DEFAULT_PIN_PATH};
-use crate::resources::Plain;
+use crate::text::Plain;
 use crate::{check, daemon};
 
 /// Answers DHCP renewals and PXE lookups in the kernel, in front of Kea
@@ -141,6 +140,11 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Man { folder } => clap_mangen::generate_to(Cli::command(), folder)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Prints a value as JSON. Unlike a serialiser's own error, a closed pipe stays an `io::Error`.
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
 }
 
 impl Logging {

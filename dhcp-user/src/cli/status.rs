@@ -11,13 +11,12 @@ use anyhow::Result;
 use dhcp_ebpf::reason::{Outcome, Reason};
 use serde::Serialize;
 
-use super::text::{percent, print_json, span, table};
-use super::{Pins, describe};
+use super::{Pins, describe, print_json};
 use crate::clock::now_ms;
 use crate::datapath::{LeaseMaps, NodeMaps};
 use crate::node::KeaState;
 use crate::report::{Report, SubnetReport};
-use crate::resources::Plain;
+use crate::text::{Plain, percent, span, table};
 
 #[derive(clap::Args)]
 #[command(

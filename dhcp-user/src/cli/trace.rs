@@ -18,12 +18,12 @@ use serde::Serialize;
 use zerocopy::FromZeros;
 
 use super::select::Selector;
-use super::text::colon_hex;
 use super::{Pins, describe};
 use crate::clock::{now_ms, wall_time};
 use crate::datapath::NodeMaps;
 use crate::forward::Message;
 use crate::host::message_in;
+use crate::text::colon_hex;
 
 /// How long the kernel goes on tracing after it was last asked to.
 const LINGER_MS: u64 = 1000;

@@ -15,8 +15,8 @@ use serde_json::json;
 use tracing::warn;
 
 use super::Daemon;
-use crate::cli::text::colon_hex;
 use crate::clock::wall_time;
+use crate::text::colon_hex;
 
 const BATCH: usize = 1000;
 

@@ -10,7 +10,8 @@ use super::{Daemon, State};
 use crate::clock::now_ms;
 use crate::node::NoHolds;
 use crate::report::{Report, SubnetReport};
-use crate::resources::{Finding, FindingKind, Plain, Resources};
+use crate::resources::{Finding, FindingKind, Resources};
+use crate::text::Plain;
 
 /// More would not be read, and would not fit the map.
 const MAX_FINDINGS: usize = 1000;

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::Daemon;
 use crate::clock::now_ms;
 use crate::kea::Endpoint;
-use crate::resources::Plain;
+use crate::text::Plain;
 
 const RETRY: Duration = Duration::from_secs(5);
 /// However often a sync is asked for, Kea gets this long between two.

@@ -13,7 +13,8 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::trouble::{Trouble, promptly};
-use crate::resources::{Finding, FindingKind, Object, Plain};
+use crate::resources::{Finding, FindingKind, Object};
+use crate::text::Plain;
 
 /// Between any two Events of one daemon.
 const PAUSE: Duration = Duration::from_secs(1);

@@ -1,8 +1,10 @@
 //! Something that an operator should know about one object, for `status`, `check`, logs and Events.
 
-use std::fmt::{self, Display, Formatter, Write};
+use std::fmt::{self, Display, Formatter};
 
 use serde::{Deserialize, Serialize};
+
+use crate::text::Plain;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Finding {
@@ -78,15 +80,3 @@ impl Display for Finding {
 }
 
 impl std::error::Error for Finding {}
-
-/// Text from a manifest, shown so that it cannot start a line or steer a terminal.
-pub struct Plain<'a>(pub &'a str);
-
-impl Display for Plain<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| match c {
-            '"' | '\'' | '\\' => f.write_char(c),
-            _ => c.escape_debug().fmt(f),
-        })
-    }
-}

@@ -22,7 +22,7 @@ pub use class::{KeaClientClass, members_first, same_class};
 pub use document::{Document, MAX_DEPTH, MAX_FILE_BYTES, Origin};
 use field::Field;
 pub use field::{nearest, quote};
-pub use finding::{Finding, FindingKind, Object, Plain};
+pub use finding::{Finding, FindingKind, Object};
 pub use stated::{Stated, StatedOption};
 pub use subnet::{KeaSubnet, Range};
 

@@ -17,8 +17,7 @@ use dhcp_ebpf::wire::{UNSET, code, layers, recognise};
 use serde::Serialize;
 
 use super::leases::Shown;
-use super::text::{colon_hex, print_json, span, table};
-use super::{Pins, describe};
+use super::{Pins, describe, print_json};
 use crate::clock::now_ms;
 use crate::datapath::{ConfigMaps, LeaseMaps, NodeMaps};
 use crate::forward::Message;
@@ -26,8 +25,8 @@ use crate::host::{self, HostMaps};
 use crate::leases::LeaseMap;
 use crate::options::Definitions;
 use crate::report::Report;
-use crate::resources::Plain;
 use crate::site::Tables;
+use crate::text::{Plain, colon_hex, span, table};
 
 #[derive(clap::Args)]
 #[command(

@@ -1,11 +1,21 @@
-//! How tables, shares and times are shown to people.
+//! How foreign text, bytes, tables and times are shown to people.
 
-use std::io::{self, Write};
+use std::fmt::{self, Display, Formatter, Write};
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
 
-use crate::resources::Plain;
+/// Text from outside, shown so that it cannot start a line or steer a terminal.
+pub struct Plain<'a>(pub &'a str);
+
+impl Display for Plain<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match c {
+            '"' | '\'' | '\\' => f.write_char(c),
+            _ => c.escape_debug().fmt(f),
+        })
+    }
+}
 
 pub fn table<const N: usize>(
     header: [&str; N],
@@ -18,11 +28,6 @@ pub fn table<const N: usize>(
         column.set_padding((0, 2));
     }
     table.trim_fmt()
-}
-
-/// Prints a value as JSON. Unlike a serialiser's own error, a closed pipe stays an `io::Error`.
-pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
 }
 
 pub fn percent(part: u64, whole: u64) -> String {
