@@ -30,6 +30,11 @@ pub fn table<const N: usize>(
     table.trim_fmt()
 }
 
+/// "1 lease", or "2 leases".
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
 pub fn percent(part: u64, whole: u64) -> String {
     (part * 100).checked_div(whole).map_or("-".into(), |share| format!("{share}%"))
 }
@@ -38,6 +43,11 @@ pub fn percent(part: u64, whole: u64) -> String {
 pub fn span(seconds: u64) -> String {
     let rounded = if seconds < 3600 { seconds } else { seconds - seconds % 60 };
     humantime::format_duration(Duration::from_secs(rounded)).to_string()
+}
+
+/// A field that ends at its first NUL.
+pub fn until_nul(field: &[u8]) -> String {
+    String::from_utf8_lossy(field.split(|&byte| byte == 0).next().unwrap_or_default()).into()
 }
 
 /// A MAC or a client id, as Kea shows it.

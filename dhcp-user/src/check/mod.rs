@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use crate::resources::{Document, Finding, FindingKind, Object, Resources, files, plans};
-use crate::text::Plain;
+use crate::text::{count, table};
 use forecast::Forecast;
 
 #[derive(Debug, clap::Args)]
@@ -97,19 +97,18 @@ impl Report {
 impl std::fmt::Display for Report {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         if !self.forecast.is_empty() {
-            let mut table = comfy_table::Table::new();
-            table.load_preset(comfy_table::presets::NOTHING);
-            table.set_header(["KIND", "NAME", "REQUESTS", "DETAIL"]);
-            table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-            for Forecast { object, outcome, detail } in &self.forecast {
-                let cells = [&object.kind, &object.name, outcome.name(), detail];
-                table.add_row(cells.map(|cell| Plain(cell).to_string()));
-            }
-            writeln!(f, "{}\n", table.trim_fmt())?;
+            let rows = self.forecast.iter().map(|Forecast { object, outcome, detail }| {
+                [
+                    object.kind.clone(),
+                    object.name.clone(),
+                    outcome.name().to_owned(),
+                    detail.clone(),
+                ]
+            });
+            writeln!(f, "{}\n", table(["KIND", "NAME", "REQUESTS", "DETAIL"], rows))?;
         }
         self.warnings.iter().try_for_each(|finding| writeln!(f, "warning: {finding}"))?;
         self.errors.iter().try_for_each(|finding| writeln!(f, "error: {finding}"))?;
-        let count = |n, noun| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
         write!(
             f,
             "{}, {}",

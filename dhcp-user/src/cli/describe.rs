@@ -6,7 +6,7 @@ use dhcproto::v4::{DhcpOption, MessageType};
 use dhcproto::{Decodable, Decoder};
 
 use crate::forward::Message;
-use crate::text::colon_hex;
+use crate::text::{colon_hex, until_nul};
 
 pub fn kind(message: &Message) -> String {
     let header = &message.header;
@@ -41,11 +41,6 @@ pub fn cure(reason: Reason) -> Option<&'static str> {
     })
 }
 
-/// A field that ends at its first NUL.
-pub fn text(field: &[u8]) -> String {
-    String::from_utf8_lossy(field.split(|&byte| byte == 0).next().unwrap_or_default()).into()
-}
-
 /// An option's value: decoded if its type is known, and else as text or hex.
 pub fn value(code: u8, data: &[u8]) -> String {
     let is_text = !data.is_empty() && data.iter().all(|byte| (b' '..=b'~').contains(byte));
@@ -69,7 +64,7 @@ pub fn value(code: u8, data: &[u8]) -> String {
                 .into(),
         )
     });
-    decoded.unwrap_or_else(|| if is_text { text(data) } else { colon_hex(data) })
+    decoded.unwrap_or_else(|| if is_text { until_nul(data) } else { colon_hex(data) })
 }
 
 #[cfg(test)]

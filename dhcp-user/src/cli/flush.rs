@@ -8,6 +8,7 @@ use super::Pins;
 use super::select::Selector;
 use crate::datapath::LeaseMaps;
 use crate::leases::LeaseMap;
+use crate::text::count;
 
 #[derive(clap::Args)]
 #[command(
@@ -34,6 +35,5 @@ pub fn run(args: &Args) -> Result<()> {
     for lease in &leases {
         maps.remove(lease.address);
     }
-    let plural = if leases.len() == 1 { "" } else { "s" };
-    Ok(writeln!(io::stdout(), "Flushed {} lease{plural}.", leases.len())?)
+    Ok(writeln!(io::stdout(), "Flushed {}.", count(leases.len(), "lease"))?)
 }

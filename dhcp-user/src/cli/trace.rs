@@ -23,7 +23,7 @@ use crate::clock::{now_ms, wall_time};
 use crate::datapath::NodeMaps;
 use crate::forward::Message;
 use crate::host::message_in;
-use crate::text::colon_hex;
+use crate::text::{colon_hex, until_nul};
 
 /// How long the kernel goes on tracing after it was last asked to.
 const LINGER_MS: u64 = 1000;
@@ -181,7 +181,7 @@ impl Line {
                 .has(code::HOST_NAME)
                 .then(|| String::from_utf8_lossy(&message.get(code::HOST_NAME)).into()),
             lease_seconds: message.lease_time(),
-            file: Some(describe::text(&header.file)).filter(|file| !file.is_empty()),
+            file: Some(until_nul(&header.file)).filter(|file| !file.is_empty()),
             outcome: outcome.map(|outcome| outcome.map_or_else(Reason::label, |()| "hit")),
         }
     }

@@ -14,6 +14,7 @@ use super::{
 use crate::classes::Test;
 use crate::options::{Definitions, Encoded, Fault};
 use crate::site::{ClassFacts, Configured, Facts, Site, why_forwarded};
+use crate::text::until_nul;
 
 /// In [`Subnet::drift`].
 const EVERY_REPLY: u8 = 0;
@@ -158,8 +159,7 @@ impl<'a> Differences<'a> {
 
     fn boot(&mut self, stated: &Stated, kea: &Boot) {
         self.compare("spec.nextServer", stated.next_server, kea.next_server.into());
-        let file = kea.file.split(|&byte| byte == 0).next().unwrap_or_default();
-        let file = String::from_utf8_lossy(file);
+        let file = until_nul(&kea.file);
         if let Some(here) = stated.boot_file_name.as_ref().filter(|here| **here != file) {
             self.add("spec.bootFileName", EVERY_REPLY, quote(here), quote(&file));
         }

@@ -26,7 +26,7 @@ use crate::leases::LeaseMap;
 use crate::options::Definitions;
 use crate::report::Report;
 use crate::site::Tables;
-use crate::text::{Plain, colon_hex, span, table};
+use crate::text::{Plain, colon_hex, span, table, until_nul};
 
 #[derive(clap::Args)]
 #[command(
@@ -149,7 +149,7 @@ impl Pinned {
             why: outcome.err().map(|reason| self.why(reason, subnet)).unwrap_or_default(),
             subnet,
             lease: self.leases.get(work.state.address).map(|lease| Shown::of(&lease, now)),
-            classes: classes.iter().map(|class| describe::text(&class.name)).collect(),
+            classes: classes.iter().map(|class| until_nul(&class.name)).collect(),
             reply: reply.map(|reply| self.parts(&reply, &work, &classes)).unwrap_or_default(),
             reply_frame: outcome.is_ok().then(|| hex::encode(work.reply.bytes())),
         })
@@ -186,12 +186,12 @@ impl Pinned {
             classes
                 .iter()
                 .find(|class| sets(class))
-                .map(|class| format!("class {}", describe::text(&class.name)))
+                .map(|class| format!("class {}", until_nul(&class.name)))
         };
         let header = &reply.header;
         let address =
             |address| Some(Ipv4Addr::from(address).to_string()).filter(|_| address != UNSET);
-        let text = |field: &[u8]| Some(describe::text(field)).filter(|text| !text.is_empty());
+        let text = |field: &[u8]| Some(until_nul(field)).filter(|text| !text.is_empty());
         let fields = [
             ("yiaddr", address(header.yiaddr), Some("the lease".into())),
             ("siaddr", address(header.siaddr), first(&|class| class.boot.next_server != UNSET)),
