@@ -1,17 +1,17 @@
 //! Kea's language of class tests. All of it is parsed, and what the kernel cannot evaluate is kept
 //! as an unknown.
 
+use dhcp_ebpf::maps::MAX_PROBE_BYTES;
+use dhcp_ebpf::wire::code::CLIENT_FQDN;
+
 use super::lexer::{Token, tokens};
 use crate::options::Definitions;
-use dhcp_ebpf::maps::MAX_PROBE_BYTES;
 
 const MAX_TEST_BYTES: usize = 65_536;
 const MAX_NESTING: usize = 64;
 
 /// Forwarding edits these options, so a test sees one thing here and another in Kea.
 const EDITED: [u8; 5] = [50, 51, 53, 54, 82];
-/// Kea rewrites option 81 as it reads it.
-const CLIENT_FQDN: u8 = 81;
 
 /// A well-formed class test.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -334,6 +334,7 @@ impl<'a> Parser<'a> {
         match (source, part) {
             (None, _) => self.cannot_compile(format!("option[{code}], which forwarding edits")),
             (_, "exists") => return Ok(Value::Condition(Expr::Exists(code))),
+            // Kea rewrites option 81 as it reads it.
             (_, "hex") if code != CLIENT_FQDN => return Ok(Value::Slice(Slice::whole(code))),
             (_, "text") if self.defs.is_text(code) => return Ok(Value::Slice(Slice::whole(code))),
             _ => self.cannot_compile(format!("option[{code}].{part}")),

@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::maps::{Boot, Subnet};
+use dhcp_ebpf::wire::code::SERVER_ID;
 
 use super::{
     Finding, FindingKind, KeaClientClass, KeaSubnet, Origin, Range, Resources, Stated, doubt,
@@ -18,7 +19,6 @@ use crate::text::until_nul;
 
 /// In [`Subnet::drift`].
 const EVERY_REPLY: u8 = 0;
-const SERVER_ID: u8 = 54;
 /// A class whose test we cannot read most likely matches by architecture.
 const ANY_ARCHITECTURE: &str = "option[93].exists";
 const NOTHING: &str = "nothing";

@@ -3,15 +3,13 @@
 use std::fmt;
 use std::net::Ipv4Addr;
 
+use dhcp_ebpf::wire::code::{DNS_SERVERS, DOMAIN_NAME, ROUTERS};
 use ipnet::Ipv4Net;
 
 use super::field::{Field, quote};
 use super::{Origin, Stated};
 use crate::site::parse_pool;
 
-const ROUTERS: u8 = 3;
-const DNS_SERVERS: u8 = 6;
-const DOMAIN_NAME: u8 = 15;
 const MAX_ID: u32 = u32::MAX - 1;
 const FIELDS: [&str; 8] = [
     "subnet",

@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::maps::{MAX_OPTION_BYTES, OptionSet};
+use dhcp_ebpf::wire::code::SERVER_ID;
 use zerocopy::FromZeros;
 
 use super::{Configured, Level};
 use crate::options::{Definitions, Encoded, Fault, OptionData, TOP_SPACE};
-
-/// Replies carry the served address here, whatever Kea is told.
-const SERVER_ID: u8 = 54;
 
 /// Why the kernel cannot send this top-level option the way Kea does, if it cannot.
 pub fn why_forwarded(code: u8, never_send: bool) -> Option<&'static str> {
@@ -67,6 +65,7 @@ impl Options {
         if let Some(cause) = why_forwarded(code, option.never_send) {
             return unsupported(cause);
         }
+        // Replies carry the served address here, whatever Kea is told.
         if code == SERVER_ID {
             return Ok(());
         }

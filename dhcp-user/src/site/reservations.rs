@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::Ipv4Addr;
 
 use dhcp_ebpf::maps::Mac;
+use dhcp_ebpf::wire::ETHERNET;
 
 use super::inherit::Placed;
 use super::kea::{self, Dhcp4};
@@ -12,7 +13,6 @@ use crate::options::from_hex;
 
 /// A client id of this type holds an IAID of four bytes and then a DUID (RFC 4361).
 const DUID_TYPE: u8 = 255;
-const ETHERNET_TYPE: u8 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Identifier {
@@ -175,7 +175,7 @@ impl Reservations {
         if self.hosts.is_empty() {
             return Vec::new();
         }
-        let from_mac = [&[ETHERNET_TYPE], &client.mac[..]].concat();
+        let from_mac = [&[ETHERNET], &client.mac[..]].concat();
         let mut identifiers = vec![Identifier::Mac(client.mac)];
         if client.id != from_mac {
             identifiers.push(Identifier::ClientId(client.id.into()));
