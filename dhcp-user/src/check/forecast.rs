@@ -5,7 +5,7 @@ use dhcp_ebpf::maps::UNGUARDED;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::resources::{KeaClientClass, KeaSubnet, Object, Resources, Stated, members_first};
+use crate::resources::{KeaClientClass, KeaSubnet, Object, Resources, Stated};
 use crate::site::{self, Site};
 
 #[derive(Debug, Serialize)]
@@ -87,7 +87,6 @@ fn needs_definitions(stated: &Stated) -> bool {
 
 fn kea_classes(resources: &Resources) -> Vec<Value> {
     let names = resources.classes.values().map(|class| class.name().to_owned()).collect();
-    let members = |name: &str| resources.class(name).map(|c| c.members.clone()).unwrap_or_default();
     let config = |name: String| {
         let class = resources.class(&name)?;
         let mut config = scope(&class.stated);
@@ -95,7 +94,7 @@ fn kea_classes(resources: &Resources) -> Vec<Value> {
             (json!(name), json!(class.test.as_deref().unwrap_or("")));
         Some(config)
     };
-    members_first(names, members).into_iter().filter_map(config).collect()
+    resources.with_members(names).into_iter().filter_map(config).collect()
 }
 
 fn scope(stated: &Stated) -> Value {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::classes::is_built_in;
 use crate::resources::{
-    CLASS, Document, Finding, FindingKind, GROUP, KINDS, KeaSubnet, Object, Resources,
-    members_first, nearest, quote, same_class,
+    CLASS, Document, Finding, FindingKind, GROUP, KINDS, KeaSubnet, Object, Resources, nearest,
+    quote, same_class,
 };
 
 pub fn faults(documents: &[Document], resources: &Resources) -> Vec<Finding> {
@@ -109,9 +109,8 @@ fn unknown_classes(documents: &[Document], resources: &Resources) -> Vec<Finding
 }
 
 fn circles(resources: &Resources) -> Vec<Finding> {
-    let members = |name: &str| resources.class(name).map(|c| c.members.clone()).unwrap_or_default();
     let circular = resources.classes.values().filter(|class| {
-        let named = members_first(class.members.clone(), members);
+        let named = resources.with_members(class.members.clone());
         named.iter().any(|name| same_class(name, class.name()))
     });
     let message = "depends on itself through member(); break the circle";

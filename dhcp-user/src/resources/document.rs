@@ -11,7 +11,7 @@ use serde_saphyr::{NonFiniteFloatPolicy, Spanned};
 use super::{Finding, FindingKind, Object};
 
 pub const MAX_FILE_BYTES: usize = 8 << 20;
-pub const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
 /// Of a whole file, with its aliases expanded.
 const MAX_VALUES: usize = 1_000_000;
 

@@ -4,7 +4,7 @@ use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::maps::{MAX_PROBES, MatchKey, Probe, UNGUARDED};
 use serde_json::json;
 
-use super::members_first;
+use super::class::members_first;
 use crate::classes::Test;
 use crate::site::{self, Site, Tables};
 

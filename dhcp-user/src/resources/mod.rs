@@ -18,8 +18,8 @@ use std::collections::BTreeMap;
 
 use ipnet::Ipv4Net;
 
-pub use class::{KeaClientClass, members_first, same_class};
-pub use document::{Document, MAX_DEPTH, MAX_FILE_BYTES, Origin};
+pub use class::{KeaClientClass, same_class};
+pub use document::{Document, Origin};
 use field::Field;
 pub use field::{nearest, quote};
 pub use finding::{Finding, FindingKind, Object};
@@ -98,6 +98,13 @@ impl Resources {
 
     pub fn class(&self, name: &str) -> Option<&KeaClientClass> {
         self.classes.values().find(|class| same_class(class.name(), name))
+    }
+
+    /// `classes` and all that their tests name, each after those it names.
+    pub fn with_members(&self, classes: Vec<String>) -> Vec<String> {
+        class::members_first(classes, |name| {
+            self.class(name).map(|class| class.members.clone()).unwrap_or_default()
+        })
     }
 }
 

@@ -8,6 +8,7 @@ use dhcp_ebpf::maps::{MAX_PROBE_BYTES, MatchKey};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::document::MAX_FILE_BYTES;
 use super::*;
 use crate::site::{self, Site};
 
