@@ -11,6 +11,7 @@ use ipnet::Ipv4Net;
 use serde::Deserialize;
 use zerocopy::FromZeros;
 
+use super::hooks::unknown_hook;
 use super::inherit::{self, Placed};
 use super::kea::{self, Dhcp4};
 use super::option_sets::{OptionSets, Options};
@@ -18,27 +19,6 @@ use super::reservations::{Collector, Impact};
 use super::{ClassFacts, Facts, Level, Site, links, parse_pool};
 use crate::classes::{Assignment, Classes};
 use crate::options::Definitions;
-
-/// The hooks that never change an answer, as in `libdhcp_NAME.so`.
-const HARMLESS_HOOKS: [&str; 17] = [
-    "bootp",
-    "cb_cmds",
-    "class_cmds",
-    "ha",
-    "host_cmds",
-    "lease_cmds",
-    "lease_query",
-    "legal_log",
-    "mysql",
-    "mysql_cb",
-    "perfmon",
-    "pgsql",
-    "pgsql_cb",
-    "ping_check",
-    "run_script",
-    "stat_cmds",
-    "subnet_cmds",
-];
 
 /// Compiles the value of `Dhcp4` in Kea's reply to `config-get`.
 ///
@@ -334,14 +314,4 @@ impl<'a> Compiler<'a> {
         }
         Ok(())
     }
-}
-
-/// The file name of the first hook that may change answers.
-fn unknown_hook(config: &Dhcp4) -> Option<&str> {
-    let mut files =
-        config.hooks_libraries.iter().filter_map(|hook| hook.library.rsplit('/').next());
-    files.find(|file| {
-        let name = file.strip_prefix("libdhcp_").and_then(|rest| rest.strip_suffix(".so"));
-        !name.is_some_and(|name| HARMLESS_HOOKS.contains(&name))
-    })
 }

@@ -1,6 +1,7 @@
 //! The one checked model of Kea's config: what goes into the maps, and what only the daemon needs.
 
 mod compile;
+mod hooks;
 mod inherit;
 mod kea;
 mod links;
