@@ -1,144 +1,15 @@
-//! `dhcp-fastpath status`. It reads only the pinned maps, so it works with the daemon down.
+//! The status in words.
 
 use std::collections::BTreeMap;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::net::Ipv4Addr;
-use std::path::Path;
-use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::Result;
-use dhcp_ebpf::reason::{Outcome, Reason};
-use serde::Serialize;
-
-use super::{Pins, describe, print_json};
-use crate::clock::now_ms;
-use crate::datapath::{LeaseMaps, NodeMaps};
-use crate::node::KeaState;
-use crate::report::{Report, SubnetReport};
+use super::{Requests, Status, Subnet};
+use crate::cli::describe;
 use crate::text::{Plain, percent, span, table};
 
-#[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  dhcp-fastpath status --watch\n\nExits with 3 if the daemon is down, Kea is not serving, or the kernel cannot answer."
-)]
-pub struct Args {
-    #[command(flatten)]
-    pins: Pins,
-    /// Print JSON
-    #[arg(long, env = "DHCP_FASTPATH_JSON", value_parser = clap::builder::BoolishValueParser::new())]
-    json: bool,
-    /// Show it again every two seconds
-    #[arg(long, env = "DHCP_FASTPATH_WATCH", value_parser = clap::builder::BoolishValueParser::new())]
-    watch: bool,
-}
-
-#[derive(Serialize)]
-struct Status {
-    daemon_running: bool,
-    shadow: bool,
-    served: Vec<Ipv4Addr>,
-    /// The clock that fields ending in `_ms` are on.
-    now_ms: u64,
-    sync_deadline_ms: u64,
-    leases: usize,
-    #[serde(flatten)]
-    requests: Requests,
-    subnets: Vec<Subnet>,
-    /// The daemon's last report, less its subnets.
-    #[serde(flatten)]
-    report: Report,
-}
-
-#[derive(Serialize)]
-struct Subnet {
-    #[serde(flatten)]
-    report: SubnetReport,
-    leases: usize,
-    /// How long the first of its leases, and half of them, would last without Kea.
-    ride_out_min_seconds: Option<u64>,
-    ride_out_median_seconds: Option<u64>,
-    #[serde(flatten)]
-    requests: Requests,
-}
-
-#[derive(Serialize)]
-struct Requests {
-    hits: u64,
-    misses: BTreeMap<&'static str, u64>,
-    #[serde(skip)]
-    commonest: Vec<(Reason, u64)>,
-}
-
-pub fn run(args: &Args) -> Result<ExitCode> {
-    let mut out = io::stdout();
-    loop {
-        let status = Status::read(&args.pins.pin_path)?;
-        match (args.json, args.watch) {
-            (true, true) => writeln!(out, "{}", serde_json::to_string(&status)?)?,
-            (true, false) => print_json(&status)?,
-            (false, _) => {
-                if args.watch && out.is_terminal() {
-                    write!(out, "\x1b[H\x1b[2J")?;
-                }
-                status.print(&mut out)?;
-            }
-        }
-        if !args.watch {
-            return Ok(ExitCode::from(if status.is_well() { 0 } else { 3 }));
-        }
-        std::thread::sleep(Duration::from_secs(2));
-    }
-}
-
 impl Status {
-    fn read(pin_path: &Path) -> Result<Self> {
-        let maps = NodeMaps::pinned(pin_path)?;
-        let (control, now) = (maps.control()?, now_ms());
-        let mut report = Report::read(&maps)?;
-
-        let mut left = BTreeMap::<u32, Vec<u64>>::new();
-        LeaseMaps::pinned(pin_path)?
-            .iter()
-            .for_each(|lease| left.entry(lease.subnet).or_default().push(lease.seconds_left(now)));
-        let leases = left.values().map(Vec::len).sum();
-        let mut counters = maps.subnet_counters();
-        let subnets = std::mem::take(&mut report.subnets).into_iter().map(|report| {
-            let mut left = left.remove(&report.id).unwrap_or_default();
-            left.sort_unstable();
-            Subnet {
-                leases: left.len(),
-                ride_out_min_seconds: left.first().copied(),
-                ride_out_median_seconds: left.get(left.len() / 2).copied(),
-                requests: Requests::from(counters.remove(&report.id).unwrap_or_default()),
-                report,
-            }
-        });
-        let mut served = control.served.map(Ipv4Addr::from).to_vec();
-        served.sort_unstable();
-        served.dedup();
-        Ok(Self {
-            daemon_running: !control.daemon_is_gone(now),
-            shadow: control.shadow != 0,
-            served,
-            now_ms: now,
-            sync_deadline_ms: control.sync_deadline_ms,
-            leases,
-            requests: maps.counters()?.into(),
-            subnets: subnets.collect(),
-            report,
-        })
-    }
-
-    fn is_well(&self) -> bool {
-        let attached = self.report.interfaces.iter().all(|link| link.mode.is_some());
-        self.daemon_running
-            && attached
-            && self.report.state == KeaState::Normal
-            && self.now_ms < self.sync_deadline_ms
-    }
-
-    fn print(&self, out: &mut impl Write) -> io::Result<()> {
+    pub(super) fn print(&self, out: &mut impl Write) -> io::Result<()> {
         for (label, text) in self.summary() {
             writeln!(out, "{label:<9} {}", Plain(&text))?;
         }
@@ -293,16 +164,6 @@ impl Subnet {
                 }),
             top.join(", "),
         ]
-    }
-}
-
-impl From<BTreeMap<Outcome, u64>> for Requests {
-    fn from(counts: BTreeMap<Outcome, u64>) -> Self {
-        let missed = counts.iter().filter_map(|(outcome, &count)| Some((outcome.err()?, count)));
-        let mut commonest: Vec<_> = missed.filter(|&(_, count)| count > 0).collect();
-        commonest.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-        let misses = commonest.iter().map(|&(reason, count)| (reason.label(), count)).collect();
-        Self { hits: counts.get(&Ok(())).copied().unwrap_or(0), misses, commonest }
     }
 }
 
