@@ -1,5 +1,6 @@
 //! `dhcp-fastpath explain`: runs the kernel's decision on the pinned maps, and says what it did.
 
+mod reply;
 mod requests;
 
 use std::cell::OnceCell;
@@ -10,10 +11,10 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use dhcp_ebpf::decide::{Work, decide};
-use dhcp_ebpf::maps::{Class, Control, Mac};
+use dhcp_ebpf::decide::decide;
+use dhcp_ebpf::maps::{Control, Mac};
 use dhcp_ebpf::reason::Reason;
-use dhcp_ebpf::wire::{UNSET, code, layers, recognise};
+use dhcp_ebpf::wire::{UNSET, layers, recognise};
 use serde::Serialize;
 
 use super::leases::Shown;
@@ -23,7 +24,6 @@ use crate::datapath::{ConfigMaps, LeaseMaps, NodeMaps};
 use crate::forward::Message;
 use crate::host::{self, HostMaps};
 use crate::leases::LeaseMap;
-use crate::options::Definitions;
 use crate::report::Report;
 use crate::site::Tables;
 use crate::text::{Plain, colon_hex, span, table, until_nul};
@@ -72,18 +72,9 @@ struct Explanation {
     lease: Option<Shown>,
     /// Those that set something. Classes that only guard are not named in the maps.
     classes: Vec<String>,
-    reply: Vec<Part>,
+    reply: Vec<reply::Part>,
     /// In hex.
     reply_frame: Option<String>,
-}
-
-/// A header field or an option of the reply.
-#[derive(Serialize)]
-struct Part {
-    name: String,
-    code: Option<u8>,
-    value: String,
-    from: String,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -150,7 +141,9 @@ impl Pinned {
             subnet,
             lease: self.leases.get(work.state.address).map(|lease| Shown::of(&lease, now)),
             classes: classes.iter().map(|class| until_nul(&class.name)).collect(),
-            reply: reply.map(|reply| self.parts(&reply, &work, &classes)).unwrap_or_default(),
+            reply: reply
+                .map(|message| reply::parts(&message, &work, &classes, &self.tables))
+                .unwrap_or_default(),
             reply_frame: outcome.is_ok().then(|| hex::encode(work.reply.bytes())),
         })
     }
@@ -179,69 +172,6 @@ impl Pinned {
             _ => why.extend(describe::cure(reason).map(String::from)),
         }
         why
-    }
-
-    fn parts(&self, reply: &Message, work: &Work, classes: &[&Class]) -> Vec<Part> {
-        let first = |sets: &dyn Fn(&Class) -> bool| {
-            classes
-                .iter()
-                .find(|class| sets(class))
-                .map(|class| format!("class {}", until_nul(&class.name)))
-        };
-        let header = &reply.header;
-        let address =
-            |address| Some(Ipv4Addr::from(address).to_string()).filter(|_| address != UNSET);
-        let text = |field: &[u8]| Some(until_nul(field)).filter(|text| !text.is_empty());
-        let fields = [
-            ("yiaddr", address(header.yiaddr), Some("the lease".into())),
-            ("siaddr", address(header.siaddr), first(&|class| class.boot.next_server != UNSET)),
-            ("sname", text(&header.sname), first(&|class| class.boot.server_name[0] != 0)),
-            ("file", text(&header.file), first(&|class| class.boot.file[0] != 0)),
-        ];
-        let fields = fields.into_iter().filter_map(|(name, value, from)| {
-            Some(Part {
-                name: name.into(),
-                code: None,
-                value: value?,
-                from: from.unwrap_or("the subnet".into()),
-            })
-        });
-
-        let set = |id: u64| self.tables.options.get(&(id as u32));
-        let is_pools = self
-            .tables
-            .subnets
-            .get(&work.subnet)
-            .is_some_and(|subnet| subnet.options != work.scope_options);
-        let origin = |code: u8| match code {
-            code::MESSAGE_TYPE | code::SERVER_ID => "this node".into(),
-            code::LEASE_TIME | code::RENEWAL_TIME | code::REBINDING_TIME => {
-                "the ordinary time, within the hold".into()
-            }
-            code::SUBNET_MASK => "the subnet".into(),
-            code::HOST_NAME | code::CLIENT_FQDN => "Kea's answer to this client".into(),
-            code::CLIENT_ID | code::RELAY_AGENT | code::SUBNET_SELECTION => "the request".into(),
-            _ if set(work.scope_options.into())
-                .is_some_and(|scope| scope.beats_classes.contains(code)) =>
-            {
-                if is_pools {
-                    "the pool, or what it inherits"
-                } else {
-                    "the subnet or its shared network"
-                }
-                .into()
-            }
-            _ => first(&|class| set(class.options).is_some_and(|set| set.codes.contains(code)))
-                .unwrap_or("the global options".into()),
-        };
-        let definitions = Definitions::default();
-        let options = reply.options().map(|(code, data)| Part {
-            name: definitions.describe(code),
-            code: Some(code),
-            value: describe::value(code, data),
-            from: origin(code),
-        });
-        fields.chain(options).collect()
     }
 }
 
