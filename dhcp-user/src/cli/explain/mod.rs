@@ -28,6 +28,11 @@ use crate::report::Report;
 use crate::site::Tables;
 use crate::text::{Plain, colon_hex, span, table, until_nul};
 
+const WHY_NO_LEASE: &str = "Kea has none, or gave it through another node since the last sync; or \
+    it is flushed, reserved with options of its own, or one of several that this MAC has";
+const WOULD_EARN_A_HOLD: &str =
+    "this request would go to Kea and earn a hold, from which later ones are answered";
+
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  dhcp-fastpath explain 198.18.13.57\n  dhcp-fastpath explain 52:54:00:12:34:56 --arch 7\n  dhcp-fastpath explain boot.pcap\n\n\
@@ -156,19 +161,21 @@ impl Pinned {
             Reason::NoLease | Reason::NotServed | Reason::NotWitnessed => match subnet {
                 None => why.push("Kea has no subnet for this address or relay".into()),
                 Some(subnet) if subnet.forwarded.is_some() => why.extend(subnet.forwarded.clone()),
-                Some(subnet) if subnet.witnessed_only.is_some() => why.extend(subnet.witnessed_only.clone()),
-                Some(_) if reason == Reason::NoLease => why.push(
-                    "Kea has none, or gave it through another node since the last sync; or it is flushed, reserved with \
-                     options of its own, or one of several that this MAC has".into(),
-                ),
+                Some(subnet) if subnet.witnessed_only.is_some() => {
+                    why.extend(subnet.witnessed_only.clone())
+                }
+                Some(_) if reason == Reason::NoLease => why.push(WHY_NO_LEASE.into()),
                 Some(_) => {}
             },
             Reason::LeaseShort => why.push(match subnet.and_then(|subnet| subnet.no_holds) {
                 Some(obstacle) => obstacle.meaning().into(),
-                None => "this request would go to Kea and earn a hold, from which later ones are answered".into(),
+                None => WOULD_EARN_A_HOLD.into(),
             }),
             Reason::SyncDeadline => why.extend(report.sync.error.clone()),
-            Reason::Class | Reason::Drift => why.extend(report.advice.iter().cloned().chain(report.findings.iter().map(ToString::to_string))),
+            Reason::Class | Reason::Drift => {
+                why.extend(report.advice.iter().cloned());
+                why.extend(report.findings.iter().map(ToString::to_string));
+            }
             _ => why.extend(describe::cure(reason).map(String::from)),
         }
         why

@@ -67,10 +67,9 @@ fn request_of(lease: &Lease, args: &Args, node: &Pinned) -> Vec<u8> {
         request.header.giaddr = args.relay.map_or(UNSET, |relay| relay.octets());
         request.push(code::MESSAGE_TYPE, &[message::REQUEST]);
         request.push(code::PARAMETER_LIST, &ASKED_BY_A_HOST);
-        Some(lease.client_id())
-            .filter(|id| !id.is_empty())
-            .into_iter()
-            .for_each(|id| request.push(code::CLIENT_ID, id));
+        if !lease.client_id().is_empty() {
+            request.push(code::CLIENT_ID, lease.client_id());
+        }
         // Kea may have cleaned the name, and the client's own spelling is not kept.
         let name = host_name(lease).filter(|name| {
             lease.names_digest == dhcp_ebpf::digest::of(0, &lease.names[..name.len() + 2])

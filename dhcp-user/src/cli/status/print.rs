@@ -44,14 +44,8 @@ impl Status {
         lines.extend(report.peers.iter().map(|peer| {
             let role =
                 peer.error.as_deref().unwrap_or(if peer.serving { "serving" } else { "idle" });
-            (
-                "",
-                format!(
-                    "{} {role}{}",
-                    peer.api,
-                    peer.ha_state.as_ref().map(|state| format!(" ({state})")).unwrap_or_default()
-                ),
-            )
+            let ha_state = peer.ha_state.as_ref().map(|state| format!(" ({state})"));
+            ("", format!("{} {role}{}", peer.api, ha_state.unwrap_or_default()))
         }));
 
         let last = report.sync.last_began_ms.map_or("none yet".into(), |began| {
@@ -63,39 +57,21 @@ impl Status {
                 format!("deadline in {}", span(left / 1000))
             });
         lines.push(("Sync", format!("{last}; {deadline}")));
-        lines.push((
-            "Leases",
-            format!(
-                "{} of {} in the map; Kea has {}",
-                self.leases, report.max_leases, report.sync.kea_leases
-            ),
-        ));
-        let Requests { hits, misses, .. } = &self.requests;
-        lines.push((
-            "Requests",
-            format!(
-                "{hits} hits ({}), {} misses",
-                self.requests.hit_share(),
-                misses.values().sum::<u64>()
-            ),
-        ));
+        let (leases, room, in_kea) = (self.leases, report.max_leases, report.sync.kea_leases);
+        lines.push(("Leases", format!("{leases} of {room} in the map; Kea has {in_kea}")));
+        let (hits, share) = (self.requests.hits, self.requests.hit_share());
+        let misses: u64 = self.requests.misses.values().sum();
+        lines.push(("Requests", format!("{hits} hits ({share}), {misses} misses")));
         if self.shadow {
             let counts = &report.forwarder;
-            lines.push((
-                "Shadow",
-                format!(
-                    "{} would have hit, and {} of them would have differed",
-                    counts.shadow_agreed + counts.shadow_differed,
-                    counts.shadow_differed
-                ),
-            ));
-            lines.push((
-                "",
-                format!(
-                    "given a hold, {} answers would have equalled Kea's, and {} not",
-                    counts.witness_agreed, counts.witness_differed
-                ),
-            ));
+            let differed = counts.shadow_differed;
+            let all = counts.shadow_agreed + differed;
+            let held_back =
+                format!("{all} would have hit, and {differed} of them would have differed");
+            let (same, other) = (counts.witness_agreed, counts.witness_differed);
+            let witnessed =
+                format!("given a hold, {same} answers would have equalled Kea's, and {other} not");
+            lines.extend([("Shadow", held_back), ("", witnessed)]);
         }
         lines
     }
