@@ -37,3 +37,15 @@ pub fn run(args: &Args) -> Result<()> {
     }
     Ok(writeln!(io::stdout(), "Flushed {}.", count(leases.len(), "lease"))?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_a_filter_or_all_nothing_is_flushed() {
+        let pins = Pins { pin_path: "/nonexistent".into() };
+        let refusal = run(&Args { only: Vec::new(), all: false, pins }).unwrap_err();
+        assert!(refusal.to_string().contains("give --all"), "{refusal}");
+    }
+}
