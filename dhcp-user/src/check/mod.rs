@@ -21,7 +21,7 @@ use forecast::Forecast;
 Examples:
   dhcp-fastpath check clusters/prod/ metal3/
   kustomize build overlays/prod | dhcp-fastpath check -
-  kubectl get keasubnets,keaclientclasses,ippools -A -o yaml | dhcp-fastpath check --json -
+  kubectl get keasubnets,keaclientclasses,ippools.ipam.metal3.io -A -o yaml | dhcp-fastpath check --json -
 
 Exits with 0 if there is no error, and with 1 if there is one. Warnings do not count.")]
 pub struct Args {
