@@ -1,26 +1,41 @@
 //! Who is measured. Each contender has veths of its own to the generator, with nothing in between.
 
-use std::{any::Any, net::Ipv4Addr, time::Duration};
+use std::{any::Any, slice, time::Duration};
 
 use aya::{
     programs::loaded_programs,
     sys::{Stats, enable_stats},
 };
 use dhcp_lab::{
-    Client, Host, Kea, KeaSetup, Lab, Mac, Node, SERVED, Version,
+    Host, Kea, KeaSetup, Lab, Node, Version,
     reference::{self, XdpMode},
-    run,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    clocks::{machine_cpu, process_cpu},
-    generator::Generator,
-    links::{LINKS, RECEIVER},
-    report::{Kind, OtherTraffic, Round},
+    generator::{Generator, Tally},
+    links::LINKS,
+    meters::{machine_cpu, process_cpu},
 };
 
 const PROGRAM_TIMING: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Us,
+    Reflector,
+    Kea,
+}
+
+pub struct Round {
+    pub tally: Tally,
+    /// Right replies a second.
+    pub rate: f64,
+    /// Per renewal: all cores, the generator and the veth included.
+    pub machine_cpu: f64,
+    /// Per renewal: the XDP program and the daemon, or Kea's processes.
+    pub server_cpu: f64,
+}
 
 pub struct Contender {
     pub name: String,
@@ -37,13 +52,12 @@ pub struct Field {
     pub contenders: Vec<Contender>,
     /// The Kea behind our nodes, and how many requests it had when they started.
     behind_us: (Kea, u64),
-    pass: (Host, aya::Ebpf),
 }
 
 pub fn start(lab: &Lab, clients: u32) -> Field {
     let builder = Builder { lab, clients };
     let mut backend = Kea::start(lab, config(Version::V2_2, false, 1));
-    let created = builder.connect_kea(&mut backend).warm_up();
+    let created = Generator::for_kea(lab, slice::from_mut(&mut backend), clients).warm_up();
     assert_eq!(created.wrong + created.missing, 0, "Kea did not create all leases");
     let requests = backend.statistic("pkt4-request-received");
 
@@ -59,9 +73,7 @@ pub fn start(lab: &Lab, clients: u32) -> Field {
             builder.kea_pair(version),
         ]);
     }
-    let host = lab.client_host("core");
-    let pass = reference::attach(&host, &[host.interface], "pass", XdpMode::Driver);
-    Field { contenders, behind_us: (backend, requests), pass: (host, pass) }
+    Field { contenders, behind_us: (backend, requests) }
 }
 
 /// Kea at its best: it logs nothing, and its lease file is in memory.
@@ -132,7 +144,7 @@ impl Builder<'_> {
 
     fn kea(&self, version: Version, name: &str, config: Value) -> Contender {
         let mut kea = KeaSetup::version(version).start(self.lab, config);
-        let generator = self.connect_kea(&mut kea);
+        let generator = Generator::for_kea(self.lab, slice::from_mut(&mut kea), self.clients);
         Contender::new(
             format!("Kea {}, {name}", version.number()),
             Kind::Kea,
@@ -147,8 +159,7 @@ impl Builder<'_> {
         let timers = json!({"heartbeat-delay": 1000});
         let mut pair =
             KeaSetup::version(version).start_pair(self.lab, config(version, false, 2), timers);
-        let generator = self.connect_kea(&mut pair[0]);
-        pair.iter().for_each(|kea| kea.wait_for_ha_state("hot-standby"));
+        let generator = Generator::for_kea(self.lab, &mut pair, self.clients);
         let processes = pair.iter().map(|kea| kea.process().id()).collect();
         Contender::new(
             format!("Kea {}, HA pair", version.number()),
@@ -158,13 +169,6 @@ impl Builder<'_> {
             None,
             pair,
         )
-    }
-
-    fn connect_kea(&self, kea: &mut Kea) -> Generator {
-        let generator = self.connect(&kea.host, Kind::Kea);
-        // It opens its sockets when it starts.
-        kea.restart();
-        generator
     }
 
     fn connect(&self, host: &Host, kind: Kind) -> Generator {
@@ -182,7 +186,6 @@ impl Contender {
         parts: impl Any,
     ) -> Self {
         let tally = generator.warm_up();
-        eprintln!("Started {name}");
         assert!(
             tally.wrong + tally.missing == 0,
             "{name}: {} wrong and {} missing replies",
@@ -232,34 +235,6 @@ impl Field {
             *before,
             "renewals that we were timed on reached Kea"
         );
-    }
-
-    /// Times a DNS query to the served address. It passes unchanged, so a repeated test run is sound.
-    pub fn other_traffic(&self, rounds: u32) -> OtherTraffic {
-        let host = &self.pass.0;
-        let query =
-            dhcp_lab::Request { port: 53, ..Client::new(0).renew(Ipv4Addr::new(198, 19, 1, 0)) };
-        let packet = host.write("packet", query.frame(Mac([2; 6]), RECEIVER, SERVED));
-        let time = |id: u64| {
-            let mut bpftool = host.tool("bpftool");
-            bpftool
-                .args([
-                    "--json",
-                    "prog",
-                    "run",
-                    "id",
-                    &id.to_string(),
-                    "repeat",
-                    "2000000",
-                    "data_in",
-                ])
-                .arg(&packet);
-            serde_json::from_str::<Value>(&run(&mut bpftool)).unwrap()["duration"].as_f64().unwrap()
-                / 1e9
-        };
-        let programs = (self.contenders[0].program.unwrap(), program_on(host, host.interface));
-        let (ours, empty) = (0..rounds).map(|_| (time(programs.0), time(programs.1))).unzip();
-        OtherTraffic { ours, empty }
     }
 }
 

@@ -1,14 +1,16 @@
 //! Sends renewals down each link, from a thread each, and checks what comes back.
 
 use std::{
-    io::{IoSlice, IoSliceMut, Read},
+    collections::HashMap,
+    io::{IoSlice, IoSliceMut},
+    mem::MaybeUninit,
     net::Ipv4Addr,
     os::fd::{AsFd, AsRawFd},
     thread,
     time::{Duration, Instant},
 };
 
-use dhcp_lab::{Client, Frame, Host, Lab, Request, SERVED};
+use dhcp_lab::{Client, Frame, Host, Kea, Lab, Request, SERVED};
 use nix::{
     poll::{PollFd, PollFlags, poll},
     sys::socket::{MsgFlags, MultiHeaders, recvmmsg, sendmmsg, setsockopt, sockopt},
@@ -16,15 +18,18 @@ use nix::{
 use socket2::Socket;
 
 use crate::{
-    links::{LINKS, Link, RECEIVER, SENDER},
-    report::Kind,
+    contenders::Kind,
+    links::{self, LINKS, Link, RECEIVER, SENDER},
 };
 
 /// Requests under way at once on a link: few enough for Kea's queues to drop none.
 const WINDOW: usize = 32;
 const MAX_REPLY: usize = 640;
 const LOST_AFTER_MS: u16 = 1000;
-const PROBE_INTERVAL: Duration = Duration::from_millis(10);
+/// The latency of a failed renewal, in seconds.
+pub const LOST: f64 = LOST_AFTER_MS as f64 / 1000.0;
+/// A capture of more renewals is read while they are sent.
+const CAPTURE_HOLDS: usize = 10_000;
 /// Every reply's fields are checked. One in this many is also decoded whole, with its checksums.
 const DECODE_ONE_IN: usize = 1024;
 
@@ -33,13 +38,14 @@ const IP_DESTINATION: usize = 30;
 const OP: usize = 42;
 const XID: usize = OP + 4;
 const YIADDR: usize = OP + 16;
-const CHADDR: usize = OP + 28;
+pub const CHADDR: usize = OP + 28;
 const OPTIONS: usize = OP + 240;
 
 pub struct Generator([Lane; LINKS.len()]);
 
 /// One link's share of the clients.
 struct Lane {
+    end: Host,
     socket: Socket,
     /// A renewal's transaction id is its place in this list.
     renewals: Vec<(Request, Vec<u8>)>,
@@ -60,6 +66,17 @@ impl Generator {
         Self(LINKS.each_ref().map(|link| Lane::new(link.connect(lab, host), link, kind, share)))
     }
 
+    /// For the first of `keas`, which are one server or a pair.
+    pub fn for_kea(lab: &Lab, keas: &mut [Kea], clients: u32) -> Self {
+        let generator = Self::new(lab, &keas[0].host, Kind::Kea, clients);
+        // It opens its sockets when it starts.
+        keas[0].restart();
+        if keas.len() > 1 {
+            keas.iter().for_each(|kea| kea.wait_for_ha_state("hot-standby"));
+        }
+        generator
+    }
+
     /// Renews every client once. Kea creates the leases that it lacks.
     pub fn warm_up(&self) -> Tally {
         self.on_every_lane(|lane| lane.run(|sent| lane.renewals.len() - sent))
@@ -70,8 +87,29 @@ impl Generator {
         self.on_every_lane(|lane| lane.run(|_| if start.elapsed() < duration { WINDOW } else { 0 }))
     }
 
-    pub fn latencies(&self, count: usize) -> Vec<f64> {
-        self.0[0].latencies(count)
+    /// Sends `count` renewals at a steady `rate` down the first link, and returns their latencies.
+    pub fn latencies(&self, rate: f64, count: usize) -> Vec<f64> {
+        self.latencies_while(rate, count, drop)
+    }
+
+    /// The same, calling `before_each` with the number sent so far.
+    pub fn latencies_while(
+        &self,
+        rate: f64,
+        count: usize,
+        before_each: impl FnMut(usize),
+    ) -> Vec<f64> {
+        self.0[0].latencies(rate, count, before_each)
+    }
+
+    /// The renewals that [`Generator::latencies`] sends, in turn.
+    pub fn paced_clients(&self) -> impl Iterator<Item = &Request> {
+        self.0[0].renewals.iter().map(|renewal| &renewal.0)
+    }
+
+    /// A socket that sends down the link that [`Generator::latencies`] leaves free.
+    pub fn spare_link(&self) -> Socket {
+        self.0[1].socket.try_clone().unwrap()
     }
 
     fn on_every_lane(&self, work: impl Fn(&Lane) -> Tally + Sync) -> Tally {
@@ -86,7 +124,8 @@ impl Generator {
 }
 
 impl Lane {
-    fn new(socket: Socket, link: &Link, kind: Kind, clients: u32) -> Self {
+    fn new(end: Host, link: &Link, kind: Kind, clients: u32) -> Self {
+        let socket = links::socket(&end);
         let server = if kind == Kind::Kea { link.address } else { SERVED };
         setsockopt(&socket, sockopt::RcvBufForce, &(4 << 20)).unwrap();
         let mut order: Vec<u32> = (0..clients).collect();
@@ -102,26 +141,49 @@ impl Lane {
             (request, frame)
         };
         Self {
+            end,
             socket,
             renewals: (0..).zip(order).map(renewal).collect(),
             expects_echo: kind == Kind::Reflector,
         }
     }
 
-    /// The round-trip times of `count` renewals, sent one at a time. A failed one counts as its timeout.
-    fn latencies(&self, count: usize) -> Vec<f64> {
-        let timeout = Duration::from_millis(LOST_AFTER_MS.into());
-        self.socket.set_read_timeout(Some(timeout)).unwrap();
-        let mut reply = [0; MAX_REPLY];
-        let probe = |n: usize| {
-            thread::sleep(PROBE_INTERVAL);
-            let start = Instant::now();
-            self.socket.send(&self.renewals[n].1).unwrap();
-            let length = (&self.socket).read(&mut reply).unwrap_or(0);
-            let elapsed = start.elapsed();
-            if self.is_right(n, &reply[..length]) { elapsed } else { timeout }.as_secs_f64()
-        };
-        (0..self.renewals.len()).cycle().take(count).map(probe).collect()
+    /// The time of each frame is the kernel's, as in a capture, so the generator's own system calls
+    /// and wake-ups are not in it.
+    fn latencies(&self, rate: f64, count: usize, mut before_each: impl FnMut(usize)) -> Vec<f64> {
+        let (wire, mut frames, start) = (self.end.wire(), Vec::new(), Instant::now());
+        for (sent, (_, frame)) in self.renewals.iter().cycle().take(count).enumerate() {
+            before_each(sent);
+            thread::sleep(
+                Duration::from_secs_f64(sent as f64 / rate).saturating_sub(start.elapsed()),
+            );
+            self.socket.send(frame).unwrap();
+            if count > CAPTURE_HOLDS && sent % 64 == 0 {
+                frames.extend(wire.take());
+            }
+        }
+        let end = Instant::now();
+        while frames.len() < 2 * count && end.elapsed().as_secs_f64() < LOST {
+            thread::sleep(Duration::from_millis(5));
+            frames.extend(wire.take());
+        }
+        let mut discarded = [MaybeUninit::uninit(); 1];
+        while self.socket.recv_with_flags(&mut discarded, libc::MSG_DONTWAIT).is_ok() {}
+
+        let (mut asked_at, mut latencies) = (HashMap::new(), Vec::new());
+        for frame in frames {
+            let n = frame.xid() as usize;
+            if frame.destination_mac == RECEIVER {
+                asked_at.insert(n, frame.at);
+            } else if let Some(at) = asked_at.remove(&n)
+                && frame.checksums_ok
+                && self.is_right(n, *frame.destination.ip(), &frame.payload)
+            {
+                latencies.push(frame.at - at);
+            }
+        }
+        latencies.resize(count, LOST);
+        latencies
     }
 
     /// Keeps the window full while `more` allows for the number sent so far.
@@ -168,25 +230,23 @@ impl Lane {
                 let n = u32::from_be_bytes(*reply[XID..].first_chunk().unwrap()) as usize;
                 let was_awaited = awaited.get_mut(n).is_some_and(std::mem::take);
                 under_way -= usize::from(was_awaited);
-                *if was_awaited && self.is_right(n, reply) {
-                    &mut tally.right
-                } else {
-                    &mut tally.wrong
-                } += 1;
+                let to: [u8; 4] = *reply[IP_DESTINATION..].first_chunk().unwrap();
+                let is_whole = || Frame::decode(reply).is_some_and(|frame| frame.checksums_ok);
+                let is_right = was_awaited
+                    && self.is_right(n, to.into(), &reply[OP..])
+                    && (!n.is_multiple_of(DECODE_ONE_IN) || is_whole());
+                *if is_right { &mut tally.right } else { &mut tally.wrong } += 1;
             }
         }
     }
 
-    fn is_right(&self, n: usize, reply: &[u8]) -> bool {
+    fn is_right(&self, n: usize, to: Ipv4Addr, message: &[u8]) -> bool {
         let request = &self.renewals[n].0;
-        let has =
-            |at: usize, bytes: &[u8]| reply.get(at..).is_some_and(|rest| rest.starts_with(bytes));
+        let has = |at: usize, bytes: &[u8]| {
+            message.get(at - OP..).is_some_and(|rest| rest.starts_with(bytes))
+        };
         let address = request.ciaddr.octets();
         let is_ack = has(OP, &[2]) && has(YIADDR, &address) && has(OPTIONS, &[53, 1, 5]);
-        has(IP_DESTINATION, &address)
-            && has(CHADDR, &request.mac.0)
-            && is_ack != self.expects_echo
-            && (!n.is_multiple_of(DECODE_ONE_IN)
-                || Frame::decode(reply).is_some_and(|frame| frame.checksums_ok))
+        to == request.ciaddr && has(CHADDR, &request.mac.0) && is_ack != self.expects_echo
     }
 }

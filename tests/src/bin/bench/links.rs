@@ -10,6 +10,9 @@ use socket2::Socket;
 pub const SENDER: Mac = Mac([2, 0, 0, 0xfd, 0, 1]);
 pub const RECEIVER: Mac = Mac([2, 0, 0, 0xfd, 0, 2]);
 
+/// A relay in the clients' subnet, behind the first link.
+pub const RELAY: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
+
 pub struct Link {
     /// The contender's interface, and its address there.
     pub name: &'static str,
@@ -32,8 +35,8 @@ pub const LINKS: [Link; 2] = [
 ];
 
 impl Link {
-    /// Gives `host` this link, and returns the generator's end.
-    pub fn connect(&self, lab: &Lab, host: &Host) -> Socket {
+    /// Gives `host` this link, and returns the generator's end: the router, with that interface.
+    pub fn connect(&self, lab: &Lab, host: &Host) -> Host {
         let Self { name, address, clients } = self;
         let (router, port) = (&lab.router, format!("{}-{name}", host.name));
         let gateway = Ipv4Addr::from_bits(address.to_bits() + 1);
@@ -47,6 +50,12 @@ impl Link {
             neighbour add {gateway} lladdr {SENDER} dev {name}
             route add {clients}/17 via {gateway}"
         ));
-        router.packet_socket(&port, libc::ETH_P_IP as u16)
+        let mut end = router.clone();
+        end.interface = port.leak();
+        end
     }
+}
+
+pub fn socket(end: &Host) -> Socket {
+    end.packet_socket(end.interface, libc::ETH_P_IP as u16)
 }

@@ -1,72 +1,84 @@
-//! Measures renewals: ours, Kea's, and a bare XDP reflector's as the limit of the hook.
+//! Measures dhcp-fastpath beside Kea, and beside a bare XDP reflector as the limit of the hook.
 //!
-//! One generator drives all contenders in turn, round after round, so that they share the machine's moods.
+//! Contenders take turns, round after round, so that they share the machine's moods.
 
-mod clocks;
+mod chart;
 mod contenders;
 mod generator;
 mod links;
+mod meters;
 mod newcomers;
 mod program;
+mod renewals;
 mod report;
+mod scale;
+mod storm;
+mod writes;
 
-use std::time::Duration;
+use std::path::PathBuf;
 
-use clap::Parser;
-use dhcp_lab::Lab;
+use clap::{Parser, ValueEnum};
 
-use crate::report::{Report, Row};
+use crate::report::Report;
 
 #[derive(Parser)]
 #[command(name = "cargo xtask bench")]
 struct Args {
-    /// Run fewer and shorter rounds
+    /// What to measure; the default is all
+    parts: Vec<Subject>,
+    /// Run fewer and shorter rounds, with fewer leases
     #[arg(long)]
     quick: bool,
-    /// Print JSON instead of a table
+    /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
+    /// Draw the renewals as an SVG chart
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// How many clients renew, in random order
     #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(100..=60_000))]
     clients: u32,
 }
 
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Subject {
+    /// Rate, CPU and latency over veth
+    Renewals,
+    /// The XDP program alone, by test runs
+    Program,
+    /// DISCOVER to ACK, through the daemon
+    NewClients,
+    /// Kea's lease writes and CPU for a settled population
+    Writes,
+    /// Memory, sync and restart with up to a million leases
+    Scale,
+    /// 200,000 misses a second
+    Storm,
+}
+
+impl Args {
+    fn pick<T>(&self, full: T, quick: T) -> T {
+        if self.quick { quick } else { full }
+    }
+}
+
 fn main() {
     let args = Args::parse();
-    let (rounds, round, probes) = if args.quick {
-        (3, Duration::from_millis(700), 100)
-    } else {
-        (9, Duration::from_secs(2), 1000)
-    };
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build: its figures mean nothing.");
     }
-
-    let lab = Lab::new();
-    let field = contenders::start(&lab, args.clients);
-    let mut rows: Vec<Row> = field
-        .contenders
-        .iter()
-        .map(|contender| Row::new(&contender.name, contender.kind))
-        .collect();
-    for number in 1..=rounds {
-        eprintln!("Round {number} of {rounds}");
-        for (contender, row) in field.contenders.iter().zip(&mut rows) {
-            row.rounds.push(contender.round(round));
+    let subjects = if args.parts.is_empty() { Subject::value_variants() } else { &args.parts };
+    let parts = subjects.iter().map(|subject| {
+        eprintln!("Measuring: {subject:?}");
+        match subject {
+            Subject::Renewals => renewals::measure(&args),
+            Subject::Program => program::measure(&args),
+            Subject::NewClients => newcomers::measure(&args),
+            Subject::Writes => writes::measure(&args),
+            Subject::Scale => scale::measure(&args),
+            Subject::Storm => storm::measure(&args),
         }
-    }
-    eprintln!("Latency, at 100 renewals a second");
-    for (contender, row) in field.contenders.iter().zip(&mut rows) {
-        row.latencies = contender.generator.latencies(probes);
-    }
-    field.assert_the_kernel_answered();
-    let other_traffic = field.other_traffic(rounds);
-    eprintln!("New clients");
-    let new_clients = newcomers::measure(&lab, rounds);
-
-    eprintln!("The program alone");
-    let program = program::measure(&lab, if args.quick { 100_000 } else { 1_000_000 }, rounds);
-
-    let report = Report { clients: args.clients, round, rows, other_traffic, new_clients, program };
+    });
+    let report = Report(parts.collect());
     if args.json { println!("{:#}", report.json()) } else { println!("{report}") }
 }

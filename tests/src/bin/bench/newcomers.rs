@@ -13,41 +13,70 @@ use serde_json::json;
 use socket2::Socket;
 
 use crate::{
-    clocks::process_cpu,
+    Args,
     contenders::config,
-    links::{LINKS, RECEIVER, SENDER},
-    report::{NewClients, median},
+    links::{self, LINKS, RECEIVER, RELAY, SENDER},
+    meters::process_cpu,
+    report::{Part, Target, medians},
 };
 
 const CLIENTS_A_ROUND: u32 = 2000;
 const WINDOW: u32 = 32;
-const RELAY: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
 
-pub fn measure(lab: &Lab, rounds: u32) -> NewClients {
+pub fn measure(args: &Args) -> Part {
+    let lab = &Lab::new();
     let mut config = config(Version::V2_2, false, 1);
     // For perfdhcp, which relays from the router.
     config["subnet4"][0]["relay"] = json!({"ip-addresses": [ROUTER]});
     let mut kea = Kea::start(lab, config);
     let mut node = Node::new(lab);
     let link = &LINKS[0];
-    let (to_kea, to_node) = (link.connect(lab, &kea.host), link.connect(lab, &node.host));
+    let [to_kea, to_node] =
+        [&kea.host, &node.host].map(|host| links::socket(&link.connect(lab, host)));
     kea.restart();
     node.start(&[&kea], &["--interface", link.name, "--miss-limit", "0"]);
 
     let cpu = || [node.daemon(), kea.process()].map(|process| process_cpu(process.id()));
-    let mut figures = NewClients::default();
-    for round in 0..rounds {
-        figures.direct.push(exchange(&to_kea, link.address, 2 * round * CLIENTS_A_ROUND));
+    let round = |round: u32| {
+        let direct = exchange(&to_kea, link.address, 2 * round * CLIENTS_A_ROUND);
         let before = cpu();
-        figures.through_us.push(exchange(&to_node, SERVED, (2 * round + 1) * CLIENTS_A_ROUND));
+        let through_us = exchange(&to_node, SERVED, (2 * round + 1) * CLIENTS_A_ROUND);
         let after = cpu();
-        figures.daemon_cpu.push((after[0] - before[0]) / f64::from(CLIENTS_A_ROUND));
-        figures.kea_cpu.push((after[1] - before[1]) / f64::from(CLIENTS_A_ROUND));
-    }
+        let [daemon, kea] = [0, 1].map(|i| (after[i] - before[i]) / f64::from(CLIENTS_A_ROUND));
+        [direct, through_us, daemon, kea]
+    };
+    let [direct, through_us, daemon_cpu, kea_cpu] =
+        medians(&(0..args.pick(11, 3)).map(round).collect::<Vec<_>>());
     // perfdhcp sends at a set rate, and past Kea's limit few of its exchanges complete.
-    let offers = (1..).zip([0.6, 0.9, 1.2].map(|share| share * median(&figures.direct)));
-    figures.perfdhcp = offers.map(|(run, rate)| perfdhcp(lab, &kea, run, rate)).fold(0.0, f64::max);
-    figures
+    let offers = (1..).zip([0.6, 0.9, 1.2].map(|share| share * direct));
+    let perfdhcp = offers.map(|(run, rate)| perfdhcp(lab, &kea, run, rate)).fold(0.0, f64::max);
+    Part {
+        text: format!(
+            "New clients a second: {through_us:.0} through the daemon, {direct:.0} straight to Kea 2.2 ({perfdhcp:.0} by perfdhcp).\n\
+            Each costs the daemon {:.0} µs of CPU, and Kea {:.0} µs.",
+            daemon_cpu * 1e6,
+            kea_cpu * 1e6,
+        ),
+        json: json!({"new_clients": {
+            "per_second_direct": direct,
+            "per_second_direct_by_perfdhcp": perfdhcp,
+            "per_second_through_us": through_us,
+            "daemon_cpu_ns": daemon_cpu * 1e9,
+            "kea_cpu_ns": kea_cpu * 1e9,
+        }}),
+        targets: vec![
+            Target::at_least(
+                80.0,
+                "New clients a second, % of Kea's own rate",
+                through_us / direct * 100.0,
+            ),
+            Target::at_most(
+                50.0,
+                "The daemon's CPU for a new client, % of Kea's",
+                daemon_cpu / kea_cpu * 100.0,
+            ),
+        ],
+    }
 }
 
 /// Leases a round of clients, numbered from `first`. Returns how many got an ACK, a second.

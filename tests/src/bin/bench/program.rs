@@ -3,33 +3,24 @@
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
-use aya::programs::Xdp;
+use aya::programs::{TestRun, TestRunOptions, Xdp};
 use dhcp_fastpath::datapath::REFERENCE_PROGRAMS;
 use dhcp_lab::bytecode::{Bytecode, XDP_PASS, XDP_TX, test_run};
 use dhcp_lab::{Client, Lab, Request};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-use crate::report::median;
+use crate::Args;
+use crate::report::{Part, Target, medians};
 
 const SUBNETS: u32 = 4096;
 const CLASSES: u32 = 64;
 const HOSTS_A_SUBNET: u32 = 245;
 const RUNS_A_ROUND: usize = 20_000;
 
-/// Medians over the rounds. Times are nanoseconds a packet, and include the test run's own clock.
-pub struct ProgramTimes {
-    pub leases: u32,
-    pub reflector: f64,
-    pub hot: f64,
-    pub random: f64,
-    pub pxe: f64,
-    /// A program that does nothing, and so the cost of that clock.
-    pub empty: f64,
-    /// Test runs a second on two cores, over those on one.
-    pub two_cores: f64,
-}
-
-pub fn measure(lab: &Lab, leases: u32, rounds: u32) -> ProgramTimes {
+pub fn measure(args: &Args) -> Part {
+    let (lab, leases) = (&Lab::new(), args.pick(1_000_000, 100_000));
     let mut bytecode = Bytecode::load(lab, &config(), leases);
     (0..leases).for_each(|n| bytecode.lease(&client(n), address(n), 86_400, 86_400));
     let mut reference = aya::Ebpf::load(REFERENCE_PROGRAMS).unwrap();
@@ -43,26 +34,64 @@ pub fn measure(lab: &Lab, leases: u32, rounds: u32) -> ProgramTimes {
     let hot = [renewal(0)];
     let pxe = [firmware(0, CLASSES as u16 - 1).arriving()];
     let ours = &bytecode.program;
-    let rounds: Vec<[f64; 6]> = (0..rounds)
-        .map(|_| {
-            let random: Vec<_> =
-                (0..RUNS_A_ROUND).map(|_| renewal(fastrand::u32(..leases))).collect();
-            [
-                time(reflect, &hot, XDP_TX),
-                time(ours, &hot, XDP_TX),
-                time(ours, &random, XDP_TX),
-                time(ours, &pxe, XDP_TX),
-                time(pass, &hot, XDP_PASS),
-                rate(ours, &[renewal(0), renewal(1)]) / rate(ours, &hot),
-            ]
-        })
-        .collect();
-    let [reflector, hot, random, pxe, empty, two_cores] =
-        std::array::from_fn(|i| median(&rounds.iter().map(|round| round[i]).collect::<Vec<_>>()));
-    ProgramTimes { leases, reflector, hot, random, pxe, empty, two_cores }
+    let dns_query = Request { port: 53, ..client(0).renew(address(0)) }.arriving();
+    let both = [renewal(0), renewal(1)];
+    let round = |_| {
+        let random: Vec<_> = (0..RUNS_A_ROUND).map(|_| renewal(fastrand::u32(..leases))).collect();
+        [
+            time(pass, &hot, XDP_PASS),
+            time(reflect, &hot, XDP_TX),
+            time(ours, &hot, XDP_TX),
+            time(ours, &random, XDP_TX),
+            time(ours, &pxe, XDP_TX),
+            passing_time(ours, &dns_query),
+            passing_time(pass, &dns_query),
+            rate(ours, &both) / rate(ours, &hot),
+            rate(reflect, &both) / rate(reflect, &hot),
+        ]
+    };
+    let [empty, reflector, hot, random, pxe, other, other_empty, two_cores, two_cores_reflector] =
+        medians(&(0..args.pick(21, 3)).map(round).collect::<Vec<_>>());
+    Part {
+        text: format!(
+            "A single test run takes {empty:.0} ns with an empty program, and {reflector:.0} with the reflector.\n\
+            Ours takes {hot:.0} for a hot renewal, {random:.0} for a random one of {leases} leases, and {pxe:.0} for a PXE lookup.\n\
+            Other traffic takes ours {other:.0} ns a packet, and an empty program {other_empty:.0} ns.\n\
+            Two cores make {two_cores:.2} times as many runs as one; with the reflector, {two_cores_reflector:.2} times."
+        ),
+        json: json!({
+            "test_runs": {
+                "leases": leases,
+                "empty_program_ns": empty,
+                "reflector_ns": reflector,
+                "hot_renewal_ns": hot,
+                "random_renewal_ns": random,
+                "pxe_lookup_ns": pxe,
+                "two_cores_over_one": two_cores,
+                "two_cores_over_one_reflector": two_cores_reflector,
+            },
+            "other_traffic_ns": {"ours": other, "empty_program": other_empty},
+        }),
+        targets: vec![
+            Target::at_most(5.0, "A hot renewal, times the reflector", hot / reflector),
+            Target::at_most(
+                2.5,
+                format!("A random one of {leases}, times the hot one"),
+                random / hot,
+            ),
+            Target::at_most(2.0, "A PXE lookup, times a renewal", pxe / hot),
+            Target::at_most(
+                10.0,
+                "Other traffic, ns more than an empty program",
+                other - other_empty,
+            ),
+            Target::at_least(1.8, "Test runs on two cores, times one", two_cores),
+        ],
+    }
 }
 
-/// The mean of all but the slowest hundredth of the runs, which an interrupt has hit.
+/// The mean of all but the slowest hundredth of the runs, which an interrupt has hit. It is in
+/// nanoseconds, and includes the test run's own clock.
 fn time(program: &Xdp, frames: &[Vec<u8>], action: u32) -> f64 {
     let runs = frames.iter().cycle().take(RUNS_A_ROUND).map(|frame| test_run(program, frame));
     let mut times: Vec<_> =
@@ -72,18 +101,34 @@ fn time(program: &Xdp, frames: &[Vec<u8>], action: u32) -> f64 {
     times.iter().sum::<Duration>().as_nanos() as f64 / times.len() as f64
 }
 
-/// Runs a second, with one thread for each frame.
+/// For a frame that passes unchanged, and so can be timed by a repeated run.
+fn passing_time(program: &Xdp, frame: &[u8]) -> f64 {
+    let options =
+        TestRunOptions { data_in: Some(frame), repeat: 1_000_000, ..TestRunOptions::new() };
+    let result = program.test_run(options).unwrap();
+    assert_eq!(result.return_value, XDP_PASS);
+    result.duration.as_nanos() as f64
+}
+
+/// Runs a second, with a core for each frame.
 fn rate(program: &Xdp, frames: &[Vec<u8>]) -> f64 {
-    const RUNS: usize = 5 * RUNS_A_ROUND;
-    let start = Instant::now();
-    std::thread::scope(|scope| {
-        for frame in frames {
-            scope.spawn(move || {
-                (0..RUNS).for_each(|_| assert_eq!(test_run(program, frame).action, XDP_TX))
-            });
+    let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap();
+    let cores = (0..CpuSet::count()).filter(|&core| allowed.is_set(core).unwrap()).cycle();
+    let run = |core: usize, frame: &[u8]| {
+        let mut only = CpuSet::new();
+        only.set(core).unwrap();
+        sched_setaffinity(Pid::from_raw(0), &only).unwrap();
+        let (start, mut runs) = (Instant::now(), 0.0);
+        while start.elapsed() < Duration::from_millis(100) {
+            (0..100).for_each(|_| assert_eq!(test_run(program, frame).action, XDP_TX));
+            runs += 100.0;
         }
-    });
-    (RUNS * frames.len()) as f64 / start.elapsed().as_secs_f64()
+        runs / start.elapsed().as_secs_f64()
+    };
+    std::thread::scope(|scope| {
+        let threads = cores.zip(frames).map(|(core, frame)| scope.spawn(move || run(core, frame)));
+        threads.collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).sum()
+    })
 }
 
 fn address(n: u32) -> Ipv4Addr {

@@ -1,0 +1,44 @@
+//! The renewals as a bar chart in SVG.
+
+use crate::{
+    contenders::{Contender, Kind},
+    report::machine,
+};
+
+const WIDTH: f64 = 760.0;
+const BARS_FROM: f64 = 220.0;
+const LONGEST_BAR: f64 = 460.0;
+const TOP: f64 = 56.0;
+const ROW: f64 = 24.0;
+
+/// Each bar is a contender's lowest, median and highest rate.
+pub fn draw(bars: &[(&Contender, [f64; 3])]) -> String {
+    let highest = bars.iter().map(|bar| bar.1[2]).fold(0.0, f64::max);
+    let bar = |(row, (contender, rates)): (u32, &(&Contender, [f64; 3]))| {
+        let [min, median, max] = rates.map(|rate| rate / highest * LONGEST_BAR);
+        let colour = match contender.kind {
+            Kind::Us => "#1f77b4",
+            Kind::Reflector => "#b0b0b0",
+            Kind::Kea => "#e08a1e",
+        };
+        format!(
+            r#"<g transform="translate({BARS_FROM} {})"><text x="-8" y="13" text-anchor="end">{}</text><rect width="{median:.1}" height="17" fill="{colour}"/><path d="M{min:.1} 8.5H{max:.1}" stroke="black"/><text x="{:.1}" y="13">{:.1}k</text></g>"#,
+            TOP + ROW * f64::from(row),
+            contender.name,
+            max + 6.0,
+            rates[1] / 1000.0,
+        )
+    };
+    let height = TOP + ROW * bars.len() as f64 + 8.0;
+    format!(
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" font-family="sans-serif" font-size="12">
+<rect width="100%" height="100%" fill="white"/>
+<text x="12" y="22" font-size="15" font-weight="bold">Renewals a second over veth</text>
+<text x="12" y="40">Medians, with a line from the slowest round to the fastest. {}</text>
+{}
+</svg>
+"#,
+        machine(),
+        (0..).zip(bars).map(bar).collect::<Vec<_>>().join("\n"),
+    )
+}

@@ -1,0 +1,41 @@
+//! CPU time in seconds, and memory in bytes.
+
+use std::{collections::BTreeMap, fs, time::Duration};
+
+use nix::{time::clock_getcpuclockid, unistd::Pid};
+
+const TICKS_A_SECOND: f64 = 100.0;
+
+/// How long all cores have been busy.
+pub fn machine_cpu() -> f64 {
+    let stat = fs::read_to_string("/proc/stat").unwrap();
+    let ticks: Vec<f64> =
+        stat.split_whitespace().skip(1).take(7).map(|field| field.parse().unwrap()).collect();
+    let [user, nice, system, _idle, _iowait, irq, softirq] = ticks[..] else { unreachable!() };
+    (user + nice + system + irq + softirq) / TICKS_A_SECOND
+}
+
+/// How long a process's threads have run.
+pub fn process_cpu(id: u32) -> f64 {
+    let clock = clock_getcpuclockid(Pid::from_raw(id as i32)).unwrap();
+    Duration::from(clock.now().unwrap()).as_secs_f64()
+}
+
+/// A process's resident memory.
+pub fn process_memory(id: u32) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap();
+    field(&status, "VmRSS:").unwrap() as f64 * 1024.0
+}
+
+/// The kernel's memory for the maps that a process has open.
+pub fn map_memory(id: u32) -> f64 {
+    let descriptors = fs::read_dir(format!("/proc/{id}/fdinfo")).unwrap().flatten();
+    let facts = descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok());
+    let by_map: BTreeMap<u64, u64> =
+        facts.filter_map(|text| field(&text, "map_id:").zip(field(&text, "memlock:"))).collect();
+    by_map.values().sum::<u64>() as f64
+}
+
+fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}

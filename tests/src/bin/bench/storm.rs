@@ -1,0 +1,131 @@
+//! A storm of misses under the default limits, while settled clients renew.
+
+use std::{
+    io::IoSlice,
+    os::fd::AsRawFd,
+    thread,
+    time::{Duration, Instant},
+};
+
+use dhcp_lab::{Client, Kea, Lab, Node, SERVED, Server, Version};
+use nix::sys::socket::{MsgFlags, MultiHeaders, sendmmsg};
+use serde_json::json;
+use socket2::Socket;
+
+use crate::{
+    Args,
+    contenders::{Kind, config},
+    generator::{CHADDR, Generator, LOST},
+    links::{LINKS, RECEIVER, RELAY, SENDER},
+    meters::process_memory,
+    report::{Part, Target, table},
+};
+
+const MISSES_A_SECOND: f64 = 200_000.0;
+const RENEWALS_A_SECOND: f64 = 1000.0;
+const BATCH: usize = 64;
+const UDP_CHECKSUM: usize = 40;
+
+/// Name, whether its MACs are random, and the default limit with its burst in seconds.
+const STORMS: [(&str, bool, f64, f64); 2] =
+    [("One client", false, 20.0, 5.0), ("Random MACs", true, 1000.0, 1.0)];
+
+pub fn measure(args: &Args) -> Part {
+    let seconds = args.pick(15.0, 2.0);
+    let lab = Lab::new();
+    let mut kea = Kea::start(&lab, config(Version::V2_2, false, 1));
+    Generator::for_kea(&lab, std::slice::from_mut(&mut kea), 2000).warm_up();
+    let mut node = Node::new(&lab);
+    let settled = Generator::new(&lab, &node.host, Kind::Us, 2000);
+    node.start(&[&kea], &["--interface", LINKS[0].name, "--interface", LINKS[1].name]);
+    let socket = settled.spare_link();
+
+    let (mut rows, mut json, mut targets) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, is_random, limit, burst) in STORMS {
+        let (start, before) = (Instant::now(), kea.statistic("pkt4-discover-received"));
+        let (count, mut memory) = ((RENEWALS_A_SECOND * seconds) as usize, 0.0);
+        let (rate, latencies) = thread::scope(|scope| {
+            let storm = scope.spawn(|| blow(&socket, is_random, seconds));
+            let latencies = settled.latencies_while(RENEWALS_A_SECOND, count, |sent| {
+                if sent == count / 5 {
+                    memory = process_memory(node.daemon().id());
+                } else if sent == count / 2 && !is_random {
+                    // It panics unless each step works at the first try.
+                    node.lease(&Client { gateway: RELAY, ..Client::new(2) });
+                }
+            });
+            (storm.join().unwrap(), latencies)
+        });
+        let growth = process_memory(node.daemon().id()) - memory;
+        let reached = kea.statistic("pkt4-discover-received") - before - u64::from(!is_random);
+        let allowed = limit * (start.elapsed().as_secs_f64() + burst);
+        let lost = latencies.iter().filter(|&&latency| latency == LOST).count();
+
+        rows.push([
+            name.into(),
+            format!("{rate:.0}"),
+            format!("{lost} of {count}"),
+            format!("{reached} of {allowed:.0}"),
+            format!("{:.0}", growth / 1e3),
+        ]);
+        json.push(json!({
+            "name": name,
+            "misses_per_second": rate,
+            "renewals_lost": lost,
+            "reached_kea": reached,
+            "allowed_to_reach_kea": allowed,
+            "daemon_growth_bytes": growth,
+        }));
+        let of = |what| {
+            format!("Storm, {}: {what}", if is_random { "random MACs" } else { "one client" })
+        };
+        targets.extend([
+            Target::at_most(0.0, of("renewals lost"), lost as f64),
+            Target::at_most(
+                100.0,
+                of("% of the limit that Kea got"),
+                reached as f64 / allowed * 100.0,
+            ),
+            Target::at_most(1.0, of("the daemon's growth, MB"), growth / 1e6),
+        ]);
+    }
+    let header =
+        ["Storm", "Misses/s", "Renewals lost", "Reached Kea, of the limit", "Daemon's growth, kB"];
+    Part {
+        text: format!(
+            "{}\n\nEach lasted {seconds} s. During the first, a new client got a lease at its first try.",
+            table(header, rows.into_iter())
+        ),
+        json: json!({"storms": json}),
+        targets,
+    }
+}
+
+/// Sends DISCOVERs, and returns how many a second.
+fn blow(socket: &Socket, is_random: bool, seconds: f64) -> f64 {
+    let mut frame =
+        Client { gateway: RELAY, ..Client::new(1) }.discover().frame(SENDER, RECEIVER, SERVED);
+    frame[UDP_CHECKSUM..][..2].fill(0);
+    let (mut frames, mut headers) =
+        (vec![frame; BATCH], MultiHeaders::<()>::preallocate(BATCH, None));
+    let (start, mut sent) = (Instant::now(), 0.0);
+    while start.elapsed().as_secs_f64() < seconds {
+        thread::sleep(
+            Duration::from_secs_f64(sent / MISSES_A_SECOND).saturating_sub(start.elapsed()),
+        );
+        if is_random {
+            frames.iter_mut().for_each(|frame| fastrand::fill(&mut frame[CHADDR + 1..][..5]));
+        }
+        let batch: Vec<_> = frames.iter().map(|frame| [IoSlice::new(frame)]).collect();
+        let result = sendmmsg(
+            socket.as_raw_fd(),
+            &mut headers,
+            &batch,
+            [None; BATCH],
+            [],
+            MsgFlags::empty(),
+        );
+        sent += result.map_or(0, Iterator::count) as f64;
+    }
+    sent / start.elapsed().as_secs_f64()
+}
