@@ -30,9 +30,7 @@ impl Selector {
                 || selectors.iter().any(|it| it.matches(lease.mac, &[lease.address]))
         };
         let mut leases: Vec<_> = leases.filter(wanted).collect();
-        // A walk of a hash map starts over if an entry is deleted under it.
         leases.sort_unstable_by_key(|lease| lease.address);
-        leases.dedup_by_key(|lease| lease.address);
         leases
     }
 }

@@ -95,8 +95,9 @@ impl State {
         };
         let site = config::adopted(config_maps.read(control.generation)?);
         let mut leases = Leases::new(lease_maps, (args.max_leases as usize * 4).max(1 << 20));
-        leases.map.prune_clients();
-        datapath.maps()?.2.iter().for_each(|entry| leases.adopt(&entry));
+        let mut left_behind = datapath.maps()?.2;
+        leases.adopt(left_behind.read())?;
+        left_behind.prune_clients(|address| leases.record(address.into()).is_some());
         Ok(Self {
             node: Node::new(args.policy(), control, site, leases),
             datapath,

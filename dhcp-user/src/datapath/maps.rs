@@ -10,8 +10,12 @@ use dhcp_ebpf::maps::*;
 use dhcp_ebpf::reason::{Counters, OUTCOMES, Outcome, outcome_at};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
+use super::batch;
 use super::queues::Queues;
 use crate::leases::LeaseMap;
+
+pub(super) trait Bytes: FromBytes + IntoBytes + Copy + 'static {}
+impl<T: FromBytes + IntoBytes + Copy + 'static> Bytes for T {}
 
 /// Tells aya that a map type is plain bytes.
 #[derive(Clone, Copy)]
@@ -20,7 +24,7 @@ pub(super) struct Pod<T>(pub T);
 
 #[allow(unsafe_code)]
 // SAFETY: `FromBytes` and `IntoBytes` prove that any bytes are a `T`, and that it has no padding.
-unsafe impl<T: FromBytes + IntoBytes + Copy + 'static> aya::Pod for Pod<T> {}
+unsafe impl<T: Bytes> aya::Pod for Pod<T> {}
 
 pub(super) type Hash<K, V> = maps::HashMap<MapData, Pod<K>, Pod<V>>;
 pub(super) type Array<V> = maps::Array<MapData, Pod<V>>;
@@ -102,17 +106,24 @@ impl LeaseMaps {
     }
 
     /// Every lease that is whole, in no order.
+    pub fn read(&self) -> impl Iterator<Item = Result<Lease>> {
+        let leases = batch::entries(&self.leases);
+        leases
+            .map(|entry| Ok(entry.context("cannot read the map leases")?.1))
+            .filter(|lease| !matches!(lease, Ok(lease) if lease.seal != lease.digest()))
+    }
+
+    /// The same, for a caller to whom a short list does no harm.
     pub fn iter(&self) -> impl Iterator<Item = Lease> {
-        let leases = self.leases.iter().filter_map(|entry| Some(entry.ok()?.1.0));
-        leases.filter(|lease| lease.seal == lease.digest())
+        self.read().flatten()
     }
 
     /// Drops index entries whose lease the kernel evicted while no daemon ran.
-    pub fn prune_clients(&mut self) {
-        let entries = self.clients.iter().flatten();
-        let stale: Vec<_> = entries.filter(|(_, address)| self.get(address.0).is_none()).collect();
+    pub fn prune_clients(&mut self, has_lease: impl Fn(Ipv4) -> bool) {
+        let entries = batch::entries(&self.clients).flatten();
+        let stale: Vec<_> = entries.filter(|(_, address)| !has_lease(*address)).collect();
         for (key, _) in stale {
-            self.set_client(key.0, None);
+            self.set_client(key, None);
         }
     }
 }

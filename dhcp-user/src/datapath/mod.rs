@@ -1,6 +1,7 @@
 //! The kernel boundary: the program, its maps and its attachments.
 
 mod attach;
+mod batch;
 mod load;
 mod maps;
 pub mod netlink;

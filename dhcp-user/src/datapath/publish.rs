@@ -2,13 +2,10 @@
 
 use anyhow::{Context, Result};
 use dhcp_ebpf::maps::{Key, LinkKey, MatchKey};
-use zerocopy::{FromBytes, IntoBytes};
 
-use super::maps::{ConfigMaps, Hash, Pod};
+use super::batch;
+use super::maps::{Bytes, ConfigMaps, Hash, Pod};
 use crate::site::Tables;
-
-trait Plain: FromBytes + IntoBytes + Copy + 'static {}
-impl<T: FromBytes + IntoBytes + Copy + 'static> Plain for T {}
 
 impl ConfigMaps {
     /// Writes `tables` beside the generation in force. Forwarded subnets stay out.
@@ -54,7 +51,7 @@ impl ConfigMaps {
     }
 }
 
-fn fill<'a, T: 'a, K: Plain, V: Plain>(
+fn fill<'a, T: 'a, K: Bytes, V: Bytes>(
     map: &mut Hash<K, V>,
     name: &str,
     entries: impl IntoIterator<Item = (&'a T, &'a V)>,
@@ -65,17 +62,18 @@ fn fill<'a, T: 'a, K: Plain, V: Plain>(
     written.with_context(|| format!("Kea's config does not fit the map {name}"))
 }
 
-fn retain<K: Plain, V: Plain>(map: &mut Hash<K, V>, keep: impl Fn(&K) -> bool) {
-    let old: Vec<_> = map.keys().flatten().filter(|key| !keep(&key.0)).collect();
+fn retain<K: Bytes, V: Bytes>(map: &mut Hash<K, V>, keep: impl Fn(&K) -> bool) {
+    let old: Vec<_> =
+        batch::entries(map).flatten().map(|entry| entry.0).filter(|key| !keep(key)).collect();
     for key in old {
         // It fails only if the key is gone already.
-        let _ = map.remove(&key);
+        let _ = map.remove(&Pod(key));
     }
 }
 
-fn entries<K: Plain, V: Plain, T, C: FromIterator<(T, V)>>(
+fn entries<K: Bytes, V: Bytes, T, C: FromIterator<(T, V)>>(
     map: &Hash<K, V>,
     id: impl Fn(K) -> Option<T>,
 ) -> C {
-    map.iter().flatten().filter_map(|(key, value)| Some((id(key.0)?, value.0))).collect()
+    batch::entries(map).flatten().filter_map(|(key, value)| Some((id(key)?, value))).collect()
 }

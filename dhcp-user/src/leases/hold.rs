@@ -32,8 +32,12 @@ pub fn ask(record: &Record, ordinary: u32, longest: u32, now_ms: u64) -> Option<
 mod tests {
     use super::*;
 
+    fn lasting(lifetime: u32, expires_ms: u64) -> Record {
+        Record { lifetime, expires_ms, ..Record::default() }
+    }
+
     fn asks(lifetime: u32, age: u64, longest: u32) -> Option<u32> {
-        ask(&Record::lasting(lifetime, u64::from(lifetime) * 1000), 1200, longest, age * 1000)
+        ask(&lasting(lifetime, u64::from(lifetime) * 1000), 1200, longest, age * 1000)
     }
 
     #[test]
@@ -45,7 +49,7 @@ mod tests {
     #[test]
     fn a_young_or_expired_lease_earns_nothing() {
         assert_eq!(asks(1200, 299, 14_400), None);
-        assert_eq!(ask(&Record::lasting(1200, 0), 1200, 14_400, 5000), None);
+        assert_eq!(ask(&lasting(1200, 0), 1200, 14_400, 5000), None);
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 mod entry;
 pub mod hold;
+mod record;
+mod records;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -12,7 +14,8 @@ use std::net::Ipv4Addr;
 use dhcp_ebpf::maps::{ClientKey, Ipv4, Lease, Mac};
 
 pub use entry::{Learnt, names_field};
-pub use table::{Leases, Record};
+pub use record::Record;
+pub use table::Leases;
 
 /// One of Kea's leases, from a page of a sync or from an ACK.
 #[derive(Clone, Debug, PartialEq)]

@@ -107,7 +107,7 @@ impl<M: LeaseMap> Node<M> {
         let ordinary = lifetime.unwrap_or(subnet.lifetime).ordinary(request.lease_time());
         // A hold is of no use to a client whose requests the kernel will not answer.
         let longest = lifetime
-            .filter(|_| !record.differs)
+            .filter(|_| !record.differs())
             .and_then(|lifetime| self.longest_hold(subnet, lifetime, now_ms).ok());
         let asked = hold::ask(record, ordinary, longest.unwrap_or(0), now_ms)?;
         self.counts.holds_asked += 1;

@@ -489,6 +489,6 @@ fn daemon(
     let entries: Vec<_> =
         kea.addresses().filter_map(|address| pinned.get(address.octets())).collect();
     let mut leases = Leases::new(pinned, usize::MAX);
-    entries.iter().for_each(|entry| leases.adopt(entry));
+    leases.adopt(entries.into_iter().map(Ok)).unwrap();
     Node::new(setup.policy(), control, site.clone(), leases)
 }

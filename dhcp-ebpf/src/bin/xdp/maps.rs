@@ -34,11 +34,12 @@ static classes: Sparse<Key, Class, 512> = Sparse::new();
 #[btf_map]
 static matches: Sparse<MatchKey, Bits, 16_384> = Sparse::new();
 
-// The loader sizes these two by `--max-leases`.
+// The loader sizes these two by `--max-leases`. They take all their memory at once: a sparse map
+// rounds each entry up, by a quarter here.
 #[btf_map]
-pub static leases: Sparse<Ipv4, Lease, 1> = Sparse::new();
+pub static leases: HashMap<Ipv4, Lease, 1> = HashMap::new();
 #[btf_map]
-static clients: Sparse<ClientKey, Ipv4, 1> = Sparse::new();
+static clients: HashMap<ClientKey, Ipv4, 1> = HashMap::new();
 
 #[btf_map]
 pub static counters: PerCpuArray<Counters, 1> = PerCpuArray::new();
@@ -75,7 +76,10 @@ pub static trace_scratch: PerCpuArray<Traced, 1> = PerCpuArray::new();
 pub static scratch: PerCpuArray<Work, 1> = PerCpuArray::new();
 
 #[inline(always)]
-pub fn lookup<'m, K, V, const MAX: usize>(map: &'m Sparse<K, V, MAX>, key: &K) -> Option<&'m V> {
+pub fn lookup<'m, K, V, const MAX: usize, const FLAGS: usize>(
+    map: &'m HashMap<K, V, MAX, FLAGS>,
+    key: &K,
+) -> Option<&'m V> {
     // SAFETY: the memory stays valid while the program runs. It may be reused for another entry
     // meanwhile, which a lease's seal and the check of `Control::retired` detect.
     unsafe { map.get(key) }

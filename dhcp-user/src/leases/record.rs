@@ -1,0 +1,92 @@
+//! What the daemon remembers of one of Kea's leases.
+
+use dhcp_ebpf::digest;
+use dhcp_ebpf::maps::{Lease, Mac};
+use dhcp_ebpf::wire::ETHERNET;
+
+use super::KeaLease;
+
+/// One of Kea's leases, whether or not it is in the map.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Record {
+    pub expires_ms: u64,
+    /// When an ACK or an eviction last told us of it. A page asked for earlier is out of date.
+    pub(super) touched_ms: u64,
+    /// A digest of the client id, or 0.
+    pub(super) id: u64,
+    pub lifetime: u32,
+    pub(super) link: u32,
+    pub(super) mac: Option<Mac>,
+    pub(super) marks: Marks,
+}
+
+// There may be millions.
+const _: () = assert!(size_of::<Record>() == 40);
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default)]
+    pub(super) struct Marks: u8 {
+        /// `touched_ms` is that of an eviction.
+        const EVICTED = 1;
+        const DIFFERS = 1 << 1;
+        /// The running sync has listed it.
+        const SEEN = 1 << 2;
+        /// It is in the map, unless the kernel or `flush` has taken it out since.
+        const MAPPED = 1 << 3;
+    }
+}
+
+impl Record {
+    pub(super) fn of_lease(lease: &KeaLease, link: u32) -> Self {
+        Self {
+            expires_ms: lease.expires_ms,
+            touched_ms: 0,
+            id: id_digest(&lease.client_id),
+            lifetime: lease.lifetime,
+            link,
+            mac: lease.mac,
+            marks: Marks::SEEN,
+        }
+    }
+
+    pub(super) fn of_entry(entry: &Lease) -> Self {
+        Self {
+            expires_ms: entry.expires_ms,
+            touched_ms: 0,
+            id: id_digest(entry.client_id()),
+            lifetime: entry.lifetime,
+            link: entry.link,
+            mac: Some(entry.mac),
+            marks: Marks::MAPPED,
+        }
+    }
+
+    pub(super) fn is(&self, mark: Marks) -> bool {
+        self.marks.contains(mark)
+    }
+
+    /// Kea's last answer was not the one that the kernel would have given.
+    pub fn differs(&self) -> bool {
+        self.is(Marks::DIFFERS)
+    }
+
+    /// Whether Kea could take a request from this MAC and client id for this lease's client.
+    pub fn might_be_of(&self, mac: Option<Mac>, client_id: &[u8]) -> bool {
+        self.mac == mac || (self.id != 0 && self.id == id_digest(client_id))
+    }
+
+    /// What Kea can find the lease by. The id made of a MAC has that MAC's key, because the kernel
+    /// accepts it for a lease that has no id.
+    pub(super) fn keys(&self) -> [Option<u64>; 2] {
+        let id_key = (self.id != 0).then(|| digest::mix(self.id, self.link.into()));
+        [self.mac.map(|mac| mac_key(self.link, mac)), id_key]
+    }
+}
+
+pub(super) fn mac_key(link: u32, [a, b, c, d, e, f]: Mac) -> u64 {
+    digest::mix(id_digest(&[ETHERNET, a, b, c, d, e, f]), link.into())
+}
+
+fn id_digest(client_id: &[u8]) -> u64 {
+    if client_id.is_empty() { 0 } else { digest::of(0, client_id) | 1 }
+}
