@@ -64,9 +64,10 @@ async fn probe(daemon: &Daemon, peers: &Peers, round: usize, end: Instant) -> Re
     let state = &mut *daemon.state();
     let before = state.node.health.state;
     let probes = Probes {
-        any_answers: answers.iter().any(Result::is_ok),
+        any_answers: answers.iter().flatten().any(|status| !status.is_backup()),
         any_serves: serving.is_some(),
         any_has_leases: with_leases.is_some(),
+        partner_served: answers.iter().flatten().filter_map(|status| status.partner_served).min(),
         reported_ready: daemon.inputs.peers.borrow().reported_ready,
     };
     state.node.probed(probes, now_ms());

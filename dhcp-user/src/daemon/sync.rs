@@ -32,6 +32,7 @@ pub(super) async fn run(daemon: &Daemon) -> Result<()> {
 }
 
 async fn sync(daemon: &Daemon, peer: &Endpoint, began_ms: u64) -> Result<u64> {
+    check_fitness(daemon, peer).await?;
     let config = daemon.api.config(peer).await.context("config-get")?;
     daemon.take_config(&config).context("Kea's running config")?;
     drop(config);
@@ -49,10 +50,15 @@ async fn sync(daemon: &Daemon, peer: &Endpoint, began_ms: u64) -> Result<u64> {
     }
 
     // A peer that restarted meanwhile lists nothing, which must not evict everything.
-    let status = daemon.api.status(peer, RETRY).await.context("status-get")?;
-    ensure!(status.has_leases(), "the peer stopped serving during the sync");
+    check_fitness(daemon, peer).await?;
     daemon.state().node.sync_completed(began_ms, now_ms());
     Ok(count)
+}
+
+async fn check_fitness(daemon: &Daemon, peer: &Endpoint) -> Result<()> {
+    let status = daemon.api.status(peer, RETRY).await.context("status-get")?;
+    ensure!(status.has_leases(), "the peer stopped serving during the sync");
+    status.unfit.map_or(Ok(()), |cause| Err(anyhow!(cause)))
 }
 
 fn no_source(daemon: &Daemon) -> anyhow::Error {

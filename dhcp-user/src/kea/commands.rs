@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::KeaClock;
 use super::transport::{Api, Endpoint, Response};
+use super::{KeaClock, PeerStatus};
 use crate::leases::KeaLease;
 
 /// A page of this size stalls a single-threaded Kea for about 17 ms. Ten times more starves DHCP.
@@ -19,20 +19,6 @@ const PAGE_SIZE: usize = 1000;
 const SUCCESS: i64 = 0;
 const UNSUPPORTED: i64 = 2;
 const EMPTY: i64 = 3;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct PeerStatus {
-    /// Its HA state, if it is one of a pair.
-    pub ha_state: Option<String>,
-    pub serves: bool,
-}
-
-impl PeerStatus {
-    /// In any other state an idle peer may have an empty or half-copied lease table.
-    pub fn has_leases(&self) -> bool {
-        self.serves || self.ha_state.as_deref() == Some("hot-standby")
-    }
-}
 
 pub struct RunningConfig {
     /// The value of `Dhcp4`.
@@ -64,19 +50,8 @@ struct StoredLease {
 
 impl Api {
     pub async fn status(&self, endpoint: &Endpoint, timeout: Duration) -> Result<PeerStatus> {
-        let status: Value = arguments(self.call(endpoint, "status-get", None, timeout).await?)?;
-        let Some(relationships) = status["high-availability"].as_array() else {
-            return Ok(PeerStatus { ha_state: None, serves: true });
-        };
-        let mut local =
-            relationships.iter().map(|relationship| &relationship["ha-servers"]["local"]);
-        let serves = local
-            .clone()
-            .any(|local| local["scopes"].as_array().is_some_and(|scopes| !scopes.is_empty()));
-        Ok(PeerStatus {
-            ha_state: local.find_map(|local| local["state"].as_str().map(String::from)),
-            serves,
-        })
+        let status = arguments(self.call(endpoint, "status-get", None, timeout).await?)?;
+        Ok(PeerStatus::read(&status))
     }
 
     pub async fn config(&self, endpoint: &Endpoint) -> Result<RunningConfig> {

@@ -2,8 +2,10 @@
 
 mod clock;
 mod commands;
+mod status;
 mod transport;
 
 pub use clock::KeaClock;
-pub use commands::{PeerStatus, RunningConfig};
+pub use commands::RunningConfig;
+pub use status::PeerStatus;
 pub use transport::{Api, Credentials, Endpoint};

@@ -1,5 +1,7 @@
 //! What the probes say of Kea, and what the kernel does about it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::Node;
@@ -7,6 +9,8 @@ use crate::leases::LeaseMap;
 
 /// One silent round may be one lost packet.
 const SILENT_ROUNDS: u32 = 2;
+/// A standby must have heard its partner this long after we last did, to prove the fault ours.
+const PROOF_MS: u64 = 8000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -18,7 +22,7 @@ pub enum KeaState {
     Failover,
     /// No peer answers either probe.
     RideOut,
-    /// The same, though Kubernetes reports a peer ready.
+    /// No serving peer answers, though Kubernetes or the standby reports one.
     CutOff,
     /// DHCP answers, and the control API does not.
     ApiDown,
@@ -48,7 +52,7 @@ impl KeaState {
             }
             Self::RideOut => "no Kea peer answers; the kernel grants what is left of each hold",
             Self::CutOff => {
-                "no Kea peer answers though Kubernetes reports one ready, so this node is not ready; check its network"
+                "no serving Kea peer answers though Kubernetes or the standby reports one, so this node is not ready; check its network"
             }
             Self::ApiDown => {
                 "Kea answers DHCP but not its control API, so after the sync deadline everything goes to Kea"
@@ -64,6 +68,8 @@ pub struct Probes {
     pub any_serves: bool,
     /// A peer has the whole lease table, so that a sync can go on.
     pub any_has_leases: bool,
+    /// How long ago a peer heard from a partner that was serving.
+    pub partner_served: Option<Duration>,
     /// Kubernetes reports a peer ready.
     pub reported_ready: bool,
 }
@@ -76,7 +82,9 @@ pub struct Health {
     /// Kea has answered a request or a probe in this round of probes.
     pub(super) heard_dhcp: bool,
     silent_rounds: u32,
-    probed_ms: u64,
+    probed_ms: Option<u64>,
+    /// Since when no round has found a peer serving.
+    unserved_since_ms: Option<u64>,
 }
 
 impl Health {
@@ -88,14 +96,18 @@ impl Health {
 impl<M: LeaseMap> Node<M> {
     pub fn probed(&mut self, probes: Probes, now_ms: u64) {
         let health = &mut self.health;
-        let round_ms = now_ms.saturating_sub(std::mem::replace(&mut health.probed_ms, now_ms));
+        let round_ms = now_ms.saturating_sub(health.probed_ms.replace(now_ms).unwrap_or(now_ms));
         let silent = !probes.any_answers && !health.heard_dhcp;
         health.silent_rounds = if silent { health.silent_rounds.saturating_add(1) } else { 0 };
+        let since_ms = health.unserved_since_ms.take().unwrap_or(now_ms);
+        health.unserved_since_ms = (!probes.any_serves && !health.heard_dhcp).then_some(since_ms);
+        let unserved_for = Duration::from_millis(now_ms.saturating_sub(since_ms + PROOF_MS));
         health.state = match probes {
             Probes { any_serves: true, .. } => KeaState::Normal,
             // A standby answers no DHCP, so what does is a peer whose control API is down.
             Probes { any_has_leases: true, .. } if health.heard_dhcp => KeaState::Normal,
             _ if health.heard_dhcp => KeaState::ApiDown,
+            Probes { partner_served: Some(ago), .. } if ago < unserved_for => KeaState::CutOff,
             Probes { any_answers: true, .. } => KeaState::Failover,
             _ if health.silent_rounds < SILENT_ROUNDS => return,
             Probes { reported_ready: true, .. } => KeaState::CutOff,
@@ -108,11 +120,48 @@ impl<M: LeaseMap> Node<M> {
         // Kea assigns nothing now, so this round makes the maps no staler. It earns no more than
         // its own length, as the silence may be two lost probes. Past the deadline the maps were
         // stale before the outage began, and must not come back.
-        let frozen =
-            state == KeaState::RideOut || (state == KeaState::Failover && !probes.any_has_leases);
+        let none_can_serve = !probes.any_has_leases && probes.partner_served.is_none();
+        let frozen = state == KeaState::RideOut || (state == KeaState::Failover && none_can_serve);
         if frozen && now_ms < self.control.sync_deadline_ms {
             let moved_ms = self.control.sync_deadline_ms.saturating_add(round_ms);
             self.control.sync_deadline_ms = moved_ms.min(now_ms + self.sync_window_ms());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dhcp_ebpf::maps::Control;
+    use zerocopy::FromZeros;
+
+    use super::*;
+    use crate::leases::{Leases, MemoryLeases};
+    use crate::node::Policy;
+
+    /// The state and the deadline after each of 8 rounds with an idle peer, from 100 s on.
+    fn rounds(partner_served: impl Fn(u64) -> Option<u64>) -> Vec<(KeaState, u64)> {
+        let policy = Policy { max_hold: 0, hold_pool_limit: 0.5, sync_interval: None };
+        let control = Control { sync_deadline_ms: 120_000, ..Control::new_zeroed() };
+        let leases = Leases::new(MemoryLeases::default(), 1);
+        let mut node = Node::new(policy, control, Default::default(), leases);
+        let round = |second| {
+            let partner_served = partner_served(second).map(Duration::from_secs);
+            let probes = Probes { any_answers: true, partner_served, ..Probes::default() };
+            node.probed(probes, (100 + second) * 1000);
+            (node.health.state, node.control.sync_deadline_ms / 1000)
+        };
+        (0..16).step_by(2).map(round).collect()
+    }
+
+    #[test]
+    fn while_no_peer_can_serve_each_round_moves_the_deadline_by_its_length() {
+        let rounds = rounds(|_| None);
+        assert_eq!([rounds[0], rounds[7]], [(KeaState::Failover, 120), (KeaState::Failover, 134)]);
+    }
+
+    #[test]
+    fn a_peer_that_still_hears_its_serving_partner_shows_this_node_to_be_cut_off() {
+        assert_eq!(rounds(|_| Some(1))[7], (KeaState::CutOff, 120));
+        assert_eq!(rounds(Some)[7], (KeaState::Failover, 120));
     }
 }

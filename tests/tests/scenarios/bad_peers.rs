@@ -21,6 +21,8 @@ pub enum Fault {
     /// The peer lists nothing, and then says that it is waiting for its partner.
     Restarts,
     Restarted,
+    /// It is one of a load-balancing pair that has stopped replicating.
+    Split,
 }
 
 /// A control API on the node's loopback. It replays what `kea` says now, but for the fault.
@@ -38,9 +40,14 @@ pub fn faulty_api(node: &Node, kea: &Kea) -> (String, Arc<Mutex<Fault>>) {
                 continue;
             };
             let waiting = json!({"high-availability": [{"ha-servers": {"local": {"state": "waiting", "scopes": []}}}]});
+            let split = json!({"high-availability": [{
+                "ha-mode": "load-balancing",
+                "ha-servers": {"local": {"state": "terminated", "scopes": ["server1"]}},
+            }]});
             let is_first_page = request["arguments"]["from"] == "start";
             let (status, result, arguments) = match (request["command"].as_str().unwrap(), *fault) {
                 ("status-get", Fault::Restarted) => (200, 0, waiting),
+                ("status-get", Fault::Split) => (200, 0, split),
                 ("status-get", _) => (200, 0, json!({})),
                 ("config-get", _) => (200, 0, config.clone()),
                 (_, Fault::Hangs) => {
@@ -57,8 +64,8 @@ pub fn faulty_api(node: &Node, kea: &Kea) -> (String, Arc<Mutex<Fault>>) {
                     *fault = Fault::Restarted;
                     (200, 3, Value::Null)
                 }
-                (_, Fault::None) if is_first_page => (200, 0, leases.clone()),
-                (_, Fault::None) => (200, 3, Value::Null),
+                (_, Fault::None | Fault::Split) if is_first_page => (200, 0, leases.clone()),
+                (_, Fault::None | Fault::Split) => (200, 3, Value::Null),
             };
             let body = json!([{"result": result, "arguments": arguments}]).to_string();
             let _ = write!(
@@ -100,6 +107,11 @@ fn assert_survives(fault: Fault, message: &str) {
     }
     *switch.lock().unwrap() = Fault::None;
     node.wait_for_sync();
+}
+
+#[test]
+fn a_load_balancing_pair_that_has_split() {
+    assert_survives(Fault::Split, "no longer share their leases");
 }
 
 #[test]

@@ -97,3 +97,34 @@ fn a_daemon_that_starts_before_kea_serves_once_kea_is_there() {
     let client = Client::new(1);
     node.hit(&client.renew(node.lease(&client).yiaddr()));
 }
+
+#[test]
+fn a_node_that_reaches_only_the_standby_of_a_healthy_pair_is_not_ready() {
+    let lab = Lab::new();
+    let timers = json!({"heartbeat-delay": 1000});
+    let [primary, standby] = KeaSetup::default().start_pair(&lab, site::config(LONG), timers);
+    let mut node = Node::new(&lab);
+    node.start(&[&primary, &standby], &[]);
+
+    node.host.ip(&format!("route add blackhole {}", primary.host.address));
+    wait_until("the node to withdraw", || !node.is_ready());
+    assert_eq!(node.metric("state", "cut-off"), 1.0);
+
+    node.host.ip(&format!("route delete blackhole {}", primary.host.address));
+    wait_until("the node to return", || node.is_ready());
+}
+
+#[test]
+fn a_kea_that_is_disabled_is_not_synced_from() {
+    let lab = Lab::new();
+    let kea = KeaSetup { api: Api::Direct, ..KeaSetup::version(Version::V3_0) }
+        .start(&lab, site::config(LONG));
+    let mut node = Node::new(&lab);
+    node.start(&[&kea], &QUICK_SYNC);
+
+    kea.command("dhcp-disable", serde_json::Value::Null);
+    node.daemon().wait_for_log("DHCP is disabled in Kea");
+
+    kea.command("dhcp-enable", serde_json::Value::Null);
+    node.wait_for_sync();
+}

@@ -304,6 +304,7 @@ impl<'a> World<'a> {
         let (now_ms, answers, silent) =
             (self.now_ms, self.reaches_api(node), !self.reaches_kea(node));
         let probes = Probes {
+            partner_served: None,
             any_answers: answers,
             any_serves: answers && !self.has(Fault::Failover),
             any_has_leases: answers,
