@@ -69,7 +69,7 @@ impl Daemon {
 
 /// As much of a site as the maps of an earlier daemon tell.
 pub(super) fn adopted(tables: Tables) -> Site {
-    let relays = tables.links.iter().filter(|((_, prefix), _)| *prefix == 32);
+    let relays = tables.links.iter().filter(|((_, prefix), _)| *prefix == site::RELAY_PREFIX);
     let relays =
         relays.map(|((address, _), link)| ((*address).into(), vec![link.subnet])).collect();
     Site { tables, relays, ..Site::default() }

@@ -112,6 +112,12 @@ fn advice(daemon: &Daemon, state: &State) -> Vec<String> {
     let mut advice: Vec<_> = classes
         .map(|(name, why)| format!("class {name}: {why}; requests that it might affect go to Kea"))
         .collect();
+    advice.extend(node.site.hidden_subnets.iter().take(MAX_FINDINGS).map(|prefix| {
+        format!(
+            "subnet {prefix} overlaps one with a lower id, which Kea will serve its relay's \
+             clients from; remove the overlap, or give it the lower id"
+        )
+    }));
     if node.site.stashes_agent_options {
         advice.push(
             "Kea's stash-agent-options has no effect behind a node, so a unicast renewal has no \

@@ -51,10 +51,13 @@ pub fn for_kea(
     }
 
     let mut ours = Vec::new();
+    // Kea takes a selection of 0.0.0.0, or of another length, as none, and would go by our `giaddr`.
+    let is_usable = |address: Option<Ipv4>| address.is_some_and(|address| address != UNSET);
+    let names_link = is_usable(request.relay_address(relay::LINK_SELECTION));
     match selection {
-        _ if request.has(code::SUBNET_SELECTION) => {}
-        Selection::Subnet(address) => out.push(code::SUBNET_SELECTION, &address),
-        Selection::Link(_) if request.relay_option(relay::LINK_SELECTION).is_some() => {}
+        _ if is_usable(request.fixed(code::SUBNET_SELECTION)) => {}
+        Selection::Subnet(address) => out.set(code::SUBNET_SELECTION, &address),
+        Selection::Link(_) if names_link => {}
         Selection::Link(address) => {
             ours.extend([relay::LINK_SELECTION, 4].into_iter().chain(address))
         }
@@ -63,7 +66,8 @@ pub fn for_kea(
         ours.extend([relay::SERVER_ID_OVERRIDE, 4].into_iter().chain(server_id));
     }
     // Ours go first, where a sub-option that is cut short cannot swallow them.
-    let all = [ours, request.get(code::RELAY_AGENT)].concat();
+    let theirs = request.relay_options_but((!names_link).then_some(relay::LINK_SELECTION));
+    let all = [ours, theirs].concat();
     out.remove(code::RELAY_AGENT);
     all.chunks(255).for_each(|part| out.push(code::RELAY_AGENT, part));
     out

@@ -91,6 +91,19 @@ impl Message {
             .map(|item| item.1.to_vec())
     }
 
+    /// The data of option 82, less any sub-option `left_out`.
+    pub fn relay_options_but(&self, left_out: Option<u8>) -> Vec<u8> {
+        let (all, mut kept, mut at) = (self.get(code::RELAY_AGENT), Vec::new(), 0);
+        for (code, data) in items(&all) {
+            let end = at + 2 + data.len();
+            if Some(code) != left_out {
+                kept.extend(&all[at..end]);
+            }
+            at = end;
+        }
+        [&kept, &all[at..]].concat()
+    }
+
     pub fn relay_address(&self, sub_code: u8) -> Option<Ipv4> {
         self.relay_option(sub_code)?.try_into().ok()
     }

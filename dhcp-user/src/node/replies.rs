@@ -53,8 +53,10 @@ impl<M: LeaseMap> Node<M> {
     /// NAK is then our doing, and would make the client drop a good lease.
     fn may_have_misplaced(&self, request: &Message) -> bool {
         let giaddr = request.header.giaddr;
-        let is_known = self.site.relays.contains_key(&giaddr.into())
-            || host::subnet_of(&self.site.tables, giaddr).is_some();
+        let is_known = match self.site.relays.get(&giaddr.into()) {
+            Some(ids) => ids.iter().all(|id| self.site.tables.subnets.contains_key(id)),
+            None => host::subnet_of(&self.site.tables, giaddr).is_some(),
+        };
         self.site.subnets.is_empty() && giaddr != UNSET && !is_known
     }
 

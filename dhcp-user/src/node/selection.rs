@@ -58,7 +58,8 @@ impl<M: LeaseMap> Node<M> {
     }
 
     pub(super) fn selection(&self, link: Ipv4) -> Selection {
-        if self.site.ignores_link_selection {
+        // Until Kea's config has been read it may ignore the sub-option, and never the option.
+        if self.site.ignores_link_selection || self.site.subnets.is_empty() {
             Selection::Subnet(link)
         } else {
             Selection::Link(link)

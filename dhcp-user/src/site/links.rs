@@ -12,7 +12,7 @@ use ipnet::Ipv4Net;
 use super::Site;
 
 /// The prefix length of the entries for relays.
-const RELAY_PREFIX: u32 = 32;
+pub const RELAY_PREFIX: u32 = 32;
 
 /// For each subnet that its prefix alone does not single out, why.
 pub fn unclear(prefixes: impl Iterator<Item = (u32, Ipv4Net)>) -> HashMap<u32, String> {
@@ -53,6 +53,14 @@ pub fn fill(site: &mut Site, unclear: &HashMap<u32, String>) {
         let link = Link { subnet: first.id, link: first.link, selected: first.guard, reachable };
         tables.links.insert((relay.octets(), RELAY_PREFIX), link);
     }
+    let relayed: BTreeSet<_> =
+        site.relays.values().flatten().filter(|id| unclear.contains_key(id)).collect();
+    let hidden = relayed.into_iter().filter_map(|id| {
+        let named = subnets.get(id)?.first_host();
+        subnets.range(..id).find(|(_, earlier)| earlier.contains(named))?;
+        Some(site.subnets.get(id)?.prefix)
+    });
+    site.hidden_subnets = hidden.collect();
     let lengths: BTreeSet<_> = tables.links.keys().map(|&(_, prefix)| prefix as u8).collect();
     for (slot, length) in tables.settings.link_prefixes.iter_mut().zip(lengths.into_iter().rev()) {
         *slot = length;

@@ -23,6 +23,7 @@ use zerocopy::FromZeros;
 use crate::options::Definitions;
 pub use compile::compile;
 pub use inherit::boot as boot_fields;
+pub use links::RELAY_PREFIX;
 pub use option_sets::why_forwarded;
 pub use pool::{PoolError, parse_pool};
 pub use reservations::Reservations;
@@ -34,6 +35,9 @@ pub struct Site {
     pub subnets: BTreeMap<u32, Facts>,
     /// For each address in a `relay` list, the subnets that Kea tries for it, in order.
     pub relays: HashMap<Ipv4Addr, Vec<u32>>,
+    /// The subnets with a `relay` list that Kea would not select by our sub-option 5, as their first
+    /// address is in a subnet with a lower id.
+    pub hidden_subnets: Vec<Ipv4Net>,
     /// Classes whose requests go to Kea, with the cause.
     pub doubtful_classes: BTreeMap<String, String>,
     /// By name: every class that Kea defines.

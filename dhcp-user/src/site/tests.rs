@@ -67,6 +67,18 @@ fn subnets_that_overlap_are_both_forwarded() {
 }
 
 #[test]
+fn a_relays_subnet_inside_one_with_a_lower_id_is_named() {
+    let inner = subnet(2, json!({"relay": {"ip-addresses": ["172.16.0.1"]}}));
+    for (id, hidden) in [(1, 1), (3, 0)] {
+        let outer = subnet(id, json!({"subnet": "10.0.0.0/16"}));
+        assert_eq!(
+            compile(&json!({"subnet4": [outer, inner]})).unwrap().hidden_subnets.len(),
+            hidden
+        );
+    }
+}
+
+#[test]
 fn a_class_that_only_kea_can_test_is_doubtful_only_if_it_changes_answers() {
     let test = "option[77].exists and pkt4.mac == 0x020000000001";
     let classes = json!([{"name": "idle", "test": test}, {"name": "boots", "test": test, "boot-file-name": "x"}]);

@@ -84,3 +84,34 @@ fn status_warns_that_stashed_agent_options_are_not_used() {
 
     wait_until("the advice", || node.status().to_string().contains("stash-agent-options"));
 }
+
+#[test]
+fn a_selection_of_zeros_leaves_the_choice_to_the_relays_address() {
+    let Site { node, kea, .. } = &start(Version::V2_2, site::config(LONG));
+    let zeros: [(u8, &[u8]); 2] = [(118, &[0; 4]), (82, &[1, 1, 7, 5, 4, 0, 0, 0, 0])];
+    for (n, (code, value)) in (1..).zip(zeros) {
+        let client = Client::new(n).on_lan(14).with(code, value);
+        let ack = node.lease(&client);
+
+        assert_eq!(lan_of(&ack), 14);
+        ack.assert_same_as(&kea.ack(&client.reboot(ack.yiaddr())));
+    }
+}
+
+#[test]
+fn a_daemon_that_cannot_read_keas_config_gets_no_good_lease_refused() {
+    let mut config = site::config(LONG);
+    config["compatibility"] = json!({"ignore-rai-link-selection": true});
+    config["subnet4"][0]["relay"] = json!({"ip-addresses": [SHARED_RELAY]});
+    let site = &mut start(Version::V2_6, config);
+    let client = Client { gateway: SHARED_RELAY, ..Client::new(1) };
+    let address = site.node.lease(&client).yiaddr();
+
+    site.node.kill();
+    let kea = site.kea.host.address.to_string();
+    site.node.launch(site.node.run_command().args(["--kea", &kea]));
+
+    site.node.ack(&client.renew(address));
+    let rebind = site.node.try_ask(&client.rebind(address), std::time::Duration::from_secs(2));
+    assert!(rebind.is_none_or(|reply| reply.is(MessageType::Ack)));
+}
