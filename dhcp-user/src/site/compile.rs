@@ -183,6 +183,9 @@ impl<'a> Compiler<'a> {
             Some("Kea has ignore-rai-link-selection, and the kernel always honours link selection")
         } else if (1..subnets.len()).contains(&matching_ids) {
             Some("the subnets of its shared network differ in match-client-id")
+        } else if subnets.len() > 1 && subnets.iter().any(|placed| placed.prefers_ipv6()) {
+            // Kea 3.0 looks for it in all of them.
+            Some("a subnet of its shared network has option 108 (v6-only-preferred)")
         } else {
             None
         };

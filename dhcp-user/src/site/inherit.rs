@@ -77,7 +77,19 @@ impl<'a> Placed<'a> {
     }
 
     pub fn replaces_names(self) -> bool {
-        self.get(|scope| scope.ddns_replace_client_name.as_deref()).is_some_and(|is| is != "never")
+        let pools =
+            self.subnet.pools.iter().map(|pool| pool.scope.ddns_replace_client_name.as_deref());
+        let inherited = self.get(|scope| scope.ddns_replace_client_name.as_deref());
+        pools.chain([inherited]).flatten().any(|is| is != "never")
+    }
+
+    pub fn prefers_ipv6(self) -> bool {
+        const V6_ONLY_PREFERRED: u8 = 108;
+        self.subnet
+            .scope
+            .option_data
+            .iter()
+            .any(|option| option.code == Some(V6_ONLY_PREFERRED.into()))
     }
 
     pub fn echoes_clean_names(self) -> bool {

@@ -79,6 +79,17 @@ fn a_relays_subnet_inside_one_with_a_lower_id_is_named() {
 }
 
 #[test]
+fn what_a_sibling_subnet_or_a_pool_adds_to_an_answer_counts() {
+    let sibling = subnet(2, json!({"option-data": [{"code": 108, "data": "300"}]}));
+    let config = json!({"shared-networks": [{"subnet4": [subnet(1, json!({})), sibling]}]});
+    assert_eq!(compile(&config).unwrap().tables.subnets[&1].forwarded, 1);
+
+    let pools = json!([{"pool": "10.0.1.0/25", "ddns-replace-client-name": "always"}]);
+    let config = json!({"subnet4": [subnet(1, json!({"pools": pools}))]});
+    assert_eq!(standing(&config, 10, &[]), Standing::WitnessedOnly);
+}
+
+#[test]
 fn a_class_that_only_kea_can_test_is_doubtful_only_if_it_changes_answers() {
     let test = "option[77].exists and pkt4.mac == 0x020000000001";
     let classes = json!([{"name": "idle", "test": test}, {"name": "boots", "test": test, "boot-file-name": "x"}]);
