@@ -58,6 +58,8 @@ pub struct SyncReport {
     pub kea_leases: u64,
     /// How many leases did not fit the map.
     pub overflow: u64,
+    /// Identifies the running config that it read. It outlives a restart.
+    pub kea_config_digest: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -32,7 +32,7 @@ use crate::datapath::{Attachment, ConfigMaps, Datapath, LeaseMaps, NodeMaps};
 use crate::kea::{Api, Endpoint};
 use crate::leases::Leases;
 use crate::node::{KeaState, Node};
-use crate::report::{PeerReport, SyncReport};
+use crate::report::{PeerReport, Report, SyncReport};
 use crate::resources::Finding;
 use crate::site::Site;
 use inputs::Inputs;
@@ -95,9 +95,14 @@ impl State {
         };
         let site = config::adopted(config_maps.read(control.generation)?);
         let mut leases = Leases::new(lease_maps, (args.max_leases as usize * 4).max(1 << 20));
-        let mut left_behind = datapath.maps()?.2;
+        let mut left_behind = datapath.lease_maps()?;
         leases.adopt(left_behind.read())?;
         left_behind.prune_clients(|address| leases.record(address.into()).is_some());
+        let SyncReport { kea_config_digest, .. } = Report::read(&maps).unwrap_or_default().sync;
+        if kea_config_digest != site.tables.settings.kea_config_digest {
+            // The last daemon died before a sync had dropped what it learnt under an older config.
+            leases.config_changed(now_ms());
+        }
         Ok(Self {
             node: Node::new(args.policy(), control, site, leases),
             datapath,
@@ -110,7 +115,7 @@ impl State {
             source: None,
             kea: Vec::new(),
             own: Vec::new(),
-            sync: SyncReport::default(),
+            sync: SyncReport { kea_config_digest, ..SyncReport::default() },
             draining: false,
         })
     }

@@ -89,6 +89,7 @@ fn record(daemon: &Daemon, began_ms: u64, result: Result<u64>) -> Result<Duratio
                 );
             }
             sync.completed += 1;
+            sync.kea_config_digest = state.node.site.tables.settings.kea_config_digest;
             (sync.last_began_ms, sync.last_took_ms) = (Some(began_ms), now_ms() - began_ms);
             (sync.kea_leases, sync.overflow) = (leases, state.node.leases.overflow);
         }

@@ -99,7 +99,7 @@ impl Datapath {
             && datapath.fresh.contains(&"leases")
             && let Ok(old) = LeaseMaps::pinned(pin_path)
         {
-            let mut new = datapath.maps()?.2;
+            let mut new = datapath.lease_maps()?;
             for lease in old.iter() {
                 if new.put(&lease) && lease.shares_mac == 0 {
                     new.set_client(lease.client_key(), Some(lease.address));
@@ -110,18 +110,22 @@ impl Datapath {
     }
 
     pub fn maps(&self) -> Result<(NodeMaps, ConfigMaps, LeaseMaps)> {
-        let source = |name: &str| {
-            use aya::maps::Map::{Array, HashMap, PerCpuArray, PerCpuHashMap, Queue};
-            match self.ebpf.map(name) {
-                Some(
-                    Array(map) | HashMap(map) | PerCpuArray(map) | PerCpuHashMap(map) | Queue(map),
-                ) => {
-                    Ok(MapData::from_fd(std::os::fd::AsFd::as_fd(map.fd()).try_clone_to_owned()?)?)
-                }
-                _ => bail!("the program has no map {name}"),
-            }
-        };
-        Ok((NodeMaps::open(&source)?, ConfigMaps::open(&source)?, LeaseMaps::open(&source)?))
+        let source = |name: &str| self.map(name);
+        Ok((NodeMaps::open(&source)?, ConfigMaps::open(&source)?, self.lease_maps()?))
+    }
+
+    pub fn lease_maps(&self) -> Result<LeaseMaps> {
+        LeaseMaps::open(&|name| self.map(name))
+    }
+
+    fn map(&self, name: &str) -> Result<MapData> {
+        use aya::maps::Map::{Array, HashMap, PerCpuArray, PerCpuHashMap, Queue};
+        match self.ebpf.map(name) {
+            Some(
+                Array(map) | HashMap(map) | PerCpuArray(map) | PerCpuHashMap(map) | Queue(map),
+            ) => Ok(MapData::from_fd(std::os::fd::AsFd::as_fd(map.fd()).try_clone_to_owned()?)?),
+            _ => bail!("the program has no map {name}"),
+        }
     }
 
     pub fn program(&mut self) -> Result<&mut Xdp> {

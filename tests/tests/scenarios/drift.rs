@@ -111,3 +111,27 @@ fn a_difference_that_only_the_witness_sees_stops_its_answers_even_across_a_resta
     site.node.hit(&first.with(55, [1, 3]));
     assert!(site.node.kernel_answer(&second).is_none());
 }
+
+#[test]
+fn what_was_witnessed_outlives_a_restart_but_not_a_config_that_the_last_daemon_only_saw() {
+    let client = Client::new(1);
+    let mut config = site::config(LONG);
+    config["subnet4"][0]["reservations"] =
+        json!([{"hw-address": client.mac.to_string(), "hostname": "one"}]);
+    let mut site = Site::with_config(config.clone(), &[]);
+    let renewal = client.renew(site.node.lease(&client).yiaddr());
+    site.node.ack(&renewal);
+    site.node.restart();
+    assert_eq!(site.node.hit(&renewal).option(12).unwrap(), b"one");
+
+    site.node.kill();
+    config["subnet4"][0]["reservations"][0]["hostname"] = "two".into();
+    site.kea.reconfigure(config).unwrap();
+    let (url, fault) = crate::bad_peers::faulty_api(&site.node, &site.kea);
+    *fault.lock().unwrap() = crate::bad_peers::Fault::ServerError;
+    let kea = site.kea.host.address.to_string();
+    site.node.launch(site.node.run_command().args(["--kea", &kea, "--kea-api", &url]));
+    site.node.restart();
+
+    assert_eq!(site.node.ack(&renewal).option(12).unwrap(), b"two");
+}
