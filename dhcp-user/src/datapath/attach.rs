@@ -103,6 +103,10 @@ impl Datapath {
             }
         }
         if let Some(problem) = problem.as_ref().filter(|_| wanted == XdpMode::Native) {
+            if ours.is_some() {
+                // It was answering in generic mode, and should go on while this daemon cannot start.
+                self.link(interface, programs::XdpMode::Skb)?;
+            }
             bail!("{}: {problem}. --xdp-mode auto falls back to generic mode", interface.name);
         }
         let refused = |error: anyhow::Error| {

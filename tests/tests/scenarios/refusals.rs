@@ -114,3 +114,19 @@ fn a_bad_manifest_is_named_by_file_object_and_field() {
         &["bad.yaml", "net-14", "routers"],
     );
 }
+
+#[test]
+fn a_refused_change_of_mode_leaves_the_kernel_answering() {
+    let Site { mut node, kea: _kea, lab } = Site::start(crate::LONG, &["--xdp-mode", "generic"]);
+    let client = Client::new(1);
+    let renewal = client.renew(node.lease(&client).yiaddr());
+    node.kill();
+    lab.router.ip(&format!("link set {} mtu 9000", node.host.name));
+
+    assert_refuses(
+        &node,
+        node.run_command().args(["--xdp-mode", "native"]),
+        &["native mode was refused"],
+    );
+    node.hit(&renewal);
+}
