@@ -15,7 +15,6 @@ pub struct Bits {
 
 impl Bits {
     pub const NONE: Self = Self { words: [0; 4] };
-    pub const ALL: Self = Self { words: [!0; 4] };
 
     pub const fn of(members: &[u8]) -> Self {
         let mut set = Self::NONE;

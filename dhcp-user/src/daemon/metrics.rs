@@ -3,9 +3,9 @@
 
 use anyhow::Result;
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use super::{Daemon, reporter};
@@ -165,15 +165,11 @@ struct Metrics(Registry);
 
 impl Metrics {
     fn counter(&mut self, name: &str, help: &str, value: u64) {
-        let counter = Counter::<u64>::default();
-        counter.inc_by(value);
-        self.0.register(name, help, counter);
+        self.0.register(name, help, ConstCounter::new(value));
     }
 
     fn gauge(&mut self, name: &str, help: &str, value: f64) {
-        let gauge = FloatGauge::default();
-        gauge.set(value);
-        self.0.register(name, help, gauge);
+        self.0.register(name, help, ConstGauge::new(value));
     }
 
     fn counters<'a>(

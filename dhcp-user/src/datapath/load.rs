@@ -179,7 +179,7 @@ pub fn detach(pin_path: &Path) -> Result<Vec<String>> {
     }
     // The folder stays if it holds something that is not ours, or is the mount itself.
     let _ = fs::remove_dir(pin_path);
-    Ok(interfaces)
+    Ok(interfaces.iter().map(|name| name.replace(':', ".")).collect())
 }
 
 /// The names of the pinned links, without their prefix.

@@ -7,13 +7,12 @@ use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use reqwest::{Certificate, Client, Identity, StatusCode, header, redirect};
+use reqwest::{Certificate, Client, Identity, StatusCode, Url, header, redirect};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use url::Url;
 
 /// Room for a config with some hundred thousand reservations.
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
@@ -103,20 +102,15 @@ pub struct Api {
     credentials: Credentials,
 }
 
+#[derive(Deserialize)]
 pub(super) struct Response {
     pub result: i64,
+    #[serde(default)]
     pub text: String,
     pub arguments: Option<Box<RawValue>>,
     /// The `Date` header.
+    #[serde(skip)]
     pub date: Option<SystemTime>,
-}
-
-#[derive(Deserialize)]
-struct Body {
-    result: i64,
-    #[serde(default)]
-    text: String,
-    arguments: Option<Box<RawValue>>,
 }
 
 impl Api {
@@ -178,12 +172,12 @@ impl Api {
             .await
             .map_err(|_| anyhow!("no answer in {timeout:?}"))??;
         // Over HTTP the answer is a list, with one item for each service.
-        let Body { result, text, arguments } = match bytes.trim_ascii_start().first() {
-            Some(b'[') => serde_json::from_slice(&bytes).map(|[body]: [Body; 1]| body),
+        let response = match bytes.trim_ascii_start().first() {
+            Some(b'[') => serde_json::from_slice(&bytes).map(|[only]: [Response; 1]| only),
             _ => serde_json::from_slice(&bytes),
         }
         .context("the answer is not Kea's")?;
-        Ok(Response { result, text, arguments, date })
+        Ok(Response { date, ..response })
     }
 
     async fn post(&self, url: &Url, body: &Value) -> Result<(Vec<u8>, Option<SystemTime>)> {

@@ -177,7 +177,7 @@ fn differences(ours: &Message, keas: &Message) -> Vec<(u8, String)> {
         ("siaddr", a.siaddr != b.siaddr),
         ("sname", a.sname != b.sname),
         ("file", a.file != b.file),
-        ("the header", rest(a) != rest(b)),
+        ("header", rest(a) != rest(b)),
     ];
     let fields = fields.into_iter().filter(|field| field.1).map(|field| (0, field.0.to_owned()));
 
