@@ -57,7 +57,9 @@ pub fn root_prefix() -> Vec<String> {
     }
     let kept: Vec<String> = env::vars_os()
         .filter_map(|(name, _)| name.into_string().ok())
-        .filter(|name| ["DHCP_", "RUST_", "KUBECONFIG"].iter().any(|ours| name.starts_with(ours)))
+        .filter(|name| {
+            ["DHCP_", "RUST_", "PROPTEST_", "KUBECONFIG"].iter().any(|ours| name.starts_with(ours))
+        })
         .collect();
     let keep = (!kept.is_empty()).then(|| format!("--preserve-env={}", kept.join(",")));
     ["sudo".into()].into_iter().chain(keep).collect()

@@ -9,7 +9,8 @@ use std::{
 };
 
 use dhcp_lab::{
-    Api, Client, Kea, KeaSetup, Lab, MessageType, Node, Server, Site, Version, now, wait_until,
+    Api, Client, Daemon, Kea, KeaSetup, Lab, MessageType, Node, Server, Site, Version, now,
+    wait_until,
 };
 use serde_json::{Value, json};
 
