@@ -69,21 +69,25 @@ impl<'a> Options<'a> {
         (*self.all(code).first()?).try_into().ok().map(u32::from_be_bytes)
     }
 
+    /// Kea takes a selection of zeros, or of another length, as none.
+    fn selects_by(&self, code: u8) -> bool {
+        self.all(code).first().is_some_and(|data| data.len() == 4 && *data != [0; 4])
+    }
+
     fn without(&self, codes: &[u8]) -> Vec<(u8, &'a [u8])> {
         self.0.iter().filter(|option| !codes.contains(&option.0)).copied().collect()
     }
 }
 
-/// The first sub-option of that code. Option 82 has neither PAD nor END.
-fn sub_option(mut bytes: &[u8], wanted: u8) -> Option<&[u8]> {
-    loop {
+/// Those that are whole. Option 82 has neither PAD nor END.
+fn sub_options(mut bytes: &[u8]) -> Options<'_> {
+    let next = || {
         let ([code, len], rest) = bytes.split_first_chunk()?;
-        let (data, rest) = rest.split_at_checked((*len).into())?;
-        if *code == wanted {
-            return Some(data);
-        }
-        bytes = rest;
-    }
+        let data;
+        (data, bytes) = rest.split_at_checked((*len).into())?;
+        Some((*code, data))
+    };
+    Options(std::iter::from_fn(next).collect())
 }
 
 impl Property for Edits {
@@ -91,11 +95,15 @@ impl Property for Edits {
         let mut input = noise(rng, CASE_LEN);
         for kinds in [[1, 3, 3, INFORM], [2, 5, 5, 6]] {
             input.extend([53, 1, rng.choice(kinds).unwrap()]);
+            if rng.bool() {
+                input.extend([51, 4].into_iter().chain(noise(rng, 4)));
+            }
             for _ in 0..rng.u8(..8) {
                 let code = rng.choice([51, 51, 54, 58, 59, 82, 82, 118, rng.clone().u8(1..255)]);
                 let mut data = match rng.u8(..8) {
                     0 => vec![rng.choice([1, 5, 11]).unwrap(), 4, 10, 0, 0, 1],
                     1 => noise(rng, 255),
+                    2 => rng.choice([vec![0; 4], vec![5, 4, 0, 0, 0, 0]]).unwrap(),
                     _ => noise(rng, 4),
                 };
                 data.truncate(if rng.u8(..4) == 0 { rng.usize(..=data.len()) } else { 255 });
@@ -142,15 +150,22 @@ fn check_request(case: &Case, asked: &Options, payload: &[u8]) {
 
     // What the request says of its subnet and server stands. We add what it lacks.
     let (theirs, ours) = (asked.all(82).concat(), sent.all(82).concat());
-    assert!(ours.ends_with(&theirs));
-    assert_eq!(sub_option(&ours, 11), sub_option(&theirs, 11).or(Some(&SERVED.octets())));
-    let (mut link, mut subnet) = (sub_option(&theirs, 5), asked.all(118));
-    match case.selection {
-        _ if !subnet.is_empty() => {}
-        Selection::Link(_) => link = link.or(Some(&LINK)),
-        Selection::Subnet(_) => subnet.push(&LINK),
+    let (theirs, ours) = (sub_options(&theirs), sub_options(&ours));
+    assert_eq!(ours.without(&[5, 11]), theirs.without(&[5, 11]));
+    let (served, mut server) = (SERVED.octets(), theirs.all(11));
+    if server.is_empty() {
+        server.push(&served);
     }
-    assert_eq!((sub_option(&ours, 5), sent.all(118)), (link, subnet));
+    let mut link = if theirs.selects_by(5) { theirs.all(5) } else { Vec::new() };
+    let mut subnet = asked.all(118);
+    match case.selection {
+        _ if asked.selects_by(118) => {}
+        Selection::Link(_) if theirs.selects_by(5) => {}
+        Selection::Link(_) => link = vec![&LINK],
+        Selection::Subnet(_) => subnet = vec![&LINK],
+    }
+    assert_eq!((ours.all(11), ours.all(5), sent.all(118)), (server, link, subnet));
+    assert!(ours.selects_by(5) || sent.selects_by(118), "Kea would go by the node's own subnet");
 }
 
 /// Returns whether a lease was cut back.
