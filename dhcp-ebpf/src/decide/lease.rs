@@ -1,7 +1,7 @@
 //! Whether a lease is this client's, and how much of it may be granted.
 
 use super::{Kind, Maps, Work};
-use crate::maps::{ClientKey, Control, Lease, MAX_CLIENT_ID, Subnet};
+use crate::maps::{ClientKey, Control, MAX_CLIENT_ID, Subnet};
 use crate::reason::{Outcome, Reason, require};
 use crate::verifier::word;
 use crate::wire::{ETHERNET, code, same_mac};
@@ -68,26 +68,26 @@ pub fn check_client(work: &mut Work, subnet: &Subnet) -> Outcome {
 /// The lease time to grant at `now_ms`. It never ends later than Kea's lease.
 #[inline(always)]
 pub fn grant(
-    lease: &Lease,
-    kind: Kind,
+    work: &Work,
+    subnet: &Subnet,
     ordinary: u32,
     control: &Control,
     now_ms: u64,
 ) -> Result<u32, Reason> {
+    let (lease, kind) = (&work.lease, work.state.kind);
     let left = lease.seconds_left(now_ms);
     let granted = left.min(ordinary.into());
     let daemon_is_gone = control.daemon_is_gone(now_ms);
     require(control.failover == 0 || daemon_is_gone || kind != Kind::RENEW, Reason::Failover)?;
-    if daemon_is_gone || control.ride_out != 0 || control.failover != 0 {
-        require(granted >= MIN_GRANT, Reason::LeaseShort)?;
-    } else {
+    require(granted >= MIN_GRANT, Reason::LeaseShort)?;
+    if control.kea_answers(now_ms) {
         // 75% is the share that Kea's own lease cache uses.
-        require(
-            granted >= MIN_GRANT && granted * 4 >= u64::from(ordinary) * 3,
-            Reason::LeaseShort,
-        )?;
+        require(granted * 4 >= u64::from(ordinary) * 3, Reason::LeaseShort)?;
         let renews = kind == Kind::RENEW || kind == Kind::REBIND;
         require(!renews || left * 2 > u64::from(lease.lifetime), Reason::Refill)?;
+        // A client that starts afresh may have released this lease through another node.
+        let selects = kind == Kind::CONFIRM && work.request.has(code::SERVER_ID);
+        require(!selects || subnet.crowded == 0, Reason::Refill)?;
     }
     Ok(granted as u32)
 }

@@ -11,7 +11,6 @@ mod state;
 use core::ops::ControlFlow::{Break, Continue};
 
 pub use classes::{Classes, apply as apply_classes, classify};
-pub use lease::grant;
 pub use link::find_link;
 pub use state::{Kind, State};
 
@@ -101,7 +100,7 @@ pub fn decide(work: &mut Work, maps: &impl Maps, control: &Control, now_ms: u64)
     enter_scope(work, subnet)?;
     if work.state.kind != Kind::INFORM {
         let ordinary = work.classes.lifetime.ordinary(work.state.asked_time());
-        work.granted = grant(&work.lease, work.state.kind, ordinary, control, now_ms)?;
+        work.granted = lease::grant(work, subnet, ordinary, control, now_ms)?;
     }
     build_reply(work, maps, subnet)?;
 

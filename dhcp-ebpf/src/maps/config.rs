@@ -74,7 +74,9 @@ plain! {
         pub needs_lease: u8,
         /// Not 0: every request misses, because the subnet is forwarded whole.
         pub forwarded: u8,
-        pub pool_count: u64,
+        pub pool_count: u32,
+        /// Not 0: its pools are fuller than `--hold-pool-limit`, so Kea soon reuses a free address.
+        pub crowded: u32,
         /// One of these rules must match: the class guards of the subnet and its shared network.
         pub guard: Bits,
         /// None of these rules may match: classes that this subnet has evaluated late.

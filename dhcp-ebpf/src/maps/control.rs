@@ -83,6 +83,12 @@ impl Control {
         self.interfaces.iter().find(|interface| interface.index == index)
     }
 
+    /// Whether a miss can expect an answer.
+    #[inline(always)]
+    pub fn kea_answers(&self, now_ms: u64) -> bool {
+        !self.daemon_is_gone(now_ms) && self.ride_out == 0 && self.failover == 0
+    }
+
     #[inline(always)]
     pub fn daemon_is_gone(&self, now_ms: u64) -> bool {
         now_ms > self.heartbeat_ms.saturating_add(HEARTBEAT_STALE_MS)

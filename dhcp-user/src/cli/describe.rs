@@ -26,7 +26,9 @@ pub fn kind(message: &Message) -> String {
 pub fn cure(reason: Reason) -> Option<&'static str> {
     Some(match reason {
         Reason::LeaseShort => "Clients hit once they have earned a hold, after a renewal or two",
-        Reason::Refill => "That is by design, and a longer --max-hold makes it rarer",
+        Reason::Refill => {
+            "That is by design, and a longer --max-hold or a larger pool makes it rarer"
+        }
         Reason::NoLease => "That is normal for new clients; `explain ADDRESS` tells for others",
         Reason::HostName | Reason::NotWitnessed => "The same request hits the next time",
         Reason::OtherClient | Reason::SeveralLeases => {

@@ -23,11 +23,7 @@ impl Daemon {
     /// For a change that Kea's config may have caused, or may follow.
     pub(super) fn reconfigure_and_sync(&self) {
         let mut state = self.state();
-        if let Err(error) = self.reconfigure(&mut state) {
-            // The last generation holds answers that are now in doubt.
-            state.node.control.sync_deadline_ms = 0;
-            error!("{error:#}; everything goes to Kea");
-        }
+        self.reconfigure_or_stop(&mut state);
         // A sync that fails before the first probes would make the node ready too soon.
         if state.source.is_some() {
             self.sync_now.notify_one();
@@ -41,17 +37,35 @@ impl Daemon {
         if state.kea_site.as_ref().map(digest) != Some(config.digest) {
             let mut site = site::compile(&config.dhcp4)?;
             site.tables.settings.kea_config_digest = config.digest;
-            state.kea_site = Some(site);
+            (state.kea_site, state.is_unpublished) = (Some(site), true);
         }
         if digest(&state.node.site) != config.digest {
             state.node.leases.config_changed(now_ms());
             state.node.drifts = Drifts::default();
         }
-        self.reconfigure(&mut state)
+        if state.is_unpublished { self.reconfigure(&mut state) } else { Ok(()) }
+    }
+
+    /// Ends a sync that began at `began_ms` and has seen every lease.
+    pub(super) fn complete_sync(&self, began_ms: u64) {
+        let mut state = self.state();
+        let before = state.node.crowded.clone();
+        state.node.sync_completed(began_ms, now_ms());
+        if state.is_unpublished || state.node.crowded != before {
+            self.reconfigure_or_stop(&mut state);
+        }
+    }
+
+    fn reconfigure_or_stop(&self, state: &mut State) {
+        if let Err(error) = self.reconfigure(state) {
+            // The last generation holds answers that are now in doubt.
+            state.node.control.sync_deadline_ms = 0;
+            error!("{error:#}; everything goes to Kea");
+        }
     }
 
     fn reconfigure(&self, state: &mut State) -> Result<()> {
-        state.node.drifts.changed = false;
+        (state.node.drifts.changed, state.is_unpublished) = (false, true);
         let Some(mut site) = state.kea_site.clone() else { return Ok(()) };
         match self.inputs.resources.as_ref().map(|resources| resources.borrow().clone()) {
             None => {}
@@ -59,10 +73,11 @@ impl Daemon {
             Some(None) => keep_limits_of(&state.node.site.tables, &mut site),
         }
         state.node.drifts.apply(&mut site.tables);
+        state.node.crowded.apply(&mut site.tables);
         if site.tables != state.node.site.tables {
             state.publish(&site.tables)?;
         }
-        state.node.site = site;
+        (state.node.site, state.is_unpublished) = (site, false);
         Ok(())
     }
 }

@@ -57,6 +57,8 @@ struct State {
     config_maps: ConfigMaps,
     /// Kea's running config, before the resources and the witness take anything out of service.
     kea_site: Option<Site>,
+    /// The maps may not show `kea_site` yet.
+    is_unpublished: bool,
     /// Where the resources disagree with it.
     disagreements: Vec<Finding>,
     attachments: Vec<Attachment>,
@@ -109,6 +111,7 @@ impl State {
             maps,
             config_maps,
             kea_site: None,
+            is_unpublished: false,
             disagreements: Vec::new(),
             attachments: Vec::new(),
             peers: Vec::new(),

@@ -51,7 +51,7 @@ async fn sync(daemon: &Daemon, peer: &Endpoint, began_ms: u64) -> Result<u64> {
 
     // A peer that restarted meanwhile lists nothing, which must not evict everything.
     check_fitness(daemon, peer).await?;
-    daemon.state().node.sync_completed(began_ms, now_ms());
+    daemon.complete_sync(began_ms);
     Ok(count)
 }
 

@@ -1,5 +1,6 @@
 //! Where holds may be asked for.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use dhcp_ebpf::maps::{Ipv4, Lifetime, Subnet};
@@ -10,7 +11,7 @@ use super::Node;
 use crate::forward::{Cut, Message};
 use crate::host;
 use crate::leases::{LeaseMap, hold};
-use crate::site::Client;
+use crate::site::{Client, Tables};
 
 /// Why a subnet's leases earn no holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +56,35 @@ pub struct PoolUse {
     pub taken: u64,
 }
 
+impl PoolUse {
+    fn is_over(self, limit: f64) -> bool {
+        self.taken as f64 > self.size as f64 * limit
+    }
+}
+
+/// The subnets whose pools were over the limit at the last sync.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Crowded(BTreeSet<u32>);
+
+impl Crowded {
+    pub fn adopted(tables: &Tables) -> Self {
+        Self(
+            tables
+                .subnets
+                .values()
+                .filter(|subnet| subnet.crowded != 0)
+                .map(|subnet| subnet.id)
+                .collect(),
+        )
+    }
+
+    pub fn apply(&self, tables: &mut Tables) {
+        for (id, subnet) in &mut tables.subnets {
+            subnet.crowded = self.0.contains(id).into();
+        }
+    }
+}
+
 impl<M: LeaseMap> Node<M> {
     pub fn pool_use(&self, subnet: u32) -> PoolUse {
         self.pools.get(&subnet).copied().unwrap_or_default()
@@ -67,14 +97,13 @@ impl<M: LeaseMap> Node<M> {
         lifetime: Lifetime,
         now_ms: u64,
     ) -> Result<u32, NoHolds> {
-        let PoolUse { size, taken } = self.pool_use(subnet.id);
         let obstacles = [
             (self.policy.max_hold <= lifetime.default, NoHolds::Off),
             (self.control.shadow != 0, NoHolds::Shadow),
             (subnet.forwarded != 0, NoHolds::Forwarded),
             (lifetime.max <= lifetime.default, NoHolds::NoRoom),
             (!self.health.sync_works || now_ms >= self.control.sync_deadline_ms, NoHolds::NoSync),
-            (taken as f64 > size as f64 * self.policy.hold_pool_limit, NoHolds::PoolTooFull),
+            (self.pool_use(subnet.id).is_over(self.policy.hold_pool_limit), NoHolds::PoolTooFull),
         ];
         match obstacles.into_iter().find(|obstacle| obstacle.0) {
             Some((_, why)) => Err(why),
@@ -124,6 +153,9 @@ impl<M: LeaseMap> Node<M> {
             (id, PoolUse { size: facts.pools.iter().map(size).sum(), taken: taken.sum() })
         });
         self.pools = pools.collect();
+        let crowded =
+            self.pools.iter().filter(|(_, pools)| pools.is_over(self.policy.hold_pool_limit));
+        self.crowded = Crowded(crowded.map(|(id, _)| *id).collect());
     }
 
     /// Counts an address that Kea has just assigned, if it was free.

@@ -17,7 +17,7 @@ use dhcp_ebpf::maps::{Control, Ipv4, OnLinkKey};
 use serde::{Deserialize, Serialize};
 
 pub use health::{Health, KeaState, Probes};
-pub use holds::{NoHolds, PoolUse};
+pub use holds::{Crowded, NoHolds, PoolUse};
 pub use replies::Answer;
 pub use witness::{Drift, Drifts};
 
@@ -87,6 +87,7 @@ pub struct Node<M> {
     pub leases: Leases<M>,
     pub health: Health,
     pub drifts: Drifts,
+    pub crowded: Crowded,
     pub counts: Counts,
     /// By subnet id.
     pools: HashMap<u32, PoolUse>,
@@ -101,6 +102,7 @@ impl<M: LeaseMap> Node<M> {
             control,
             on_link: Vec::new(),
             drifts: Drifts::adopted(&site.tables),
+            crowded: Crowded::adopted(&site.tables),
             site,
             leases,
             health: Health::default(),

@@ -129,8 +129,13 @@ impl<M: LeaseMap> Node<M> {
             None if request.kind() == Some(message::INFORM) => &self.leases.map,
             None => return None,
         };
-        let control =
-            Control { shadow: 0, failover: 0, sync_deadline_ms: u64::MAX, ..self.control };
+        let control = Control {
+            shadow: 0,
+            failover: 0,
+            ride_out: 1,
+            sync_deadline_ms: u64::MAX,
+            ..self.control
+        };
         let maps = HostMaps { tables: &self.site.tables, leases: Some(leases) };
         matches!(decide(&mut self.work, &maps, &control, now_ms), Ok(()) | Err(Reason::Drift))
             .then_some(())?;

@@ -102,6 +102,25 @@ fn a_crowded_pool_gets_no_holds() {
 }
 
 #[test]
+fn in_a_crowded_pool_a_client_that_released_elsewhere_gets_its_lease_from_kea() {
+    let mut config = site::config(crate::LONG);
+    config["subnet4"][0]["pools"] = json!([{"pool": "198.18.13.10 - 198.18.13.13"}]);
+    let Site { mut node, kea, lab: _lab } = Site::with_config(config, &[]);
+    let client = Client::new(1);
+    let [ack, ..] = [1, 2, 3].map(|n| kea.lease(&Client::new(n)));
+    node.restart();
+    kea.tell(&client.release(&ack));
+    wait_until("Kea to free the address", || kea.lease_of(ack.yiaddr()).is_none());
+
+    let selection = client.select(&node.hit(&client.discover()));
+    node.ack(&selection);
+
+    assert_eq!(kea.lease_of(ack.yiaddr()).unwrap().mac, client.mac.to_string());
+    node.terminate();
+    node.hit(&selection);
+}
+
+#[test]
 fn shadow_mode_forwards_everything_and_earns_no_hold() {
     let Site { node, kea, lab: _lab } = Site::start(SHORT, &["--shadow"]);
     let client = Client::new(1);

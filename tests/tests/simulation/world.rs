@@ -346,6 +346,7 @@ impl<'a> World<'a> {
             self.delayed(Event::PageAsked { node, began_ms, from: Some(from), asked_ms: now_ms });
         } else {
             host.node.sync_completed(began_ms, now_ms);
+            host.node.crowded.apply(&mut host.node.site.tables);
             (host.syncing, host.next_sync_ms) =
                 (None, began_ms + host.node.sync_interval().as_millis() as u64);
             (host.knows.synced_ms, host.knows.excused_until_ms) =
