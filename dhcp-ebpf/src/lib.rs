@@ -6,7 +6,11 @@
 //! Follow a packet through [`wire::recognise`], [`wire::Request::parse`] and [`decide::decide`].
 
 #![no_std]
-#![cfg_attr(target_arch = "bpf", feature(asm_experimental_arch))]
+#![cfg_attr(
+    target_arch = "bpf",
+    feature(asm_experimental_arch, core_intrinsics),
+    allow(internal_features)
+)]
 
 pub mod bits;
 pub mod decide;

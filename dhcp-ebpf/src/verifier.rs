@@ -7,7 +7,7 @@
 
 use core::ops::ControlFlow;
 
-use zerocopy::{FromBytes, Immutable, IntoBytes, Unalign};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Hides a value from the optimiser, which would drop a mask that the verifier still needs.
 #[inline(always)]
@@ -68,14 +68,19 @@ pub fn repeat_hot<const INLINE: usize>(
 /// on BPF go byte by byte.
 #[inline(always)]
 pub fn copy<T: FromBytes + IntoBytes + Immutable>(to: &mut T, from: &T) {
-    let (to_words, to_rest) = to.as_mut_bytes().as_chunks_mut::<8>();
-    let (from_words, from_rest) = from.as_bytes().as_chunks::<8>();
-    for (to, from) in to_words.iter_mut().zip(from_words) {
-        let word = Unalign::new(u64::from_ne_bytes(*from));
-        // SAFETY: `to` is eight writable bytes, and `Unalign` needs no alignment.
-        unsafe { to.as_mut_ptr().cast::<Unalign<u64>>().write_volatile(word) };
+    #[cfg(target_arch = "bpf")]
+    {
+        let (to_words, to_rest) = to.as_mut_bytes().as_chunks_mut::<8>();
+        let (from_words, from_rest) = from.as_bytes().as_chunks::<8>();
+        for (to, from) in to_words.iter_mut().zip(from_words) {
+            let (to, word) = (to.as_mut_ptr().cast(), u64::from_ne_bytes(*from));
+            // SAFETY: `to` is eight writable bytes. (A packed `write_volatile` goes by the stack.)
+            unsafe { core::intrinsics::unaligned_volatile_store(to, word) };
+        }
+        to_rest.copy_from_slice(from_rest);
     }
-    to_rest.copy_from_slice(from_rest);
+    #[cfg(not(target_arch = "bpf"))]
+    to.as_mut_bytes().copy_from_slice(from.as_bytes());
 }
 
 /// `N` bytes of `bytes` from `at`. The offset wraps at the largest power of two that leaves room.

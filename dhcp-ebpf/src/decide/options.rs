@@ -6,7 +6,7 @@ use super::{Maps, Work};
 use crate::bits::Bits;
 use crate::maps::{Key, MAX_OPTION_BYTES, OptionSet, Subnet};
 use crate::reason::{Outcome, Reason};
-use crate::verifier::{chunk, copy, repeat, repeat_hot};
+use crate::verifier::{chunk, copy, repeat, repeat_hot, word};
 use crate::wire::code;
 
 /// What Kea sends without being asked. Code 0 stands for the rest of the reply.
@@ -53,12 +53,14 @@ pub fn push_configured(work: &mut Work, maps: &impl Maps) -> Outcome {
     work.involved = UNASKED | scope.always_send;
     if let Some(list) = work.request.option(code::PARAMETER_LIST) {
         work.cursor = list.at as u32;
-        repeat_hot::<16>(
-            list.len,
+        repeat_hot::<8>(
+            list.len.div_ceil(4),
             #[inline(always)]
             |i| {
-                let [code] = chunk(&work.request.frame.options, work.cursor as usize + i);
-                work.involved.insert(code);
+                let (at, left) = (work.cursor as usize + i * 4, list.len - i * 4);
+                // Past the list's end these are 0, which is in the set already.
+                let codes = word(&work.request.frame.options, at, left).to_le_bytes();
+                codes[..4].iter().for_each(|&code| work.involved.insert(code));
                 Continue(())
             },
         );

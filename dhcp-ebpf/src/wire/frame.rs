@@ -94,6 +94,7 @@ impl Header {
 /// Compares MACs as numbers: `==` on six bytes would call `bcmp`, a loop.
 #[inline(always)]
 pub fn same_mac(a: Mac, b: Mac) -> bool {
-    let number = |[a, b, c, d, e, f]: Mac| u64::from_le_bytes([a, b, c, d, e, f, 0, 0]);
-    number(a) == number(b)
+    let numbers =
+        |[a, b, c, d, e, f]: Mac| (u32::from_ne_bytes([a, b, c, d]), u16::from_ne_bytes([e, f]));
+    numbers(a) == numbers(b)
 }

@@ -10,7 +10,7 @@ use super::{
     PROTOCOL_UDP, UDP_LEN, UNSET, Udp,
 };
 use crate::maps::{Ipv4, Mac, plain};
-use crate::verifier::{chunk, copy, opaque, repeat, repeat_hot, set_chunk};
+use crate::verifier::{barrier, chunk, copy, opaque, repeat, repeat_hot, set_chunk};
 
 /// Some relays drop a message under 300 bytes (RFC 1542, section 2.1).
 const MIN_OPTIONS_LEN: usize = 300 - HEADER_LEN;
@@ -148,7 +148,7 @@ impl Reply {
             macs[6..].copy_from_slice(&arrival.own_mac);
         }
         let udp_len = (UDP_LEN + HEADER_LEN) as u16 + self.options_len as u16;
-        self.frame.ip = Ip {
+        let ip = Ip {
             version_and_len: 0x45,
             tos: 0,
             total_len: (IP_LEN as u16 + udp_len).to_be_bytes(),
@@ -161,7 +161,7 @@ impl Reply {
             source: arrival.served,
             destination: to.address,
         };
-        self.frame.ip.checksum = complement(sum::<IP_LEN>(transmute_ref!(&self.frame.ip)));
+        self.frame.ip = Ip { checksum: complement(sum::<IP_LEN>(transmute_ref!(&ip))), ..ip };
         self.frame.udp = Udp {
             source: request.udp.destination,
             destination: to.port.to_be_bytes(),
@@ -178,9 +178,14 @@ impl Reply {
         self.sum = sum(&ip.source)
             + sum(&ip.destination)
             + sum(&[0, PROTOCOL_UDP, udp.len[0], udp.len[1]])
-            + sum::<UDP_LEN>(transmute_ref!(udp))
-            + sum::<HEADER_LEN>(transmute_ref!(dhcp))
-            + options.first_chunk::<FIRST>().map_or(0, sum);
+            + sum::<UDP_LEN>(transmute_ref!(udp));
+        // A part at a time: in one expression LLVM loads every word first, and spills most of them.
+        let header: &[[u8; HEADER_LEN / 5]; 5] = transmute_ref!(dhcp);
+        for part in header {
+            self.sum += sum(part);
+            barrier();
+        }
+        self.sum += options.first_chunk::<FIRST>().map_or(0, sum);
         if self.options_len as usize > FIRST {
             repeat_hot::<1>(
                 (self.options_len as usize - FIRST).div_ceil(STRIDE),

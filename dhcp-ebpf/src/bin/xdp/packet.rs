@@ -8,8 +8,10 @@ use aya_ebpf::helpers::{
 use aya_ebpf::programs::XdpContext;
 use dhcp_ebpf::maps::TRACED_LEN;
 use dhcp_ebpf::reason::{Outcome, Reason, require};
-use dhcp_ebpf::verifier::opaque;
+use dhcp_ebpf::verifier::{copy, opaque};
 use dhcp_ebpf::wire::{Arrival, Frame, Packet, Reply, Request, link_start};
+
+const PART: usize = 72;
 
 pub struct Xdp<'a>(pub &'a XdpContext);
 
@@ -36,7 +38,10 @@ impl Xdp<'_> {
         request.arrival = arrival;
         let start = start_of(&raw mut request.frame, arrival.link_len);
         // SAFETY: `Frame` has room for any `helper_len` after any `link_start`.
-        let failed = unsafe { bpf_xdp_load_bytes(self.0.ctx, 0, start.cast(), len) } != 0;
+        let failed = unsafe {
+            self.usual_parts(len, |at, part| copy(&mut *start.add(at).cast(), part)).is_none()
+                && bpf_xdp_load_bytes(self.0.ctx, 0, start.cast(), len) != 0
+        };
         request.ip_len = if failed { 0 } else { len - arrival.link_len };
     }
 
@@ -63,11 +68,34 @@ impl Xdp<'_> {
             };
         require(resized, Reason::NoRoom)?;
         let start = start_of(&raw mut reply.frame, link_len);
+        let len = helper_len(reply.frame_len());
         // SAFETY: as in `copy_to`.
         let stored = unsafe {
-            bpf_xdp_store_bytes(self.0.ctx, 0, start.cast(), helper_len(reply.frame_len()))
+            self.usual_parts(len, |at, part| copy(part, &*start.add(at).cast())).is_some()
+                || bpf_xdp_store_bytes(self.0.ctx, 0, start.cast(), len) == 0
         };
-        require(stored == 0, Reason::NoRoom)
+        require(stored, Reason::NoRoom)
+    }
+
+    /// Visits parts that together cover the first `len` bytes, if that is from four to six parts.
+    /// Most frames are, and copying them in line costs less than calling a helper.
+    #[inline(always)]
+    fn usual_parts(&self, len: u32, mut visit: impl FnMut(usize, &mut [u8; PART])) -> Option<()> {
+        let rest = opaque((len as usize).wrapping_sub(4 * PART));
+        (rest <= 2 * PART).then_some(())?;
+        let (head, end) = (self.0.data(), self.0.data_end());
+        let tail_at = 2 * PART + rest;
+        let tail = opaque(head + tail_at);
+        (head + 4 * PART <= end && tail + 2 * PART <= end).then_some(())?;
+        // SAFETY: the bytes are before the packet's end, and one part is borrowed at a time.
+        let part = |address: usize| unsafe { &mut *(address as *mut [u8; PART]) };
+        for i in 0..4 {
+            visit(i * PART, part(head + i * PART));
+        }
+        for i in 0..2 {
+            visit(tail_at + i * PART, part(tail + i * PART));
+        }
+        Some(())
     }
 }
 
