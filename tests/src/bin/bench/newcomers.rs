@@ -1,6 +1,7 @@
 //! What the daemon costs a new client: DISCOVER to ACK through it, and straight to Kea.
 
 use std::{
+    fs,
     io::Read,
     net::Ipv4Addr,
     time::{Duration, Instant},
@@ -25,6 +26,8 @@ const WINDOW: u32 = 32;
 
 pub fn measure(args: &Args) -> Part {
     let lab = &Lab::new();
+    // A sender pays for the whole way, and a switch has no firewall. It fails without that module.
+    let _ = lab.router.enter(|| fs::write("/proc/sys/net/bridge/bridge-nf-call-iptables", "0"));
     let mut config = config(Version::V2_2, false, 1);
     // For perfdhcp, which relays from the router.
     config["subnet4"][0]["relay"] = json!({"ip-addresses": [ROUTER]});

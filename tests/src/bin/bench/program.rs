@@ -35,6 +35,7 @@ pub fn measure(args: &Args) -> Part {
     let pxe = [firmware(0, CLASSES as u16 - 1).arriving()];
     let ours = &bytecode.program;
     let dns_query = Request { port: 53, ..client(0).renew(address(0)) }.arriving();
+    let spread: Vec<_> = (0..leases).step_by(HOSTS_A_SUBNET as usize).map(renewal).collect();
     let both = [renewal(0), renewal(1)];
     let round = |_| {
         let random: Vec<_> = (0..RUNS_A_ROUND).map(|_| renewal(fastrand::u32(..leases))).collect();
@@ -43,6 +44,7 @@ pub fn measure(args: &Args) -> Part {
             time(reflect, &hot, XDP_TX),
             time(ours, &hot, XDP_TX),
             time(ours, &random, XDP_TX),
+            time(ours, &spread, XDP_TX),
             time(ours, &pxe, XDP_TX),
             passing_time(ours, &dns_query),
             passing_time(pass, &dns_query),
@@ -50,12 +52,23 @@ pub fn measure(args: &Args) -> Part {
             rate(reflect, &both) / rate(reflect, &hot),
         ]
     };
-    let [empty, reflector, hot, random, pxe, other, other_empty, two_cores, two_cores_reflector] =
-        medians(&(0..args.pick(21, 3)).map(round).collect::<Vec<_>>());
+    let [
+        empty,
+        reflector,
+        hot,
+        random,
+        spread,
+        pxe,
+        other,
+        other_empty,
+        two_cores,
+        two_cores_reflector,
+    ] = medians(&(0..args.pick(21, 3)).map(round).collect::<Vec<_>>());
     Part {
         text: format!(
             "A single test run takes {empty:.0} ns with an empty program, and {reflector:.0} with the reflector.\n\
-            Ours takes {hot:.0} for a hot renewal, {random:.0} for a random one of {leases} leases, and {pxe:.0} for a PXE lookup.\n\
+            Ours takes {hot:.0} for a hot renewal and {pxe:.0} for a PXE lookup.\n\
+            A random one of {leases} leases takes {random:.0}, and one lease from each subnet in turn {spread:.0}.\n\
             Other traffic takes ours {other:.0} ns a packet, and an empty program {other_empty:.0} ns.\n\
             Two cores make {two_cores:.2} times as many runs as one; with the reflector, {two_cores_reflector:.2} times."
         ),
@@ -66,6 +79,7 @@ pub fn measure(args: &Args) -> Part {
                 "reflector_ns": reflector,
                 "hot_renewal_ns": hot,
                 "random_renewal_ns": random,
+                "one_in_each_subnet_ns": spread,
                 "pxe_lookup_ns": pxe,
                 "two_cores_over_one": two_cores,
                 "two_cores_over_one_reflector": two_cores_reflector,

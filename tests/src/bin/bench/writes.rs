@@ -1,6 +1,6 @@
 //! What a settled population costs Kea in lease writes and in CPU, alone and behind a node.
 //!
-//! Time runs 200 times too fast: leases of 20 minutes last 6 s, and holds and syncs shrink alike.
+//! Time runs 100 times too fast: leases of 20 minutes last 12 s, and holds and syncs shrink alike.
 
 use std::{fs, thread};
 
@@ -16,7 +16,7 @@ use crate::{
     report::{Part, Target, table},
 };
 
-const SPEED_UP: u32 = 200;
+const SPEED_UP: u32 = 100;
 const LIFETIME: u32 = 1200 / SPEED_UP;
 const SYNC_INTERVAL_MS: u32 = LIFETIME * 1000 / 8;
 const CLIENTS: usize = 1000;
@@ -41,8 +41,8 @@ struct Population {
 }
 
 pub fn measure(args: &Args) -> Part {
-    // Two whole cycles of the default hold.
-    let renewals = CLIENTS * args.pick(24, 2);
+    // From one refill of the default hold to the next.
+    let renewals = CLIENTS * args.pick(12, 1);
     let lab = Lab::new();
     let populations = CASES.map(|case| Population::start(&lab, case));
     let figures = thread::scope(|scope| {
@@ -117,14 +117,11 @@ impl Population {
     /// The lines that one server adds to its lease file, and the CPU of all of Kea, per renewal.
     fn run(&self, renewals: usize) -> [f64; 2] {
         // The first pass refills the holds that ran down while the lab started.
-        let mut meters = Vec::new();
-        let latencies = self.generator.latencies_while(RATE, CLIENTS + renewals, |sent| {
-            if sent == CLIENTS {
-                meters.push(self.meters());
-            }
-        });
+        self.generator.latencies(RATE, CLIENTS);
+        let before = self.meters();
+        let latencies = self.generator.latencies(RATE, renewals);
         assert!(!latencies.contains(&LOST), "a settled client's renewal went unanswered");
-        let (before, after) = (meters[0], self.meters());
+        let after = self.meters();
         [0, 1].map(|i| (after[i] - before[i]) / renewals as f64)
     }
 
