@@ -35,7 +35,7 @@ pub(super) async fn relay_requests(
     }
 }
 
-pub(super) async fn relay_replies(daemon: &Daemon) -> Result<()> {
+pub(super) async fn relay_replies(daemon: Arc<Daemon>) -> Result<()> {
     let mut buffer = vec![0; 1 << 16];
     loop {
         let (len, SocketAddr::V4(from)) = daemon.sockets.kea.recv_from(&mut buffer).await? else {

@@ -180,9 +180,11 @@ pub async fn run(args: Args) -> Result<()> {
             _ = terminate.recv() => {}
         }
     };
+    // A task of its own, or each reply would poll all the others.
+    let replies = tokio::spawn(forwarder::relay_replies(daemon.clone()));
     tokio::select! {
         result = interfaces::keep_attached(&daemon, &netlink, &names) => result?,
-        result = forwarder::relay_replies(&daemon) => result?,
+        result = replies => result??,
         result = probes::run(&daemon) => result?,
         result = sync::run(&daemon) => result?,
         result = config::follow_resources(&daemon) => result?,

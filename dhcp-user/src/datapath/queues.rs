@@ -15,6 +15,8 @@ pub struct Queues {
     trace: Queue<MapData, Pod<Traced>>,
     audit: Queue<MapData, Pod<Answered>>,
     drops: PerCpuArray<MapData, Pod<QueueDrops>>,
+    /// When no trace was listening. Asking once a millisecond is enough.
+    untraced_ms: u64,
 }
 
 impl Queues {
@@ -24,6 +26,7 @@ impl Queues {
             trace: open(source, "trace")?,
             audit: open(source, "audit")?,
             drops: open(source, "queue_drops")?,
+            untraced_ms: 0,
         })
     }
 
@@ -46,7 +49,8 @@ impl Queues {
 
     /// Adds one of Kea's replies to the trace, if one is listening.
     pub fn trace_reply(&mut self, interface: u32, frame: &[u8], at_ms: u64) {
-        if !self.is_traced(at_ms) {
+        if at_ms == self.untraced_ms || !self.is_traced(at_ms) {
+            self.untraced_ms = at_ms;
             return;
         }
         let len = frame.len().min(TRACED_LEN);
