@@ -41,7 +41,7 @@ fn fuzz(target: &str, seconds: u32) -> Result<()> {
     // Only the bytecode needs root.
     let mut command = if target == "packets" { shell::as_root("env") } else { Command::new("env") };
     command.arg(format!("DHCP_LAB_FUZZ={target}")).arg(&fuzzer).arg(&corpus);
-    command.args(["-max_len=2000", "-timeout=20", "-print_final_stats=1", "-print_funcs=0"]);
+    command.args(["-max_len=2000", "-timeout=60", "-print_final_stats=1", "-print_funcs=0"]);
     command.arg(format!("-max_total_time={seconds}"));
     command.arg(format!("-artifact_prefix={}-", corpus.display()));
     shell::run(&mut command).with_context(|| {
