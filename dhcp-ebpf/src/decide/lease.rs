@@ -44,7 +44,7 @@ pub fn check_client(work: &mut Work, subnet: &Subnet) -> Outcome {
         let made_of_mac = id.len == 7
             && word(options, id.at, 7) == u64::from_le_bytes([ETHERNET, a, b, c, d, e, f, 0]);
         let ignored =
-            subnet.match_client_id == 0 && (subnet.needs_lease == 0 || lease.witnessed != 0);
+            subnet.match_client_id == 0 && (!subnet.is(Subnet::PERSONAL) || lease.witnessed != 0);
         // Even without `match-client-id`, Kea ignores an init-reboot whose id is not the stored one.
         require(
             same_id || (lease.client_id_len == 0 && (made_of_mac || ignored)),
@@ -87,7 +87,7 @@ pub fn grant(
         require(!renews || left * 2 > u64::from(lease.lifetime), Reason::Refill)?;
         // A client that starts afresh may have released this lease through another node.
         let selects = kind == Kind::CONFIRM && work.request.has(code::SERVER_ID);
-        require(!selects || subnet.crowded == 0, Reason::Refill)?;
+        require(!selects || !subnet.is(Subnet::CROWDED), Reason::Refill)?;
     }
     Ok(granted as u32)
 }

@@ -133,7 +133,7 @@ fn find_subnet<'m>(
     let on_its_link = !work.state.has_link() || work.link.link == subnet.link;
     require(on_its_link && subnet.contains(work.state.address), Reason::OtherSubnet)?;
     // Kea drops a request with a bad option 81, and only a lease shows that it has taken this one.
-    let needs_lease = subnet.needs_lease != 0 || work.request.has(code::CLIENT_FQDN);
+    let needs_lease = subnet.is(Subnet::PERSONAL) || work.request.has(code::CLIENT_FQDN);
     if is_inform && needs_lease {
         lease::find(work, maps)?;
     }

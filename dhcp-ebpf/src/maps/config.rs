@@ -69,14 +69,12 @@ plain! {
         pub options: u32,
         pub match_client_id: u8,
         pub echo_client_id: u8,
-        /// Something here depends on who asks (reservations, a hosts database, a hook), so a
-        /// request hits only if the client has a lease in `leases`, even an INFORM.
+        /// [`Subnet::PERSONAL`] and [`Subnet::CROWDED`]. A program that knows only "not 0" misses
+        /// more, and no worse.
         pub needs_lease: u8,
         /// Not 0: every request misses, because the subnet is forwarded whole.
         pub forwarded: u8,
-        pub pool_count: u32,
-        /// Not 0: its pools are fuller than `--hold-pool-limit`, so Kea soon reuses a free address.
-        pub crowded: u32,
+        pub pool_count: u64,
         /// One of these rules must match: the class guards of the subnet and its shared network.
         pub guard: Bits,
         /// None of these rules may match: classes that this subnet has evaluated late.
@@ -136,6 +134,18 @@ plain! {
 }
 
 impl Subnet {
+    /// Something here depends on who asks (reservations, a hosts database, a hook), so a request
+    /// hits only if the client has a lease in `leases`, even an INFORM.
+    pub const PERSONAL: u8 = 1;
+    /// Its pools are fuller than `--hold-pool-limit`, so Kea soon reuses a free address. A client
+    /// that starts afresh needs its lease from Kea.
+    pub const CROWDED: u8 = 2;
+
+    #[inline(always)]
+    pub fn is(&self, mark: u8) -> bool {
+        self.needs_lease & mark != 0
+    }
+
     #[inline(always)]
     pub fn mask(&self) -> Ipv4 {
         mask(self.prefix).to_be_bytes()

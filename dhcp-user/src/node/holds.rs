@@ -72,7 +72,7 @@ impl Crowded {
             tables
                 .subnets
                 .values()
-                .filter(|subnet| subnet.crowded != 0)
+                .filter(|subnet| subnet.is(Subnet::CROWDED))
                 .map(|subnet| subnet.id)
                 .collect(),
         )
@@ -80,7 +80,8 @@ impl Crowded {
 
     pub fn apply(&self, tables: &mut Tables) {
         for (id, subnet) in &mut tables.subnets {
-            subnet.crowded = self.0.contains(id).into();
+            let mark = if self.0.contains(id) { Subnet::CROWDED } else { 0 };
+            subnet.needs_lease = subnet.needs_lease & !Subnet::CROWDED | mark;
         }
     }
 }

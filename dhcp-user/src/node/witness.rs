@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::decide::decide;
-use dhcp_ebpf::maps::{Control, Lease};
+use dhcp_ebpf::maps::{Control, Lease, Subnet};
 use dhcp_ebpf::reason::Reason;
 use dhcp_ebpf::wire::code::{self, message};
 use dhcp_ebpf::wire::{ETHERNET, Header};
@@ -29,7 +29,7 @@ pub struct Drift {
     rules: Option<Bits>,
 }
 
-/// By subnet id and code in [`Subnet::drift`](dhcp_ebpf::maps::Subnet::drift).
+/// By subnet id and code in [`Subnet::drift`].
 #[derive(Default)]
 pub struct Drifts {
     pub by_subnet: BTreeMap<(u32, u8), Drift>,
@@ -153,7 +153,7 @@ impl<M: LeaseMap> Node<M> {
                 Standing::Refused => return None,
                 Standing::Ordinary
                     if !unchecked_id
-                        || self.site.tables.subnets.get(&lease.subnet)?.needs_lease == 0 =>
+                        || !self.site.tables.subnets.get(&lease.subnet)?.is(Subnet::PERSONAL) =>
                 {
                     0
                 }

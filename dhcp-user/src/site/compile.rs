@@ -245,7 +245,7 @@ impl<'a> Compiler<'a> {
             timers: placed.timers(),
             match_client_id: placed.matches_client_id().into(),
             echo_client_id: self.config.echo_client_id.unwrap_or(true).into(),
-            needs_lease: link.needs_lease.into(),
+            needs_lease: if link.needs_lease { Subnet::PERSONAL } else { 0 },
             guard,
             doubt: self.required_doubt(&facts.required_classes),
             ..Subnet::new_zeroed()
