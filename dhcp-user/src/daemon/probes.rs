@@ -63,12 +63,14 @@ async fn probe(daemon: &Daemon, peers: &Peers, round: usize, end: Instant) -> Re
 
     let state = &mut *daemon.state();
     let before = state.node.health.state;
+    // A backup's pod is ready in any outage of the others.
+    let has_backup = answers.iter().flatten().any(PeerStatus::is_backup);
     let probes = Probes {
         any_answers: answers.iter().flatten().any(|status| !status.is_backup()),
         any_serves: serving.is_some(),
         any_has_leases: with_leases.is_some(),
         partner_served: answers.iter().flatten().filter_map(|status| status.partner_served).min(),
-        reported_ready: daemon.inputs.peers.borrow().reported_ready,
+        reported_ready: daemon.inputs.peers.borrow().reported_ready && !has_backup,
     };
     state.node.probed(probes, now_ms());
     match state.node.health.state {

@@ -9,8 +9,9 @@ use crate::leases::LeaseMap;
 
 /// One silent round may be one lost packet.
 const SILENT_ROUNDS: u32 = 2;
-/// A standby must have heard its partner this long after we last did, to prove the fault ours.
-const PROOF_MS: u64 = 8000;
+/// A standby must hear its serving partner for this long, and we not, to prove the fault ours.
+/// Until then the partner may only have a new address.
+const PROOF_MS: u64 = 30_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -83,8 +84,8 @@ pub struct Health {
     pub(super) heard_dhcp: bool,
     silent_rounds: u32,
     probed_ms: Option<u64>,
-    /// Since when no round has found a peer serving.
-    unserved_since_ms: Option<u64>,
+    /// Since when only a peer's word has shown that its partner serves.
+    hearsay_since_ms: Option<u64>,
 }
 
 impl Health {
@@ -99,15 +100,17 @@ impl<M: LeaseMap> Node<M> {
         let round_ms = now_ms.saturating_sub(health.probed_ms.replace(now_ms).unwrap_or(now_ms));
         let silent = !probes.any_answers && !health.heard_dhcp;
         health.silent_rounds = if silent { health.silent_rounds.saturating_add(1) } else { 0 };
-        let since_ms = health.unserved_since_ms.take().unwrap_or(now_ms);
-        health.unserved_since_ms = (!probes.any_serves && !health.heard_dhcp).then_some(since_ms);
-        let unserved_for = Duration::from_millis(now_ms.saturating_sub(since_ms + PROOF_MS));
+        let since_ms = health.hearsay_since_ms.take().unwrap_or(now_ms);
+        let is_hearsay =
+            probes.partner_served.is_some() && !probes.any_serves && !health.heard_dhcp;
+        health.hearsay_since_ms = is_hearsay.then_some(since_ms);
+        let past_proof = Duration::from_millis(now_ms.saturating_sub(since_ms + PROOF_MS));
         health.state = match probes {
             Probes { any_serves: true, .. } => KeaState::Normal,
             // A standby answers no DHCP, so what does is a peer whose control API is down.
             Probes { any_has_leases: true, .. } if health.heard_dhcp => KeaState::Normal,
             _ if health.heard_dhcp => KeaState::ApiDown,
-            Probes { partner_served: Some(ago), .. } if ago < unserved_for => KeaState::CutOff,
+            Probes { partner_served: Some(ago), .. } if ago < past_proof => KeaState::CutOff,
             Probes { any_answers: true, .. } => KeaState::Failover,
             _ if health.silent_rounds < SILENT_ROUNDS => return,
             Probes { reported_ready: true, .. } => KeaState::CutOff,
@@ -138,7 +141,7 @@ mod tests {
     use crate::leases::{Leases, MemoryLeases};
     use crate::node::Policy;
 
-    /// The state and the deadline after each of 8 rounds with an idle peer, from 100 s on.
+    /// The state and the deadline after each of 20 rounds with an idle peer, from 100 s on.
     fn rounds(partner_served: impl Fn(u64) -> Option<u64>) -> Vec<(KeaState, u64)> {
         let policy = Policy { max_hold: 0, hold_pool_limit: 0.5, sync_interval: None };
         let control = Control { sync_deadline_ms: 120_000, ..Control::new_zeroed() };
@@ -150,7 +153,7 @@ mod tests {
             node.probed(probes, (100 + second) * 1000);
             (node.health.state, node.control.sync_deadline_ms / 1000)
         };
-        (0..16).step_by(2).map(round).collect()
+        (0..40).step_by(2).map(round).collect()
     }
 
     #[test]
@@ -161,7 +164,9 @@ mod tests {
 
     #[test]
     fn a_peer_that_still_hears_its_serving_partner_shows_this_node_to_be_cut_off() {
-        assert_eq!(rounds(|_| Some(1))[7], (KeaState::CutOff, 120));
-        assert_eq!(rounds(Some)[7], (KeaState::Failover, 120));
+        assert_eq!(rounds(|_| Some(1))[19], (KeaState::CutOff, 120));
+        assert_eq!(rounds(Some)[19], (KeaState::Failover, 120));
+        let just_back = rounds(|second| (second > 30).then_some(1));
+        assert_eq!(just_back[19].0, KeaState::Failover);
     }
 }

@@ -111,6 +111,7 @@ fn clients_renew_through_a_killed_primary_with_keas_default_timers() {
 
     wait_within(Duration::from_secs(240), "the standby to take over", || {
         fleet.crowd.all_renew();
+        assert!(fleet.nodes.iter().all(Node::is_ready), "a node withdrew");
         (fleet.keas[1].ha_state() == "partner-down").then_some(())
     });
     fleet.crowd.admit(20);
