@@ -196,17 +196,15 @@ impl Contender {
     }
 
     pub fn round(&self, duration: Duration) -> Round {
-        let clocks = || {
-            [dhcp_lab::now(), machine_cpu(), self.processes.iter().copied().map(process_cpu).sum()]
-        };
+        let clocks = || [machine_cpu(), self.processes.iter().copied().map(process_cpu).sum()];
         let before = clocks();
         let tally = self.generator.flood(duration);
         let after = clocks();
-        let [elapsed, machine, processes] = [0, 1, 2].map(|clock| after[clock] - before[clock]);
+        let [machine, processes] = [0, 1].map(|clock| after[clock] - before[clock]);
         let renewals = tally.right.max(1) as f64;
         Round {
             tally,
-            rate: tally.right as f64 / elapsed,
+            rate: tally.right as f64 / tally.took.as_secs_f64(),
             machine_cpu: machine / renewals,
             server_cpu: processes / renewals + self.program.map_or(0.0, |id| self.program_time(id)),
         }

@@ -58,6 +58,8 @@ pub struct Tally {
     pub right: u64,
     pub wrong: u64,
     pub missing: u64,
+    /// Until the last reply, and so without the wait for those that never come.
+    pub took: Duration,
 }
 
 impl Generator {
@@ -119,7 +121,12 @@ impl Generator {
                 .map(|lane| scope.spawn(|| work(lane)))
                 .map(|thread| thread.join().unwrap())
         });
-        Tally { right: a.right + b.right, wrong: a.wrong + b.wrong, missing: a.missing + b.missing }
+        Tally {
+            right: a.right + b.right,
+            wrong: a.wrong + b.wrong,
+            missing: a.missing + b.missing,
+            took: a.took.max(b.took),
+        }
     }
 }
 
@@ -196,6 +203,7 @@ impl Lane {
         let mut buffers = vec![[0; MAX_REPLY]; WINDOW];
         let mut awaited = vec![false; self.renewals.len()];
         let (mut tally, mut sent, mut under_way) = (Tally::default(), 0, 0);
+        let start = Instant::now();
         loop {
             let next =
                 (sent..).map(|n| n % self.renewals.len()).take(more(sent).min(WINDOW - under_way));
@@ -219,6 +227,7 @@ impl Lane {
                 awaited.fill(false);
                 continue;
             }
+            tally.took = start.elapsed();
             let mut slices: Vec<_> =
                 buffers.iter_mut().map(|buffer| [IoSliceMut::new(buffer)]).collect();
             let replies =

@@ -18,10 +18,10 @@ use crate::{
     contenders::config,
     links::{self, LINKS, RECEIVER, RELAY, SENDER},
     meters::process_cpu,
-    report::{Part, Target, medians},
+    report::{Part, Spread, Target, table},
 };
 
-const CLIENTS_A_ROUND: u32 = 2000;
+const CLIENTS_A_ROUND: u32 = 1500;
 const WINDOW: u32 = 32;
 
 pub fn measure(args: &Args) -> Part {
@@ -46,26 +46,30 @@ pub fn measure(args: &Args) -> Part {
         let through_us = exchange(&to_node, SERVED, (2 * round + 1) * CLIENTS_A_ROUND);
         let after = cpu();
         let [daemon, kea] = [0, 1].map(|i| (after[i] - before[i]) / f64::from(CLIENTS_A_ROUND));
-        [direct, through_us, daemon, kea]
+        [direct, through_us, daemon * 1e6, kea * 1e6]
     };
-    let [direct, through_us, daemon_cpu, kea_cpu] =
-        medians(&(0..args.pick(11, 3)).map(round).collect::<Vec<_>>());
+    let figures = Spread::of_columns(&(0..args.pick(9, 3)).map(round).collect::<Vec<_>>());
+    let [direct, through_us, daemon_cpu, kea_cpu] = figures.map(|figure| figure.median);
     // perfdhcp sends at a set rate, and past Kea's limit few of its exchanges complete.
-    let offers = (1..).zip([0.6, 0.9, 1.2].map(|share| share * direct));
+    let offers = (1..).zip([0.6, 0.9, 1.2, 2.0].map(|share| share * direct));
     let perfdhcp = offers.map(|(run, rate)| perfdhcp(lab, &kea, run, rate)).fold(0.0, f64::max);
+    let names = [
+        "A second, straight to Kea 2.2",
+        "A second, through the daemon",
+        "The daemon's CPU for each, µs",
+        "Kea's CPU for each, µs",
+    ];
+    let rows =
+        names.iter().zip(figures).map(|(name, figure)| [name.to_string(), figure.to_string()]);
+    let by_perfdhcp = ["A second, straight to Kea, by perfdhcp".into(), format!("{perfdhcp:.0}")];
     Part {
-        text: format!(
-            "New clients a second: {through_us:.0} through the daemon, {direct:.0} straight to Kea 2.2 ({perfdhcp:.0} by perfdhcp).\n\
-            Each costs the daemon {:.0} µs of CPU, and Kea {:.0} µs.",
-            daemon_cpu * 1e6,
-            kea_cpu * 1e6,
-        ),
+        text: table(["New clients", "Median (min to max)"], rows.chain([by_perfdhcp])).to_string(),
         json: json!({"new_clients": {
             "per_second_direct": direct,
             "per_second_direct_by_perfdhcp": perfdhcp,
             "per_second_through_us": through_us,
-            "daemon_cpu_ns": daemon_cpu * 1e9,
-            "kea_cpu_ns": kea_cpu * 1e9,
+            "daemon_cpu_ns": daemon_cpu * 1e3,
+            "kea_cpu_ns": kea_cpu * 1e3,
         }}),
         targets: vec![
             Target::at_least(

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use crate::Args;
-use crate::report::{Part, Target, medians};
+use crate::report::{Part, Spread, Target, table};
 
 const SUBNETS: u32 = 4096;
 const CLASSES: u32 = 64;
@@ -52,6 +52,7 @@ pub fn measure(args: &Args) -> Part {
             rate(reflect, &both) / rate(reflect, &hot),
         ]
     };
+    let figures = Spread::of_columns(&(0..args.pick(21, 3)).map(round).collect::<Vec<_>>());
     let [
         empty,
         reflector,
@@ -63,15 +64,24 @@ pub fn measure(args: &Args) -> Part {
         other_empty,
         two_cores,
         two_cores_reflector,
-    ] = medians(&(0..args.pick(21, 3)).map(round).collect::<Vec<_>>());
+    ] = figures.map(|figure| figure.median);
+    let names = [
+        "An empty program: the test run's own clock, ns",
+        "The reflector, ns",
+        "A hot renewal, ns",
+        &format!("A random one of {leases} leases, ns"),
+        "One lease from each subnet in turn, ns",
+        "A PXE lookup, ns",
+        "Other traffic, by a repeated run, ns",
+        "The same with an empty program, ns",
+        "Runs on two cores, times one",
+        "The same with the reflector",
+    ];
+    let rows = names.iter().zip(figures).map(|(name, figure)| {
+        [name.to_string(), format!("{figure:.*}", if name.ends_with("ns") { 0 } else { 2 })]
+    });
     Part {
-        text: format!(
-            "A single test run takes {empty:.0} ns with an empty program, and {reflector:.0} with the reflector.\n\
-            Ours takes {hot:.0} for a hot renewal and {pxe:.0} for a PXE lookup.\n\
-            A random one of {leases} leases takes {random:.0}, and one lease from each subnet in turn {spread:.0}.\n\
-            Other traffic takes ours {other:.0} ns a packet, and an empty program {other_empty:.0} ns.\n\
-            Two cores make {two_cores:.2} times as many runs as one; with the reflector, {two_cores_reflector:.2} times."
-        ),
+        text: table(["Test runs", "Median (min to max)"], rows).to_string(),
         json: json!({
             "test_runs": {
                 "leases": leases,
@@ -87,13 +97,18 @@ pub fn measure(args: &Args) -> Part {
             "other_traffic_ns": {"ours": other, "empty_program": other_empty},
         }),
         targets: vec![
-            Target::at_most(5.0, "A hot renewal, times the reflector", hot / reflector),
+            Target::at_most(
+                5.0,
+                "A hot renewal's test run, times the reflector's",
+                hot / reflector,
+            ),
+            Target::at_most(200.0, "The same less the test run's clock, ns", hot - empty),
             Target::at_most(
                 2.5,
                 format!("A random one of {leases}, times the hot one"),
-                random / hot,
+                (random - empty) / (hot - empty),
             ),
-            Target::at_most(2.0, "A PXE lookup, times a renewal", pxe / hot),
+            Target::at_most(2.0, "A PXE lookup, times a renewal", (pxe - empty) / (hot - empty)),
             Target::at_most(
                 10.0,
                 "Other traffic, ns more than an empty program",

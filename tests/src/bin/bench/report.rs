@@ -91,9 +91,30 @@ pub fn median(values: &[f64]) -> f64 {
     quantile(values, 0.5)
 }
 
-/// The median of each column.
-pub fn medians<const N: usize>(rounds: &[[f64; N]]) -> [f64; N] {
-    std::array::from_fn(|i| median(&rounds.iter().map(|round| round[i]).collect::<Vec<_>>()))
+/// A figure over several rounds.
+#[derive(Clone, Copy)]
+pub struct Spread {
+    pub median: f64,
+    min: f64,
+    max: f64,
+}
+
+impl Spread {
+    pub fn of(values: &[f64]) -> Self {
+        let [min, median, max] = [0.0, 0.5, 1.0].map(|share| quantile(values, share));
+        Self { median, min, max }
+    }
+
+    pub fn of_columns<const N: usize>(rounds: &[[f64; N]]) -> [Self; N] {
+        std::array::from_fn(|i| Self::of(&rounds.iter().map(|round| round[i]).collect::<Vec<_>>()))
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (Self { median, min, max }, places) = (self, f.precision().unwrap_or(0));
+        write!(f, "{median:.places$} ({min:.places$} to {max:.places$})")
+    }
 }
 
 pub fn quantile(values: &[f64], share: f64) -> f64 {

@@ -20,7 +20,7 @@ use crate::{
     generator::Generator,
     links::RELAY,
     meters::{map_memory, process_memory},
-    report::{Part, Target, median, quantile, table},
+    report::{Part, Spread, Target, quantile, table},
 };
 
 const HOSTS_A_SUBNET: u32 = 62_500;
@@ -35,7 +35,7 @@ struct Figures {
     /// In seconds.
     sync: f64,
     kea_p99: f64,
-    restart: f64,
+    restart: Spread,
 }
 
 pub fn measure(args: &Args) -> Part {
@@ -62,13 +62,13 @@ pub fn measure(args: &Args) -> Part {
             "kernel_bytes": it.kernel,
             "sync_seconds": it.sync,
             "kea_p99_during_sync_seconds": it.kea_p99,
-            "restart_seconds": it.restart,
+            "restart_seconds": it.restart.median,
         })
     });
     let (leases, memory) = (large.leases, |it: &Figures| it.daemon + it.kernel);
     Part {
         text: format!(
-            "{}\n\nAt the reference site the daemon takes {:.0} MB, and the maps {:.0} MB.",
+            "{}\n\nOne sync each, from Kea 2.2 over its unix socket.\nAt the reference site the daemon takes {:.0} MB, and the maps {:.0} MB.",
             table(header, rows.into_iter()),
             reference[0] / 1e6,
             reference[1] / 1e6,
@@ -87,7 +87,7 @@ pub fn measure(args: &Args) -> Part {
             Target::at_most(
                 1.0,
                 format!("Seconds from a restart to forwarding, at {leases}"),
-                large.restart,
+                large.restart.median,
             ),
             Target::at_most(
                 12.0,
@@ -148,7 +148,7 @@ fn with_leases(leases: u32, restarts: u32) -> Figures {
         kernel,
         sync,
         kea_p99: quantile(&latencies, 0.99),
-        restart: median(&restarts),
+        restart: Spread::of(&restarts),
     }
 }
 

@@ -43,13 +43,12 @@ pub fn measure(args: &Args) -> Part {
     let (mut rows, mut json, mut targets) = (Vec::new(), Vec::new(), Vec::new());
     for (name, is_random, limit, burst) in STORMS {
         let (start, before) = (Instant::now(), kea.statistic("pkt4-discover-received"));
-        let (count, mut memory) = ((RENEWALS_A_SECOND * seconds) as usize, 0.0);
+        let count = (RENEWALS_A_SECOND * seconds) as usize;
+        let memory = process_memory(node.daemon().id());
         let (rate, latencies) = thread::scope(|scope| {
             let storm = scope.spawn(|| blow(&socket, is_random, seconds));
             let latencies = settled.latencies_while(RENEWALS_A_SECOND, count, |sent| {
-                if sent == count / 5 {
-                    memory = process_memory(node.daemon().id());
-                } else if sent == count / 2 && !is_random {
+                if sent == count / 2 && !is_random {
                     // It panics unless each step works at the first try.
                     node.lease(&Client { gateway: RELAY, ..Client::new(2) });
                 }
@@ -80,6 +79,11 @@ pub fn measure(args: &Args) -> Part {
             format!("Storm, {}: {what}", if is_random { "random MACs" } else { "one client" })
         };
         targets.extend([
+            Target::at_least(
+                99.0,
+                of("% of 200,000 a second sent"),
+                rate / MISSES_A_SECOND * 100.0,
+            ),
             Target::at_most(0.0, of("renewals lost"), lost as f64),
             Target::at_most(
                 100.0,
