@@ -97,9 +97,7 @@ impl State {
         };
         let site = config::adopted(config_maps.read(control.generation)?);
         let mut leases = Leases::new(lease_maps, (args.max_leases as usize * 4).max(1 << 20));
-        let mut left_behind = datapath.lease_maps()?;
-        leases.adopt(left_behind.read())?;
-        left_behind.prune_clients(|address| leases.record(address.into()).is_some());
+        leases.adopt(datapath.lease_maps()?.read())?;
         let SyncReport { kea_config_digest, .. } = Report::read(&maps).unwrap_or_default().sync;
         if kea_config_digest != site.tables.settings.kea_config_digest {
             // The last daemon died before a sync had dropped what it learnt under an older config.

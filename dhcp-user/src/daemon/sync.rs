@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use dhcp_ebpf::maps::Ipv4;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::{info, warn};
 
@@ -79,6 +80,11 @@ fn record(daemon: &Daemon, began_ms: u64, result: Result<u64>) -> Result<Duratio
     let (sync, mut interval) = (&mut state.sync, state.node.sync_interval());
     if sync.completed == 0 {
         daemon.attach_now.notify_one();
+    }
+    if sync.completed == 0 && result.is_ok() {
+        // It can wait until now, and would slow the start.
+        let has_lease = |address: Ipv4| state.node.leases.record(address.into()).is_some();
+        state.datapath.lease_maps()?.prune_clients(has_lease);
     }
     match result {
         Ok(leases) => {
