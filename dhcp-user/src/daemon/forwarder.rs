@@ -1,8 +1,10 @@
 //! Carries misses to Kea, and its replies back.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::Result;
 use dhcp_ebpf::wire::code::port;
@@ -12,6 +14,11 @@ use super::sockets::Requests;
 use super::{Daemon, State};
 use crate::clock::now_ms;
 use crate::forward::Message;
+
+/// With this many requests waiting, Kea has work for a millisecond. Packets are then left to gather
+/// for a moment, since being woken costs more than a packet does.
+const BACKLOG: usize = 12;
+const GATHER: Duration = Duration::from_micros(400);
 
 /// Forwards the requests of one interface, and sets `saw_tag` once one has had a VLAN tag.
 pub(super) async fn relay_requests(
@@ -38,9 +45,7 @@ pub(super) async fn relay_requests(
 pub(super) async fn relay_replies(daemon: Arc<Daemon>) -> Result<()> {
     let mut buffer = vec![0; 1 << 16];
     loop {
-        let (len, SocketAddr::V4(from)) = daemon.sockets.kea.recv_from(&mut buffer).await? else {
-            continue;
-        };
+        let (len, SocketAddr::V4(from)) = next_reply(&daemon, &mut buffer).await? else { continue };
         let mut state = daemon.state();
         if !state.kea.contains(from.ip()) {
             state.node.counts.foreign_replies += 1;
@@ -66,6 +71,18 @@ pub(super) async fn relay_replies(daemon: Arc<Daemon>) -> Result<()> {
             }
         }
     }
+}
+
+async fn next_reply(daemon: &Daemon, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+    if let Ok(waiting) = daemon.sockets.kea.try_recv_from(buffer) {
+        tokio::task::coop::consume_budget().await;
+        return Ok(waiting);
+    }
+    if daemon.state().node.awaited() >= BACKLOG {
+        // The whole thread, or each packet would still wake it.
+        std::thread::sleep(GATHER);
+    }
+    daemon.sockets.kea.recv_from(buffer).await
 }
 
 impl Daemon {

@@ -47,6 +47,10 @@ impl<T> Pending<T> {
         Some((request, self.by_age.remove(&serial)?.1))
     }
 
+    pub fn count(&self) -> usize {
+        self.by_xid.len()
+    }
+
     /// Every request, with its `xid`, oldest first.
     pub fn for_each(&mut self, mut visit: impl FnMut([u8; 4], &mut T)) {
         for (xid, _) in self.by_age.values() {

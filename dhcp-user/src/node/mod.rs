@@ -113,6 +113,11 @@ impl<M: LeaseMap> Node<M> {
         }
     }
 
+    /// How many requests Kea has yet to answer.
+    pub fn awaited(&self) -> usize {
+        self.pending.count()
+    }
+
     /// To be called about once a second.
     pub fn beat(&mut self, now_ms: u64) {
         self.control.heartbeat_ms = now_ms;
