@@ -22,7 +22,7 @@ use super::{Pins, describe};
 use crate::clock::{now_ms, wall_time};
 use crate::datapath::NodeMaps;
 use crate::forward::Message;
-use crate::host::message_in;
+use crate::forward::message_in;
 use crate::text::{colon_hex, until_nul};
 
 /// How long the kernel goes on tracing after it was last asked to.

@@ -2,8 +2,7 @@
 
 use dhcp_ebpf::maps::{Control, Ipv4, Mac, Timers};
 use dhcp_ebpf::wire::code::{self, message, relay};
-use dhcp_ebpf::wire::{BOOT_REQUEST, BROADCAST_FLAG, COOKIE, ETHERNET, Header, UNSET};
-use zerocopy::FromZeros;
+use dhcp_ebpf::wire::{BROADCAST_FLAG, UNSET};
 
 use super::Message;
 
@@ -126,15 +125,7 @@ pub fn for_client(
 
 /// An INFORM that shows whether Kea answers DHCP, and changes nothing there.
 pub fn probe(mac: Mac, selection: Selection, server_id: Ipv4) -> Message {
-    let header = Header {
-        op: BOOT_REQUEST,
-        htype: ETHERNET,
-        hlen: 6,
-        chaddr: mac,
-        cookie: COOKIE,
-        ..Header::new_zeroed()
-    };
-    let mut inform = Message::new(header);
+    let mut inform = Message::request(mac);
     inform.push(code::MESSAGE_TYPE, &[message::INFORM]);
     for_kea(&inform, selection, server_id, None)
 }

@@ -3,8 +3,8 @@
 //! It accepts all that Kea might, which is more than the kernel does.
 
 use dhcp_ebpf::maps::{Ipv4, Mac};
-use dhcp_ebpf::wire::{COOKIE, Header, UNSET, code};
-use zerocopy::{FromBytes, IntoBytes};
+use dhcp_ebpf::wire::{BOOT_REQUEST, COOKIE, ETHERNET, Header, UNSET, code};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
@@ -16,6 +16,18 @@ pub struct Message {
 impl Message {
     pub fn new(header: Header) -> Self {
         Self { header, options: Vec::new() }
+    }
+
+    /// A client's message, so far without options.
+    pub fn request(mac: Mac) -> Self {
+        Self::new(Header {
+            op: BOOT_REQUEST,
+            htype: ETHERNET,
+            hlen: 6,
+            chaddr: mac,
+            cookie: COOKIE,
+            ..Header::new_zeroed()
+        })
     }
 
     /// Reads a UDP payload, up to END or to an option that is cut short.

@@ -21,8 +21,8 @@ pub use holds::{Crowded, NoHolds, PoolUse};
 pub use replies::Answer;
 pub use witness::{Drift, Drifts};
 
-use crate::forward::{Cut, Message, Pending, Selection};
-use crate::host::{self, Received};
+use crate::forward::{Cut, Message, Pending, Received, Selection};
+use crate::host;
 use crate::leases::{LeaseMap, Leases};
 use crate::site::Site;
 

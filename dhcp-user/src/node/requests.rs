@@ -9,8 +9,8 @@ use dhcp_ebpf::wire::BOOT_REQUEST;
 use dhcp_ebpf::wire::code::{self, message, port};
 
 use super::{Errand, Forwarded, Node};
-use crate::forward::{self, Message};
-use crate::host::{self, HostMaps, Received};
+use crate::forward::{self, Message, Received};
+use crate::host::{self, HostMaps};
 use crate::leases::LeaseMap;
 
 /// RFC 1542, section 4.1.1.
@@ -109,7 +109,7 @@ impl<M: LeaseMap> Node<M> {
         let maps = HostMaps { tables: &self.site.tables, leases: Some(&self.leases.map) };
         let would_hit = self.control.shadow != 0
             && decide(&mut self.work, &maps, &self.control, now_ms) == Err(Reason::Shadow);
-        would_hit.then(|| host::reply_of(&self.work))?
+        would_hit.then(|| forward::reply_of(&self.work))?
     }
 
     /// Kea has no port 4011, but what a client wants there is what an INFORM gets. False for

@@ -10,8 +10,8 @@ use dhcp_ebpf::wire::code::{self, message};
 use dhcp_ebpf::wire::{ETHERNET, Header};
 
 use super::{Forwarded, Node};
-use crate::forward::Message;
-use crate::host::{self, HostMaps};
+use crate::forward::{Message, reply_of};
+use crate::host::HostMaps;
 use crate::leases::{KeaLease, Learnt, LeaseMap, MemoryLeases, names_field};
 use crate::site::{Client, Standing, Tables};
 
@@ -139,7 +139,7 @@ impl<M: LeaseMap> Node<M> {
         let maps = HostMaps { tables: &self.site.tables, leases: Some(leases) };
         matches!(decide(&mut self.work, &maps, &control, now_ms), Ok(()) | Err(Reason::Drift))
             .then_some(())?;
-        Some((host::reply_of(&self.work)?, learnt))
+        Some((reply_of(&self.work)?, learnt))
     }
 
     fn learn(&mut self, request: &Message, reply: &Message, lease: &KeaLease) -> Option<Learnt> {

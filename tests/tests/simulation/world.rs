@@ -10,7 +10,8 @@ use dhcp_ebpf::{
 };
 use dhcp_fastpath::{
     forward::Message,
-    host::{self, HostMaps, Received},
+    forward::{Received, message_in, reply_of},
+    host::{self, HostMaps},
     leases::{KeaLease, LeaseMap, Leases, MemoryLeases},
     node::{KeaState, Node, PoolUse, Probes},
     site::{self, Site},
@@ -388,7 +389,7 @@ impl<'a> World<'a> {
                 let (kea, time) = (&self.kea, work.granted);
                 self.findings.kernel_acked(kea, *knows, mac, address.into(), time, now_ms)
             };
-            let reply = host::reply_of(work).unwrap().into();
+            let reply = reply_of(work).unwrap().into();
             return self.send(Event::AtMachine(machine, reply, basis));
         }
         if work.state.kind == Kind::RELEASE
@@ -435,7 +436,7 @@ impl<'a> World<'a> {
     fn reply_at_node(&mut self, node: usize, payload: &[u8]) {
         if self.reaches_kea(node)
             && let Some((answer, _)) = self.hosts[node].node.on_reply(payload, self.now_ms)
-            && let Some(reply) = host::message_in(&answer.frame, UDP_AT)
+            && let Some(reply) = message_in(&answer.frame, UDP_AT)
             && let Some(machine) = self.machine_with(reply.header.chaddr)
         {
             self.send(Event::AtMachine(machine, reply.into(), Basis::Current));

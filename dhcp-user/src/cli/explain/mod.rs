@@ -21,7 +21,7 @@ use super::leases::Shown;
 use super::{Pins, describe, print_json};
 use crate::clock::now_ms;
 use crate::datapath::{ConfigMaps, LeaseMaps, NodeMaps};
-use crate::forward::Message;
+use crate::forward::{Message, message_in, reply_of};
 use crate::host::{self, HostMaps};
 use crate::leases::LeaseMap;
 use crate::report::Report;
@@ -134,11 +134,11 @@ impl Pinned {
             matched.filter_map(|rule| self.tables.classes.get(&rule.into())).collect();
         classes.dedup();
         let has_reply = matches!(outcome, Ok(()) | Err(Reason::Drift | Reason::Shadow));
-        let reply = has_reply.then(|| host::reply_of(&work)).flatten();
+        let reply = has_reply.then(|| reply_of(&work)).flatten();
         let of_address = || host::link_of(&self.tables, work.state.address).map(|link| link.subnet);
         let subnet = Some(work.subnet).filter(|&id| id != 0).or_else(of_address);
         Some(Explanation {
-            request: host::message_in(frame, layers.udp_at)
+            request: message_in(frame, layers.udp_at)
                 .map_or("a packet that is not DHCP".into(), |request| summary(&request)),
             hit: outcome.is_ok(),
             reason: outcome.err().map(Reason::label),

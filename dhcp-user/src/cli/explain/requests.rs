@@ -41,15 +41,7 @@ pub fn made_up(args: &Args, selector: Selector, node: &Pinned) -> Result<Vec<Vec
 }
 
 fn request_of(lease: &Lease, args: &Args, node: &Pinned) -> Vec<u8> {
-    let header = Header {
-        op: BOOT_REQUEST,
-        htype: ETHERNET,
-        hlen: 6,
-        chaddr: lease.mac,
-        cookie: COOKIE,
-        ..Header::new_zeroed()
-    };
-    let mut request = Message::new(header);
+    let mut request = Message::request(lease.mac);
     if args.arch.is_some() || args.user_class.is_some() || lease.address == UNSET {
         request.header.giaddr = relay_for(lease.mac, args, node);
         request.push(code::MESSAGE_TYPE, &[message::DISCOVER]);
