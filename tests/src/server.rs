@@ -65,6 +65,12 @@ pub trait Server {
     fn lease(&self, client: &Client) -> Frame {
         self.ack(&client.select(&self.ask(&client.discover())))
     }
+
+    /// Leases an address, and returns its renewal.
+    #[track_caller]
+    fn settle(&self, client: &Client) -> Request {
+        client.renew(self.lease(client).yiaddr())
+    }
 }
 
 impl Server for Endpoint {

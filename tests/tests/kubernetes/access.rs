@@ -46,7 +46,7 @@ fn an_absent_crd_and_a_denied_verb_are_named_and_need_no_restart() {
 
     wait_for_status(&node, "no such kind in kea.unkin.net");
     let client = Client::new(1);
-    let renewal = client.renew(node.lease(&client).yiaddr());
+    let renewal = node.settle(&client);
     assert!(node.kernel_answer(&renewal).is_none());
 
     let only_list = json!([{"op": "replace", "path": "/rules/0/verbs", "value": ["list"]}]);

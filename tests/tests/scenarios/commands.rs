@@ -136,7 +136,7 @@ fn a_trace_shows_keas_answers_and_the_kernels_and_tshark_reads_its_file() {
         &[&client.mac.to_string(), "--json", "--count", "6", "--pcap", pcap_arg],
     );
     node.lease(&Client::new(2));
-    let ack = node.hit(&client.renew(node.lease(&client).yiaddr()));
+    let ack = node.hit(&node.settle(&client));
 
     let lines: Vec<Value> =
         lines_of(all).iter().map(|line| serde_json::from_str(line).unwrap()).collect();
@@ -224,7 +224,7 @@ fn a_hostile_host_name_stays_text() {
         &Site::with_config(config, &["--log-level", "trace", "--log-format", "json"]);
     let (client, pcap) = (Client::new(1).with(12, NASTY), node.host.dir.join("trace.pcap"));
     let trace = trace(node, "trace", &["--count", "6", "--pcap", pcap.to_str().unwrap()]);
-    let ack = node.hit(&client.renew(node.lease(&client).yiaddr()));
+    let ack = node.hit(&node.settle(&client));
     let name = String::from_utf8_lossy(ack.option(12).unwrap());
     assert!(name.contains("\x1b") && name.contains('\n'));
 

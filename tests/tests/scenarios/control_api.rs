@@ -14,7 +14,7 @@ const PASSWORD: &str = "correct-horse";
 fn syncs(lab: &Lab, setup: KeaSetup, flags: &[&str]) {
     let kea = setup.start(lab, site::config(LONG));
     let client = Client::new(1);
-    let renewal = client.renew(kea.lease(&client).yiaddr());
+    let renewal = kea.settle(&client);
     let mut node = Node::new(lab);
 
     node.start(&[&kea], flags);
@@ -66,7 +66,7 @@ fn the_control_agent_is_found_on_port_8000() {
     node.launch(node.run_command().arg("--kea").arg(kea.host.address.to_string()));
 
     let client = Client::new(1);
-    node.hit(&client.renew(node.lease(&client).yiaddr()));
+    node.hit(&node.settle(&client));
 }
 
 #[test]
@@ -182,7 +182,7 @@ fn a_wrong_password_is_named_and_clients_are_still_served_by_kea() {
 
     node.daemon().wait_for_log("401");
     let client = Client::new(1);
-    let renewal = client.renew(node.lease(&client).yiaddr());
+    let renewal = node.settle(&client);
     assert!(node.kernel_answer(&renewal).is_none());
     node.ack(&renewal);
 }

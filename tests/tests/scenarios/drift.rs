@@ -36,7 +36,7 @@ fn a_reservations_own_options_reach_its_client_and_its_neighbours_still_hit() {
 
     assert_gets_keas_answers(&site, &reserved, 15, b"reserved.example");
 
-    site.node.hit(&neighbour.renew(site.node.lease(&neighbour).yiaddr()));
+    site.node.hit(&site.node.settle(&neighbour));
 }
 
 #[test]
@@ -77,13 +77,13 @@ fn a_resource_that_disagrees_with_kea_is_not_served_until_kea_has_it() {
     assert_gets_keas_answers(&site, &client, 15, b"main.unkin.net");
     let status = site.node.status_text();
     assert!(status.contains("domain-name") || status.contains("domainName"), "{status}");
-    site.node.hit(&elsewhere.renew(site.node.lease(&elsewhere).yiaddr()));
+    site.node.hit(&site.node.settle(&elsewhere));
 
     config["subnet4"][0]["option-data"][2]["data"] = "edited.example".into();
     site.kea.reconfigure(config).unwrap();
     site.node.wait_for_sync();
 
-    let renewal = client.renew(site.node.lease(&client).yiaddr());
+    let renewal = site.node.settle(&client);
     assert_eq!(site.node.hit(&renewal).option(15).unwrap(), b"edited.example");
 }
 
@@ -119,7 +119,7 @@ fn what_was_witnessed_outlives_a_restart_but_not_a_config_that_the_last_daemon_o
     config["subnet4"][0]["reservations"] =
         json!([{"hw-address": client.mac.to_string(), "hostname": "one"}]);
     let mut site = Site::with_config(config.clone(), &[]);
-    let renewal = client.renew(site.node.lease(&client).yiaddr());
+    let renewal = site.node.settle(&client);
     site.node.ack(&renewal);
     site.node.restart();
     assert_eq!(site.node.hit(&renewal).option(12).unwrap(), b"one");

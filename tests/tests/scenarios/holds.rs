@@ -7,12 +7,6 @@ use crate::{LONG, QUICK_SYNC, hold_at, wait_for_refill};
 
 const SHORT: u32 = 20;
 
-/// Leases an address, and returns its renewal.
-fn settle(node: &Node, client: Client) -> Request {
-    client.renew(node.lease(&client).yiaddr())
-}
-
-/// Waits until leases granted just now are due for renewal.
 fn half_a_lease_later() {
     sleep_until(now() + f64::from(SHORT) / 2.0);
 }
@@ -26,7 +20,7 @@ fn a_hold_doubles_up_to_the_limit_and_the_client_sees_its_ordinary_times() {
     let mut config = site::config(SHORT);
     config["calculate-tee-times"] = true.into();
     let Site { node, kea, lab: _lab } = Site::with_config(config, &["--max-hold", "70s"]);
-    let renewal = settle(&node, Client::new(1));
+    let renewal = node.settle(&Client::new(1));
     let ordinary = kea.lease(&Client::new(2));
     let times = |ack: &Frame| [51, 58, 59].map(|code| ack.number(code).unwrap());
     assert_eq!(lifetime_in(&kea, &renewal), SHORT);
@@ -42,7 +36,7 @@ fn a_hold_doubles_up_to_the_limit_and_the_client_sees_its_ordinary_times() {
 #[test]
 fn a_renewal_that_arrives_twice_doubles_the_hold_once() {
     let Site { node, kea, lab } = Site::start(SHORT, &[]);
-    let renewal = settle(&node, Client::new(1));
+    let renewal = node.settle(&Client::new(1));
     let copy = renewal.clone().relayed_by(site::gateway(13));
     half_a_lease_later();
     let wire = lab.router.wire();
@@ -69,7 +63,7 @@ fn a_forwarded_request_never_shortens_a_hold() {
     for flags in [&[][..], &["--shadow"], &["--max-hold", "0"]] {
         let Site { node, kea, lab: _lab } = Site::start(LONG, &[&QUICK_SYNC, flags].concat());
         let (system, boot_rom) = (Client::new(1).with(61, b"\0system"), Client::new(1));
-        let renewal = settle(&node, system);
+        let renewal = node.settle(&system);
         hold_at(&kea, &renewal, 7200);
         let held = kea.lease_of(renewal.ciaddr).unwrap().expiry;
         node.wait_for_sync();
@@ -91,8 +85,8 @@ fn a_crowded_pool_gets_no_holds() {
     let mut config = site::config(SHORT);
     config["subnet4"][0]["pools"] = json!([{"pool": "198.18.13.10 - 198.18.13.13"}]);
     let Site { node, kea, lab: _lab } = Site::with_config(config, &QUICK_SYNC);
-    let crowded = [1, 2, 3].map(|n| settle(&node, Client::new(n)));
-    let roomy = settle(&node, Client::new(4).on_lan(14));
+    let crowded = [1, 2, 3].map(|n| node.settle(&Client::new(n)));
+    let roomy = node.settle(&Client::new(4).on_lan(14));
     half_a_lease_later();
 
     node.ack(&crowded[0]);
@@ -124,7 +118,7 @@ fn in_a_crowded_pool_a_client_that_released_elsewhere_gets_its_lease_from_kea() 
 fn shadow_mode_forwards_everything_and_earns_no_hold() {
     let Site { node, kea, lab: _lab } = Site::start(SHORT, &["--shadow"]);
     let client = Client::new(1);
-    let renewal = settle(&node, client.clone());
+    let renewal = node.settle(&client);
     for request in [&renewal, &client.inform(renewal.ciaddr)] {
         assert!(node.kernel_answer(request).is_none());
     }

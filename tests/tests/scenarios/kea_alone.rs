@@ -38,7 +38,7 @@ fn the_comparison_notices_a_changed_option() {
     let mut config = site::config(60);
     let kea = Kea::start(&lab, config.clone());
     let client = Client::new(1);
-    let renewal = client.renew(kea.lease(&client).yiaddr());
+    let renewal = kea.settle(&client);
     let before = kea.ack(&renewal);
     kea.ack(&renewal).assert_same_as(&before);
 

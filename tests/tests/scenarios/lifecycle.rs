@@ -35,7 +35,7 @@ fn assert_no_hit_is_lost(
 fn site_with_a_client() -> (Site, Request) {
     let site = Site::start(LONG, &[]);
     let client = Client::new(1).with(12, "My_Host 1");
-    let renewal = client.renew(site.node.lease(&client).yiaddr());
+    let renewal = site.node.settle(&client);
     site.node.hit(&renewal);
     (site, renewal)
 }
@@ -173,7 +173,7 @@ fn an_interface_that_is_made_anew_is_served_again() {
     wait_until("the program to be back", || !site.node.xdp().is_null());
     site.node.hit(&renewal);
     let newcomer = Client::new(2);
-    site.node.hit(&newcomer.renew(site.node.lease(&newcomer).yiaddr()));
+    site.node.hit(&site.node.settle(&newcomer));
 }
 
 #[test]

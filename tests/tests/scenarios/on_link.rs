@@ -120,17 +120,14 @@ fn a_tagged_renewal_is_never_answered_without_its_tag() {
         set_vlan_offload(&lab, &node, offload);
         node.start(&[&kea], &[]);
         let client = Client::new(1);
-        let renewal = Request { vlan: Some(7), ..client.renew(node.lease(&client).yiaddr()) };
+        let renewal = Request { vlan: Some(7), ..node.settle(&client) };
 
         let answer = node.kernel_answer(&renewal);
 
         if offload == "off" {
             assert_eq!(answer.expect("a hit").vlan, Some(7));
         } else {
-            assert!(
-                answer.is_none_or(|ack| ack.vlan == Some(7))
-                    || node.daemon().log().contains("VLAN offload")
-            );
+            assert!(answer.is_none_or(|ack| ack.vlan == Some(7)));
         }
     }
 }

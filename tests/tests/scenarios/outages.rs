@@ -12,7 +12,7 @@ fn an_outage_is_ridden_out_until_the_hold_is_nearly_used_and_never_past_it() {
     const LIFETIME: u32 = 16;
     let Site { node, mut kea, lab: _lab } = Site::start(LIFETIME, &[]);
     let client = Client::new(1);
-    let renewal = client.renew(node.lease(&client).yiaddr());
+    let renewal = node.settle(&client);
     // Longer than the sync deadline of 30 s, which only a ride-out moves.
     let mut hold = kea.lease_of(renewal.ciaddr).unwrap();
     for lifetime in [32, 64] {
@@ -95,7 +95,7 @@ fn a_daemon_that_starts_before_kea_serves_once_kea_is_there() {
 
     wait_until("the first sync", || node.metric("syncs_total", r#"result="ok""#) > 0.0);
     let client = Client::new(1);
-    node.hit(&client.renew(node.lease(&client).yiaddr()));
+    node.hit(&node.settle(&client));
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn the_tarball_does_the_job() {
     node.launch(&mut command);
 
     let client = Client::new(1);
-    let renewal = client.renew(node.lease(&client).yiaddr());
+    let renewal = node.settle(&client);
     let keas = kea.ack(&renewal);
     kea.process().freeze();
     node.hit(&renewal).assert_same_as(&keas);

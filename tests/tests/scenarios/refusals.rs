@@ -94,7 +94,7 @@ fn in_auto_mode_a_taken_hook_is_named_and_the_daemon_forwards_everything() {
     node.start(&[&kea], &[]);
 
     let client = Client::new(1);
-    node.ack(&client.renew(node.lease(&client).yiaddr()));
+    node.ack(&node.settle(&client));
     assert_eq!(node.daemon().log().matches("hook of eth0 is taken").count(), 1);
     assert_eq!(node.xdp(), before);
 }
@@ -119,7 +119,7 @@ fn a_bad_manifest_is_named_by_file_object_and_field() {
 fn a_refused_change_of_mode_leaves_the_kernel_answering() {
     let Site { mut node, kea: _kea, lab } = Site::start(crate::LONG, &["--xdp-mode", "generic"]);
     let client = Client::new(1);
-    let renewal = client.renew(node.lease(&client).yiaddr());
+    let renewal = node.settle(&client);
     node.kill();
     lab.router.ip(&format!("link set {} mtu 9000", node.host.name));
 

@@ -24,7 +24,7 @@ fn a_release_or_decline_evicts_at_once() {
 fn a_sync_brings_leases_in_and_follows_them_down() {
     let Site { node, kea, lab: _lab } = Site::start(LONG, &QUICK_SYNC);
     let client = Client::new(1);
-    let renewal = client.renew(kea.lease(&client).yiaddr());
+    let renewal = kea.settle(&client);
     hold_at(&kea, &renewal, 4 * LONG);
     node.wait_for_sync();
     assert_eq!(node.hit(&renewal).lease_time(), LONG);
@@ -40,7 +40,7 @@ fn a_new_config_in_kea_is_served_after_one_sync() {
     let mut config = site::config(LONG);
     let Site { node, kea, lab: _lab } = Site::with_config(config.clone(), &QUICK_SYNC);
     let client = Client::new(1);
-    let renewal = client.renew(node.lease(&client).yiaddr());
+    let renewal = node.settle(&client);
     assert_eq!(node.hit(&renewal).option(15).unwrap(), b"main.unkin.net");
 
     config["subnet4"][0]["option-data"][2]["data"] = "new.example".into();
@@ -71,7 +71,7 @@ fn a_subnet_that_leaves_keas_config_takes_its_counters_along() {
 fn site_with_a_long_hold() -> (Site, Request) {
     let site = Site::start(20, &QUICK_SYNC);
     let client = Client::new(1);
-    let renewal = client.renew(site.node.lease(&client).yiaddr());
+    let renewal = site.node.settle(&client);
     hold_at(&site.kea, &renewal, 3600);
     site.node.wait_for_sync();
     (site, renewal)

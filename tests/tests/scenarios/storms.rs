@@ -10,7 +10,7 @@ const STORM: u32 = 5000;
 /// answered. Returns how long it took.
 fn storm(node: &Node, sender: impl Fn(u32) -> Client) -> f64 {
     let settled = Client::new(1);
-    let renewal = settled.renew(node.lease(&settled).yiaddr());
+    let renewal = node.settle(&settled);
     let start = now();
     for n in 0..STORM {
         node.tell(&sender(n).discover());
@@ -53,9 +53,7 @@ fn a_full_lease_map_sends_the_overflow_to_kea_and_says_so() {
     let Site { node, kea: _kea, lab: _lab } =
         Site::start(LONG, &["--max-leases", "4", "--sync-interval", "1s"]);
 
-    let renewals = [1, 2, 3, 4, 5, 6]
-        .map(Client::new)
-        .map(|client| client.renew(node.lease(&client).yiaddr()));
+    let renewals = [1, 2, 3, 4, 5, 6].map(Client::new).map(|client| node.settle(&client));
 
     node.hit(&renewals[0]);
     assert!(node.kernel_answer(&renewals[5]).is_none());
