@@ -24,7 +24,7 @@ Usage: cargo xtask COMMAND
   matrix                    Run the core scenarios on each version of Kea and of Linux
   soak [--minutes N]        Show that memory, descriptors and maps stay flat under churn (20)
   fuzz [TARGET]...          Fuzz packets, edits, classes and options, for --seconds N each (60)
-  bench [--quick] [--json]  Measure renewals beside Kea and a bare XDP reflector
+  bench [--quick] [--json]  Measure speed and memory, beside Kea and a bare XDP reflector
   replay DIR                Compare our answers with Kea's for the clients in a folder of captures
   image [--test]            Build an OCI image under target/image; --test runs it in the lab
   dist [--test]             Build a tarball with a static binary under target/dist; --test likewise
