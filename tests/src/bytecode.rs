@@ -50,7 +50,8 @@ impl Bytecode {
     pub fn load(lab: &Lab, config: &Value, max_leases: u32) -> Self {
         let folder = tempfile::tempdir_in(lab.dir()).unwrap().keep();
         mount_new("bpf", &folder);
-        let mut datapath = Datapath::load(&folder, max_leases).unwrap();
+        let mut datapath = Datapath::open(&folder, max_leases).unwrap();
+        datapath.load().unwrap();
         datapath.pin().unwrap();
         let (maps, config_maps, lease_maps) = datapath.maps().unwrap();
         let control = Control {

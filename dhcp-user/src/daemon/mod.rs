@@ -79,8 +79,8 @@ impl Daemon {
 }
 
 impl State {
-    /// Takes over what an earlier daemon left in the maps, if anything.
-    fn adopt(args: &Args, datapath: Datapath) -> Result<Self> {
+    /// Loads the program, and takes over what an earlier daemon left in the maps, if anything.
+    fn adopt(args: &Args, mut datapath: Datapath) -> Result<Self> {
         let (maps, config_maps, lease_maps) = datapath.maps()?;
         let control = Control {
             layout_version: LAYOUT_VERSION,
@@ -97,7 +97,12 @@ impl State {
         };
         let site = config::adopted(config_maps.read(control.generation)?);
         let mut leases = Leases::new(lease_maps, (args.max_leases as usize * 4).max(1 << 20));
-        leases.adopt(datapath.lease_maps()?.read())?;
+        let left_behind = datapath.lease_maps()?;
+        std::thread::scope(|scope| {
+            let loading = scope.spawn(|| datapath.load());
+            leases.adopt(left_behind.read())?;
+            loading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })?;
         let SyncReport { kea_config_digest, .. } = Report::read(&maps).unwrap_or_default().sync;
         if kea_config_digest != site.tables.settings.kea_config_digest {
             // The last daemon died before a sync had dropped what it learnt under an older config.
@@ -150,7 +155,7 @@ pub async fn run(args: Args) -> Result<()> {
     let inputs = Inputs::start(&args).await?;
     let sockets = sockets::Sockets::open(&args.server_ip)?;
     let listener = http::listen(args.listen).await?;
-    let mut datapath = Datapath::load(&args.pin_path, args.max_leases)?;
+    let mut datapath = Datapath::open(&args.pin_path, args.max_leases)?;
     let kernel_log = datapath.logger()?;
 
     let daemon = Arc::new(Daemon {

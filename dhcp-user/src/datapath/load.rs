@@ -53,8 +53,8 @@ pub struct Datapath {
 }
 
 impl Datapath {
-    /// Loads the program. Nothing that is pinned or attached changes until [`Datapath::pin`].
-    pub fn load(pin_path: &Path, max_leases: u32) -> Result<Self> {
+    /// Opens or makes the maps. Nothing that is pinned or attached changes until [`Datapath::pin`].
+    pub fn open(pin_path: &Path, max_leases: u32) -> Result<Self> {
         create_pin_folder(pin_path)?;
         let lock = lock(pin_path)?;
         let old_control = MapData::from_pin(pin_path.join("control")).ok();
@@ -85,7 +85,7 @@ impl Datapath {
         let ebpf =
             loader.load(super::PROGRAM).map_err(|error| explain("create the maps", error))?;
         let replaces_other_layout = was_running && !adopts;
-        let mut datapath = Self {
+        let datapath = Self {
             ebpf,
             pin_path: pin_path.into(),
             fresh,
@@ -93,7 +93,6 @@ impl Datapath {
             pinned: false,
             _lock: lock,
         };
-        datapath.program()?.load().map_err(|error| explain("load the XDP program", error))?;
 
         if adopts
             && datapath.fresh.contains(&"leases")
@@ -107,6 +106,11 @@ impl Datapath {
             }
         }
         Ok(datapath)
+    }
+
+    /// Hands the program to the kernel's verifier, which may take half a second.
+    pub fn load(&mut self) -> Result<()> {
+        self.program()?.load().map_err(|error| explain("load the XDP program", error))
     }
 
     pub fn maps(&self) -> Result<(NodeMaps, ConfigMaps, LeaseMaps)> {
