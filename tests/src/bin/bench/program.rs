@@ -39,6 +39,7 @@ pub fn measure(args: &Args) -> Part {
     let both = [renewal(0), renewal(1)];
     let round = |_| {
         let random: Vec<_> = (0..RUNS_A_ROUND).map(|_| renewal(fastrand::u32(..leases))).collect();
+        let [one, two] = [&hot[..], &both].map(|frames| rates(ours, frames));
         [
             time(pass, &hot, XDP_PASS),
             time(reflect, &hot, XDP_TX),
@@ -48,8 +49,9 @@ pub fn measure(args: &Args) -> Part {
             time(ours, &pxe, XDP_TX),
             passing_time(ours, &dns_query),
             passing_time(pass, &dns_query),
-            rate(ours, &both) / rate(ours, &hot),
-            rate(reflect, &both) / rate(reflect, &hot),
+            two[0] / one[0],
+            rates(reflect, &both)[0] / rates(reflect, &hot)[0],
+            two[1] / one[1],
         ]
     };
     let figures = Spread::of_columns(&(0..args.pick(21, 3)).map(round).collect::<Vec<_>>());
@@ -64,6 +66,7 @@ pub fn measure(args: &Args) -> Part {
         other_empty,
         two_cores,
         two_cores_reflector,
+        two_cores_program,
     ] = figures.map(|figure| figure.median);
     let names = [
         "An empty program: the test run's own clock, ns",
@@ -76,6 +79,7 @@ pub fn measure(args: &Args) -> Part {
         "The same with an empty program, ns",
         "Runs on two cores, times one",
         "The same with the reflector",
+        "Ours again, by the time in the program alone",
     ];
     let rows = names.iter().zip(figures).map(|(name, figure)| {
         [name.to_string(), format!("{figure:.*}", if name.ends_with("ns") { 0 } else { 2 })]
@@ -93,6 +97,7 @@ pub fn measure(args: &Args) -> Part {
                 "pxe_lookup_ns": pxe,
                 "two_cores_over_one": two_cores,
                 "two_cores_over_one_reflector": two_cores_reflector,
+                "two_cores_over_one_in_program": two_cores_program,
             },
             "other_traffic_ns": {"ours": other, "empty_program": other_empty},
         }),
@@ -115,6 +120,7 @@ pub fn measure(args: &Args) -> Part {
                 other - other_empty,
             ),
             Target::at_least(1.8, "Test runs on two cores, times one", two_cores),
+            Target::at_least(1.8, "The same by the time in the program alone", two_cores_program),
         ],
     }
 }
@@ -139,24 +145,27 @@ fn passing_time(program: &Xdp, frame: &[u8]) -> f64 {
     result.duration.as_nanos() as f64
 }
 
-/// Runs a second, with a core for each frame.
-fn rate(program: &Xdp, frames: &[Vec<u8>]) -> f64 {
+/// Runs a second, with a core for each frame: by the wall clock, which is mostly the system call's
+/// time, and by the kernel's timing of the program alone.
+fn rates(program: &Xdp, frames: &[Vec<u8>]) -> [f64; 2] {
     let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap();
     let cores = (0..CpuSet::count()).filter(|&core| allowed.is_set(core).unwrap()).cycle();
     let run = |core: usize, frame: &[u8]| {
         let mut only = CpuSet::new();
         only.set(core).unwrap();
         sched_setaffinity(Pid::from_raw(0), &only).unwrap();
-        let (start, mut runs) = (Instant::now(), 0.0);
+        let (start, mut runs, mut took) = (Instant::now(), 0.0, Duration::ZERO);
         while start.elapsed() < Duration::from_millis(100) {
-            (0..100).for_each(|_| assert_eq!(test_run(program, frame).action, XDP_TX));
+            let batch = (0..100).map(|_| test_run(program, frame));
+            took += batch.inspect(|run| assert_eq!(run.action, XDP_TX)).map(|run| run.took).sum();
             runs += 100.0;
         }
-        runs / start.elapsed().as_secs_f64()
+        [start.elapsed(), took].map(|time| runs / time.as_secs_f64())
     };
     std::thread::scope(|scope| {
         let threads = cores.zip(frames).map(|(core, frame)| scope.spawn(move || run(core, frame)));
-        threads.collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).sum()
+        let each = threads.collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap());
+        each.fold([0.0; 2], |sum, rates| [sum[0] + rates[0], sum[1] + rates[1]])
     })
 }
 

@@ -33,7 +33,7 @@ struct Figures {
     daemon: f64,
     kernel: f64,
     /// In seconds.
-    sync: f64,
+    sync: Spread,
     kea_p99: f64,
     restart: Spread,
 }
@@ -41,7 +41,7 @@ struct Figures {
 pub fn measure(args: &Args) -> Part {
     let reference = at_the_reference_site();
     let sizes = args.pick([100_000, 1_000_000], [10_000, 100_000]);
-    let [small, large] = sizes.map(|leases| with_leases(leases, args.pick(5, 1)));
+    let [small, large] = sizes.map(|leases| with_leases(leases, args.pick(5, 1), args.pick(3, 1)));
 
     let rows = [&small, &large].map(|it| {
         [
@@ -60,7 +60,7 @@ pub fn measure(args: &Args) -> Part {
             "leases": it.leases,
             "daemon_bytes": it.daemon,
             "kernel_bytes": it.kernel,
-            "sync_seconds": it.sync,
+            "sync_seconds": it.sync.median,
             "kea_p99_during_sync_seconds": it.kea_p99,
             "restart_seconds": it.restart.median,
         })
@@ -68,7 +68,7 @@ pub fn measure(args: &Args) -> Part {
     let (leases, memory) = (large.leases, |it: &Figures| it.daemon + it.kernel);
     Part {
         text: format!(
-            "{}\n\nOne sync each, from Kea 2.2 over its unix socket.\nAt the reference site the daemon takes {:.0} MB, and the maps {:.0} MB.",
+            "{}\n\nSyncs are from Kea 2.2 over its unix socket.\nAt the reference site the daemon takes {:.0} MB, and the maps {:.0} MB.",
             table(header, rows.into_iter()),
             reference[0] / 1e6,
             reference[1] / 1e6,
@@ -92,7 +92,7 @@ pub fn measure(args: &Args) -> Part {
             Target::at_most(
                 12.0,
                 "Growth of sync time with ten times the leases",
-                large.sync / small.sync,
+                large.sync.median / small.sync.median,
             ),
             Target::at_most(
                 12.0,
@@ -114,7 +114,7 @@ fn at_the_reference_site() -> [f64; 2] {
     [process_memory, map_memory].map(|meter| meter(node.daemon().id()))
 }
 
-fn with_leases(leases: u32, restarts: u32) -> Figures {
+fn with_leases(leases: u32, restarts: u32, syncs: usize) -> Figures {
     let lab = Lab::new();
     let mut kea =
         KeaSetup { api: Api::Unix, ..KeaSetup::default() }.start(&lab, large_config(leases));
@@ -138,7 +138,13 @@ fn with_leases(leases: u32, restarts: u32) -> Figures {
     });
     assert_eq!(node.metric("leases", ""), f64::from(leases + BYSTANDERS), "leases in the map");
     let [daemon, kernel] = [process_memory, map_memory].map(|meter| meter(node.daemon().id()));
-    let sync = node.metric("sync_duration_seconds", "");
+    let sync_time = |earlier: usize| {
+        if earlier > 0 {
+            node.restart();
+        }
+        node.metric("sync_duration_seconds", "")
+    };
+    let sync = Spread::of(&(0..syncs).map(sync_time).collect::<Vec<_>>());
 
     node.kill();
     let restarts: Vec<_> = (0..restarts).map(|_| restart(&node, &kea, &max_leases)).collect();
