@@ -2,7 +2,7 @@
 
 use crate::{
     contenders::{Contender, Kind},
-    report::machine,
+    report::{Spread, machine},
 };
 
 const WIDTH: f64 = 760.0;
@@ -11,11 +11,11 @@ const LONGEST_BAR: f64 = 460.0;
 const TOP: f64 = 56.0;
 const ROW: f64 = 24.0;
 
-/// Each bar is a contender's lowest, median and highest rate.
-pub fn draw(bars: &[(&Contender, [f64; 3])]) -> String {
-    let highest = bars.iter().map(|bar| bar.1[2]).fold(0.0, f64::max);
-    let bar = |(row, (contender, rates)): (u32, &(&Contender, [f64; 3]))| {
-        let [min, median, max] = rates.map(|rate| rate / highest * LONGEST_BAR);
+pub fn draw(bars: &[(&Contender, Spread)]) -> String {
+    let highest = bars.iter().map(|bar| bar.1.max).fold(0.0, f64::max);
+    let bar = |(row, (contender, rates)): (u32, &(&Contender, Spread))| {
+        let [min, median, max] =
+            [rates.min, rates.median, rates.max].map(|rate| rate / highest * LONGEST_BAR);
         let colour = match contender.kind {
             Kind::Us => "#1f77b4",
             Kind::Reflector => "#b0b0b0",
@@ -26,7 +26,7 @@ pub fn draw(bars: &[(&Contender, [f64; 3])]) -> String {
             TOP + ROW * f64::from(row),
             contender.name,
             max + 6.0,
-            rates[1] / 1000.0,
+            rates.median / 1000.0,
         )
     };
     let height = TOP + ROW * bars.len() as f64 + 8.0;

@@ -9,7 +9,7 @@ use crate::{
     Args, chart,
     contenders::{self, Contender, Kind, Round},
     generator::Tally,
-    report::{Part, Target, median, quantile, table},
+    report::{Part, Spread, Target, median, quantile, table},
 };
 
 const IDLE_RATE: f64 = 100.0;
@@ -107,13 +107,11 @@ fn best<'a>(
 
 impl Row<'_> {
     fn rate(&self) -> f64 {
-        self.spread(|round| round.rate)[1]
+        self.spread(|round| round.rate).median
     }
 
-    /// The lowest, the median and the highest of the rounds.
-    fn spread(&self, figure: fn(&Round) -> f64) -> [f64; 3] {
-        let values: Vec<f64> = self.rounds.iter().map(figure).collect();
-        [0.0, 0.5, 1.0].map(|share| quantile(&values, share))
+    fn spread(&self, figure: fn(&Round) -> f64) -> Spread {
+        Spread::of(&self.rounds.iter().map(figure).collect::<Vec<_>>())
     }
 
     fn latencies(&self) -> [f64; 4] {
@@ -126,14 +124,14 @@ impl Row<'_> {
     }
 
     fn cells(&self) -> [String; 8] {
-        let [min, rate, max] = self.spread(|round| round.rate);
+        let Spread { min, median: rate, max } = self.spread(|round| round.rate);
         let [idle_p50, idle_p99, loaded_p50, loaded_p99] = self.latencies().map(|time| time * 1e6);
         [
             self.contender.name.clone(),
             format!("{rate:.0}"),
             format!("{min:.0} to {max:.0}"),
-            format!("{:.2}", self.spread(|round| round.server_cpu)[1] * 1e6),
-            format!("{:.1}", self.spread(|round| round.machine_cpu)[1] * 1e6),
+            format!("{:.2}", self.spread(|round| round.server_cpu).median * 1e6),
+            format!("{:.1}", self.spread(|round| round.machine_cpu).median * 1e6),
             format!("{idle_p50:.0} / {idle_p99:.0}"),
             format!("{loaded_p50:.0} / {loaded_p99:.0}"),
             self.total(|tally| tally.wrong + tally.missing).to_string(),
@@ -142,7 +140,7 @@ impl Row<'_> {
 
     fn json(&self) -> Value {
         let spread = |figure| {
-            let [min, median, max] = self.spread(figure);
+            let Spread { min, median, max } = self.spread(figure);
             json!({"min": min, "median": median, "max": max})
         };
         let [idle_p50, idle_p99, loaded_p50, loaded_p99] = self.latencies().map(|time| time * 1e9);

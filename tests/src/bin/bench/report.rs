@@ -95,8 +95,8 @@ pub fn median(values: &[f64]) -> f64 {
 #[derive(Clone, Copy)]
 pub struct Spread {
     pub median: f64,
-    min: f64,
-    max: f64,
+    pub min: f64,
+    pub max: f64,
 }
 
 impl Spread {
