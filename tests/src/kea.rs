@@ -31,6 +31,13 @@ impl Version {
         ["2.2", "2.6", "3.0"][self as usize]
     }
 
+    pub fn set_lease_cache(self, config: &mut Value, is_on: bool) {
+        // The cache is on by default from 3.0, and 2.2 refuses a threshold of 0.
+        if is_on || self == Self::V3_0 {
+            config["cache-threshold"] = if is_on { 0.25 } else { 0.0 }.into();
+        }
+    }
+
     /// The path of a hook library, such as `flex_option`.
     pub fn hook(self, name: &str) -> PathBuf {
         self.hooks_dir().join(format!("libdhcp_{name}.so"))

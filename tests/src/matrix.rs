@@ -67,7 +67,7 @@ fn every_kind_of_hit_equals_keas_answer(node: &impl Daemon, kea: &Kea) {
 
 fn a_hold_is_earned_and_never_shortened(node: &impl Daemon, kea: &Kea) {
     let client = Client::new(1);
-    let renewal = client.renew(node.lease(&client).yiaddr());
+    let renewal = node.settle(&client);
     let in_kea = || kea.lease_of(renewal.ciaddr).unwrap();
     let age = |lifetime: u32, left: u32| {
         let expire = now() as u64 + u64::from(left);

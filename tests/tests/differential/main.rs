@@ -172,9 +172,7 @@ fn tuned(mut config: Value, version: Version) -> Value {
     config["multi-threading"] = json!({"enable-multi-threading": false});
     config["lease-database"] = json!({"type": "memfile", "persist": false});
     config["loggers"] = json!([{"name": "kea-dhcp4", "severity": "FATAL", "output_options": [{"output": "stdout"}]}]);
-    if version == Version::V3_0 {
-        config["cache-threshold"] = json!(0.0);
-    }
+    version.set_lease_cache(&mut config, false);
     config
 }
 

@@ -17,10 +17,7 @@ fn passes(lab: &Lab, version: Version, config: Value, mode: &str) -> Kea {
 
 fn passes_on_memfile(version: Version, lease_cache: bool) {
     let mut config = site::config(LIFETIME);
-    // The cache is on by default from 3.0, and 2.2 refuses a threshold of 0.
-    if lease_cache || version == Version::V3_0 {
-        config["cache-threshold"] = if lease_cache { 0.25 } else { 0.0 }.into();
-    }
+    version.set_lease_cache(&mut config, lease_cache);
     let lab = Lab::new();
     let kea = passes(&lab, version, config, "native");
     assert_eq!(kea.process().log().contains("DHCP4_LEASE_REUSE"), lease_cache);

@@ -95,10 +95,7 @@ pub fn config(version: Version, lease_cache: bool, threads: u32) -> Value {
             ],
         }],
     });
-    // The cache is on by default from 3.0, and 2.2 refuses a threshold of 0.
-    if lease_cache || version == Version::V3_0 {
-        config["cache-threshold"] = if lease_cache { 0.25 } else { 0.0 }.into();
-    }
+    version.set_lease_cache(&mut config, lease_cache);
     config
 }
 
