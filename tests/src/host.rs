@@ -18,7 +18,7 @@ use serde_json::Value;
 use socket2::Socket;
 use tempfile::NamedTempFile;
 
-use crate::{Mac, Process, Wire, run, sys, tools};
+use crate::{Mac, Process, Wire, run, sys, tools, wait_until};
 
 #[derive(Clone)]
 pub struct Host {
@@ -136,9 +136,18 @@ impl Host {
 
     /// What `ip link` says about an interface's XDP hook: null if nothing is on it.
     pub fn xdp(&self, interface: &str) -> Value {
-        serde_json::from_str::<Value>(&self.run(&format!("ip -json link show {interface}")))
-            .unwrap()[0]["xdp"]
-            .take()
+        self.link(interface)["xdp"].take()
+    }
+
+    /// The kernel acts on a new carrier in a work queue, and drops frames until it has.
+    pub fn wait_for_carrier(&self, interface: &str) {
+        let what = format!("{interface} of {} to be up", self.name);
+        wait_until(&what, || self.link(interface)["operstate"] == "UP");
+    }
+
+    fn link(&self, interface: &str) -> Value {
+        let links = self.run(&format!("ip -json link show {interface}"));
+        serde_json::from_str::<Value>(&links).unwrap()[0].take()
     }
 
     /// The status and body of a page as this host gets it, if the server answers.

@@ -107,6 +107,9 @@ impl Lab {
         self.router.run(&format!("ethtool -K {name} gro on tx off"));
         host.run("ethtool -K eth0 tx off");
         host.ip("link set lo up\nlink set eth0 up");
+        for (end, interface) in [(host, "eth0"), (&self.router, name), (&self.router, bridge)] {
+            end.wait_for_carrier(interface);
+        }
     }
 
     /// Routes the served address to `nodes`, by ECMP if there are several.
@@ -181,4 +184,30 @@ pub(crate) fn bind(source: &Path, target: &Path, flags: MsFlags) {
 pub(crate) fn remount(path: &Path, flags: MsFlags) {
     let flags = flags | MsFlags::MS_BIND | MsFlags::MS_REMOUNT;
     mount(None::<&str>, path, None::<&str>, flags, None::<&str>).unwrap();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Client, Endpoint, Server};
+
+    /// Labs that come and go side by side keep the kernel's work queue behind.
+    #[test]
+    fn the_first_frame_of_a_new_host_arrives() {
+        let plug_and_send = || {
+            let lab = Lab::new();
+            let wire = lab.server("node", site::FIRST_NODE).wire();
+            for _ in 0..4 {
+                let host = lab.client_host("core");
+                let request = Client::new(1).discover().unrelayed().anew();
+                Endpoint::seen_from(&host, Ipv4Addr::BROADCAST, Mac::BROADCAST).tell(&request);
+                wire.expect("the first frame", |frame| frame.xid() == request.xid);
+            }
+        };
+        thread::scope(|scope| {
+            for _ in 0..12 {
+                scope.spawn(|| (0..8).for_each(|_| plug_and_send()));
+            }
+        });
+    }
 }

@@ -50,6 +50,8 @@ impl Link {
             neighbour add {gateway} lladdr {SENDER} dev {name}
             route add {clients}/17 via {gateway}"
         ));
+        host.wait_for_carrier(name);
+        router.wait_for_carrier(&port);
         let mut end = router.clone();
         end.interface = port.leak();
         end
