@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
 
 use crate::{
     cargo,
@@ -37,32 +38,32 @@ pub fn build() -> Result<PathBuf> {
     let contents = digest(&blob)?;
     shell::run(Command::new("gzip").args(["-9", "-n"]).arg(&blob))?;
     let layer = store(&layout, &blob.with_extension("gz"), "layer.v1.tar+gzip")?;
-    let store_json = |kind, json: String| {
-        fs::write(&blob, json)?;
+    let store_json = |kind, json: Value| {
+        fs::write(&blob, json.to_string())?;
         store(&layout, &blob, kind)
     };
-    let config = store_json(
-        "config.v1+json",
-        format!(
-            r#"{{"os": "linux", "architecture": "{architecture}",
-                "config": {{"Entrypoint": ["/usr/bin/dhcp-fastpath"], "Cmd": ["run", "--kubernetes"],
-                    "Env": ["PATH=/usr/bin"]}},
-                "rootfs": {{"type": "layers", "diff_ids": ["sha256:{contents}"]}}}}"#
-        ),
-    )?;
-    let manifest = store_json(
-        "manifest.v1+json",
-        format!(
-            r#"{{"schemaVersion": 2, "mediaType": "{MEDIA}.manifest.v1+json",
-                "config": {{{config}}}, "layers": [{{{layer}}}]}}"#
-        ),
-    )?;
-    let index = format!(
-        r#"{{"schemaVersion": 2, "manifests": [{{{manifest},
-            "annotations": {{"org.opencontainers.image.ref.name": "dhcp-fastpath:{VERSION}"}}}}]}}"#
-    );
-    fs::write(layout.join("index.json"), index)?;
-    fs::write(layout.join("oci-layout"), r#"{"imageLayoutVersion": "1.0.0"}"#)?;
+    let config = json!({
+        "os": "linux",
+        "architecture": architecture,
+        "config": {
+            "Entrypoint": ["/usr/bin/dhcp-fastpath"],
+            "Cmd": ["run", "--kubernetes"],
+            "Env": ["PATH=/usr/bin"],
+        },
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{contents}")]},
+    });
+    let manifest = json!({
+        "schemaVersion": 2,
+        "mediaType": format!("{MEDIA}.manifest.v1+json"),
+        "config": store_json("config.v1+json", config)?,
+        "layers": [layer],
+    });
+    let mut manifest = store_json("manifest.v1+json", manifest)?;
+    manifest["annotations"] =
+        json!({"org.opencontainers.image.ref.name": format!("dhcp-fastpath:{VERSION}")});
+    let index = json!({"schemaVersion": 2, "manifests": [manifest]});
+    fs::write(layout.join("index.json"), index.to_string())?;
+    fs::write(layout.join("oci-layout"), json!({"imageLayoutVersion": "1.0.0"}).to_string())?;
 
     let image = dir.join("dhcp-fastpath.tar");
     archive(&layout, &["oci-layout", "index.json", "blobs"], &image)?;
@@ -100,9 +101,11 @@ fn digest(file: &Path) -> Result<String> {
     Ok(line.split(' ').next().context("sha256sum printed nothing")?.to_owned())
 }
 
-/// Moves `file` among the blobs, and returns the fields of its descriptor.
-fn store(layout: &Path, file: &Path, kind: &str) -> Result<String> {
+/// Moves `file` among the blobs, and returns its descriptor.
+fn store(layout: &Path, file: &Path, kind: &str) -> Result<Value> {
     let (digest, size) = (digest(file)?, fs::metadata(file)?.len());
     fs::rename(file, layout.join("blobs/sha256").join(&digest))?;
-    Ok(format!(r#""mediaType": "{MEDIA}.{kind}", "digest": "sha256:{digest}", "size": {size}"#))
+    Ok(
+        json!({"mediaType": format!("{MEDIA}.{kind}"), "digest": format!("sha256:{digest}"), "size": size}),
+    )
 }
