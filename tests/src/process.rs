@@ -37,6 +37,13 @@ impl Process {
         self.child.id()
     }
 
+    /// A figure of its memory in KiB, such as `VmRSS`.
+    pub fn memory(&self, name: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let (_, rest) = status.split_once(&format!("\n{name}:")).unwrap();
+        rest.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap()[self.log_start..]).into()
     }

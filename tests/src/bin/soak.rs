@@ -130,10 +130,8 @@ impl Churn<'_> {
 
 fn measure(node: &Node) -> Sample {
     let process = format!("/proc/{}", node.daemon().id());
-    let status = fs::read_to_string(format!("{process}/status")).unwrap();
-    let memory = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap();
     let mut sample = Sample::from([
-        (MEMORY.into(), memory.parse().unwrap()),
+        (MEMORY.into(), node.daemon().memory("RssAnon")),
         ("descriptors".into(), fs::read_dir(format!("{process}/fd")).unwrap().count() as u64),
     ]);
     // Arrays and queues cannot grow.

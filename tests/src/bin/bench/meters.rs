@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fs, time::Duration};
 
+use dhcp_lab::Process;
 use nix::{time::clock_getcpuclockid, unistd::Pid};
 
 const TICKS_A_SECOND: f64 = 100.0;
@@ -22,14 +23,13 @@ pub fn process_cpu(id: u32) -> f64 {
 }
 
 /// A process's resident memory.
-pub fn process_memory(id: u32) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap();
-    field(&status, "VmRSS:").unwrap() as f64 * 1024.0
+pub fn process_memory(process: &Process) -> f64 {
+    process.memory("VmRSS") as f64 * 1024.0
 }
 
 /// The kernel's memory for the maps that a process has open.
-pub fn map_memory(id: u32) -> f64 {
-    let descriptors = fs::read_dir(format!("/proc/{id}/fdinfo")).unwrap().flatten();
+pub fn map_memory(process: &Process) -> f64 {
+    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", process.id())).unwrap().flatten();
     let facts = descriptors.filter_map(|entry| fs::read_to_string(entry.path()).ok());
     let by_map: BTreeMap<u64, u64> =
         facts.filter_map(|text| field(&text, "map_id:").zip(field(&text, "memlock:"))).collect();

@@ -14,15 +14,19 @@ use serde_json::{Value, json};
 use crate::Args;
 use crate::report::{Part, Spread, Target, table};
 
-const SUBNETS: u32 = 4096;
 const CLASSES: u32 = 64;
+/// The leases fill 10.0.0.0/12, with this many in each /24.
 const HOSTS_A_SUBNET: u32 = 245;
 const RUNS_A_ROUND: usize = 20_000;
 
 pub fn measure(args: &Args) -> Part {
     let (lab, leases) = (&Lab::new(), args.pick(1_000_000, 100_000));
-    let mut bytecode = Bytecode::load(lab, &config(), leases);
-    (0..leases).for_each(|n| bytecode.lease(&client(n), address(n), 86_400, 86_400));
+    // The same leases in few subnets tell the cost of the leases from that of the config.
+    let [bytecode, in_few_subnets] = [4096, 16].map(|subnets| {
+        let mut bytecode = Bytecode::load(lab, &config(subnets), leases);
+        (0..leases).for_each(|n| bytecode.lease(&client(n), address(n), 86_400, 86_400));
+        bytecode
+    });
     let mut reference = aya::Ebpf::load(REFERENCE_PROGRAMS).unwrap();
     reference
         .programs_mut()
@@ -45,6 +49,7 @@ pub fn measure(args: &Args) -> Part {
             time(reflect, &hot, XDP_TX),
             time(ours, &hot, XDP_TX),
             time(ours, &random, XDP_TX),
+            time(&in_few_subnets.program, &random, XDP_TX),
             time(ours, &spread, XDP_TX),
             time(ours, &pxe, XDP_TX),
             passing_time(ours, &dns_query),
@@ -60,6 +65,7 @@ pub fn measure(args: &Args) -> Part {
         reflector,
         hot,
         random,
+        random_in_few,
         spread,
         pxe,
         other,
@@ -73,6 +79,7 @@ pub fn measure(args: &Args) -> Part {
         "The reflector, ns",
         "A hot renewal, ns",
         &format!("A random one of {leases} leases, ns"),
+        "The same in 16 subnets, ns",
         "One lease from each subnet in turn, ns",
         "A PXE lookup, ns",
         "Other traffic, by a repeated run, ns",
@@ -93,6 +100,7 @@ pub fn measure(args: &Args) -> Part {
                 "reflector_ns": reflector,
                 "hot_renewal_ns": hot,
                 "random_renewal_ns": random,
+                "random_renewal_in_16_subnets_ns": random_in_few,
                 "one_in_each_subnet_ns": spread,
                 "pxe_lookup_ns": pxe,
                 "two_cores_over_one": two_cores,
@@ -112,6 +120,11 @@ pub fn measure(args: &Args) -> Part {
                 2.5,
                 format!("A random one of {leases}, times the hot one"),
                 (random - empty) / (hot - empty),
+            ),
+            Target::at_most(
+                2.5,
+                "The same in 16 subnets, not 4096",
+                (random_in_few - empty) / (hot - empty),
             ),
             Target::at_most(2.0, "A PXE lookup, times a renewal", (pxe - empty) / (hot - empty)),
             Target::at_most(
@@ -201,7 +214,7 @@ fn firmware(n: u32, architecture: u16) -> Request {
         .with(60, format!("PXEClient:Arch:{architecture:05}:UNDI:003016"))
 }
 
-fn config() -> Value {
+fn config(subnets: u32) -> Value {
     let mut config = dhcp_lab::site::config(1200);
     let class = |n: u32| {
         let test = match n % 2 {
@@ -211,15 +224,16 @@ fn config() -> Value {
         json!({"name": format!("arch-{n}"), "test": test, "boot-file-name": format!("boot-{n}.efi")})
     };
     let subnet = |n: u32| {
+        let (first, last) = (n * 4096 / subnets, (n + 1) * 4096 / subnets - 1);
         let mut subnet = config["subnet4"][0].clone();
         subnet["id"] = (n + 1).into();
-        subnet["subnet"] = format!("{}/24", in_subnet(n, 0)).into();
+        subnet["subnet"] = format!("{}/{}", in_subnet(first, 0), 12 + subnets.ilog2()).into();
         subnet["pools"] =
-            json!([{"pool": format!("{} - {}", in_subnet(n, 10), in_subnet(n, 254))}]);
-        subnet["option-data"][0]["data"] = json!(in_subnet(n, 1));
+            json!([{"pool": format!("{} - {}", in_subnet(first, 10), in_subnet(last, 254))}]);
+        subnet["option-data"][0]["data"] = json!(in_subnet(first, 1));
         subnet
     };
-    config["subnet4"] = (0..SUBNETS).map(subnet).collect();
+    config["subnet4"] = (0..subnets).map(subnet).collect();
     config["client-classes"] = (0..CLASSES).map(class).collect();
     config
 }

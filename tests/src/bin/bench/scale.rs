@@ -111,7 +111,7 @@ fn at_the_reference_site() -> [f64; 2] {
         node.lease(&Client::new(n).on_lan(lan));
     }
     node.wait_for_sync();
-    [process_memory, map_memory].map(|meter| meter(node.daemon().id()))
+    [process_memory, map_memory].map(|meter| meter(node.daemon()))
 }
 
 fn with_leases(leases: u32, restarts: u32, syncs: usize) -> Figures {
@@ -137,7 +137,7 @@ fn with_leases(leases: u32, restarts: u32, syncs: usize) -> Figures {
         synced.store(true, Ordering::Relaxed);
     });
     assert_eq!(node.metric("leases", ""), f64::from(leases + BYSTANDERS), "leases in the map");
-    let [daemon, kernel] = [process_memory, map_memory].map(|meter| meter(node.daemon().id()));
+    let [daemon, kernel] = [process_memory, map_memory].map(|meter| meter(node.daemon()));
     let sync_time = |earlier: usize| {
         if earlier > 0 {
             node.restart();

@@ -44,7 +44,7 @@ pub fn measure(args: &Args) -> Part {
     for (name, is_random, limit, burst) in STORMS {
         let (start, before) = (Instant::now(), kea.statistic("pkt4-discover-received"));
         let count = (RENEWALS_A_SECOND * seconds) as usize;
-        let memory = process_memory(node.daemon().id());
+        let memory = process_memory(node.daemon());
         let (rate, latencies) = thread::scope(|scope| {
             let storm = scope.spawn(|| blow(&socket, is_random, seconds));
             let latencies = settled.latencies_while(RENEWALS_A_SECOND, count, |sent| {
@@ -55,7 +55,7 @@ pub fn measure(args: &Args) -> Part {
             });
             (storm.join().unwrap(), latencies)
         });
-        let growth = process_memory(node.daemon().id()) - memory;
+        let growth = process_memory(node.daemon()) - memory;
         let reached = kea.statistic("pkt4-discover-received") - before - u64::from(!is_random);
         let allowed = limit * (start.elapsed().as_secs_f64() + burst);
         let lost = latencies.iter().filter(|&&latency| latency == LOST).count();
