@@ -9,8 +9,9 @@ use crate::reason::{Outcome, Reason};
 use crate::verifier::{chunk, copy, repeat, repeat_hot, word};
 use crate::wire::code;
 
-/// What Kea sends without being asked. Code 0 stands for the rest of the reply.
-const UNASKED: Bits = Bits::of(&[0, code::ROUTERS, code::DNS_SERVERS, code::DOMAIN_NAME]);
+/// What Kea sends without being asked.
+const UNASKED: Bits =
+    Bits::of(&[Subnet::EVERY_REPLY, code::ROUTERS, code::DNS_SERVERS, code::DOMAIN_NAME]);
 
 /// The options that come with a lease.
 #[inline(always)]

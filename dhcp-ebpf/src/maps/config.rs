@@ -80,7 +80,6 @@ plain! {
         /// None of these rules may match: classes that this subnet has evaluated late.
         pub doubt: Bits,
         /// Options that may differ from Kea's. A reply that would involve one misses.
-        /// Code 0 stands for every reply.
         pub drift: Bits,
         /// Only the pools that have a guard or options of their own.
         pub pools: [Pool; MAX_SPECIAL_POOLS],
@@ -140,6 +139,8 @@ impl Subnet {
     /// Its pools are fuller than `--hold-pool-limit`, so Kea soon reuses a free address. A client
     /// that starts afresh needs its lease from Kea.
     pub const CROWDED: u8 = 2;
+    /// In [`Subnet::drift`], the code that every reply involves. It stands for the header's fields.
+    pub const EVERY_REPLY: u8 = 0;
 
     #[inline(always)]
     pub fn is(&self, mark: u8) -> bool {

@@ -57,6 +57,10 @@ impl Lease {
         (sum >> 32) as u32 ^ sum as u32
     }
 
+    pub fn sealed(self) -> Self {
+        Self { seal: self.digest(), ..self }
+    }
+
     pub fn client_id(&self) -> &[u8] {
         self.client_id.get(..self.client_id_len.into()).unwrap_or_default()
     }

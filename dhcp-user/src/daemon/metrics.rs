@@ -130,6 +130,7 @@ fn forwarder(out: &mut Metrics, report: &Report) {
         ("unsolicited_reply", counts.unsolicited_replies),
         ("foreign_reply", counts.foreign_replies),
         ("oversized_reply", counts.oversized_replies),
+        ("doubtful_nak", counts.doubtful_naks),
     ];
     out.counters("dropped", "Messages that the daemon did not pass on", "reason", dropped);
     out.counter(

@@ -79,6 +79,6 @@ impl KeaLease {
             client_id,
             ..Lease::new_zeroed()
         };
-        Some(Lease { seal: entry.digest(), ..entry })
+        Some(entry.sealed())
     }
 }

@@ -107,6 +107,14 @@ impl<M: LeaseMap> Leases<M> {
         self.remove_entry(address);
     }
 
+    /// The same for a lease that Kea has just changed, without saying how.
+    pub fn doubt(&mut self, address: Ipv4Addr, now_ms: u64) {
+        if let Some(record) = self.records.get_mut(address) {
+            record.touched_ms = record.touched_ms.max(now_ms);
+        }
+        self.remove_entry(address);
+    }
+
     pub fn config_changed(&mut self, now_ms: u64) {
         self.config_changed_ms = now_ms;
     }
@@ -249,7 +257,7 @@ impl<M: LeaseMap> Leases<M> {
         };
         entry.shares_mac = shares_mac.into();
         entry.answered_at = current.map_or(0, |current| current.answered_at);
-        entry.seal = entry.digest();
+        let entry = entry.sealed();
         self.records
             .get_mut(address)
             .into_iter()

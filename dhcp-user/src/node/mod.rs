@@ -50,6 +50,7 @@ pub struct Counts {
     pub unsolicited_replies: u64,
     pub foreign_replies: u64,
     pub oversized_replies: u64,
+    pub doubtful_naks: u64,
     pub holds_asked: u64,
     pub witness_agreed: u64,
     pub witness_differed: u64,

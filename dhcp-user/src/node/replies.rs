@@ -30,6 +30,7 @@ impl<M: LeaseMap> Node<M> {
         let Errand::Client(forwarded) = errand else { return None };
 
         if reply.kind() == Some(message::NAK) && self.may_have_misplaced(&forwarded.request) {
+            self.counts.doubtful_naks += 1;
             return None;
         }
         let lease = self.lease_in(&reply, &forwarded.request, sent_ms);
@@ -40,6 +41,9 @@ impl<M: LeaseMap> Node<M> {
             (Some(message::ACK), Some(lease)) => {
                 self.count_assigned(lease.subnet, lease.address, now_ms);
                 self.leases.acked(&self.site, &lease, learnt, sent_ms, now_ms);
+            }
+            (Some(message::OFFER), Some(lease)) if self.site.offers_shorten_leases => {
+                self.leases.doubt(lease.address, now_ms)
             }
             (Some(message::NAK), _) => {
                 self.evict_for(&forwarded.request, forwarded.request.requested_address(), now_ms)

@@ -119,6 +119,7 @@ impl<'a> Compiler<'a> {
                 definitions,
                 ignores_link_selection: config.compatibility.ignore_rai_link_selection,
                 stashes_agent_options: config.stash_agent_options,
+                offers_shorten_leases: config.has_offer_lifetime(),
                 ..Site::default()
             },
         }

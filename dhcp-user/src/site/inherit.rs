@@ -76,11 +76,17 @@ impl<'a> Placed<'a> {
         lists.find(|list| !list.is_empty()).unwrap_or_default()
     }
 
+    /// Every value that a lease here may get of a setting that a pool can override.
+    fn in_any_pool(
+        self,
+        setting: fn(&Scope) -> &Option<String>,
+    ) -> impl Iterator<Item = &'a String> {
+        let pools = self.subnet.pools.iter().flat_map(move |pool| setting(&pool.scope));
+        pools.chain(self.get(|scope| setting(scope).as_ref()))
+    }
+
     pub fn replaces_names(self) -> bool {
-        let pools =
-            self.subnet.pools.iter().map(|pool| pool.scope.ddns_replace_client_name.as_deref());
-        let inherited = self.get(|scope| scope.ddns_replace_client_name.as_deref());
-        pools.chain([inherited]).flatten().any(|is| is != "never")
+        self.in_any_pool(|scope| &scope.ddns_replace_client_name).any(|is| is != "never")
     }
 
     pub fn prefers_ipv6(self) -> bool {
@@ -93,11 +99,11 @@ impl<'a> Placed<'a> {
     }
 
     pub fn echoes_clean_names(self) -> bool {
-        let suffix = self.get(|scope| scope.ddns_qualifying_suffix.as_deref());
-        let char_set = self.get(|scope| scope.hostname_char_set.as_deref());
+        let mut suffixes = self.in_any_pool(|scope| &scope.ddns_qualifying_suffix);
+        let mut char_sets = self.in_any_pool(|scope| &scope.hostname_char_set);
         !self.replaces_names()
-            && matches!(suffix, None | Some(""))
-            && matches!(char_set, None | Some("" | DEFAULT_HOSTNAME_CHAR_SET))
+            && suffixes.all(String::is_empty)
+            && char_sets.all(|set| set.is_empty() || set == DEFAULT_HOSTNAME_CHAR_SET)
     }
 }
 

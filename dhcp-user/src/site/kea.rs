@@ -28,6 +28,18 @@ pub struct Dhcp4 {
     pub scope: Scope,
 }
 
+impl Dhcp4 {
+    pub fn has_offer_lifetime(&self) -> bool {
+        let networks = &self.shared_networks;
+        let subnets = self.subnet4.iter().chain(networks.iter().flat_map(|each| &each.subnet4));
+        (subnets.map(|subnet| &subnet.scope))
+            .chain(networks.iter().map(|network| &network.scope))
+            .chain(self.client_classes.iter().map(|class| &class.scope))
+            .chain([&self.scope])
+            .any(|scope| scope.offer_lifetime != 0)
+    }
+}
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Hook {
@@ -94,6 +106,7 @@ pub struct Scope {
     pub valid_lifetime: Option<u32>,
     pub min_valid_lifetime: Option<u32>,
     pub max_valid_lifetime: Option<u32>,
+    pub offer_lifetime: u32,
     pub renew_timer: Option<u32>,
     pub rebind_timer: Option<u32>,
     pub calculate_tee_times: Option<bool>,

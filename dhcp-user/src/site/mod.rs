@@ -49,6 +49,8 @@ pub struct Site {
     pub ignores_link_selection: bool,
     /// Kea has `stash-agent-options`.
     pub stashes_agent_options: bool,
+    /// Kea has an `offer-lifetime` somewhere, to which an OFFER cuts a reserved client's lease.
+    pub offers_shorten_leases: bool,
 }
 
 /// The contents of the config maps. The generation in their keys is set when they are published.

@@ -103,7 +103,8 @@ impl Options {
             bytes.extend([code, data.len() as u8].iter().chain(data));
         }
         let too_long = || format!("its options take more than {MAX_OPTION_BYTES} bytes");
-        set.bytes.get_mut(..bytes.len()).ok_or_else(too_long)?.copy_from_slice(&bytes);
+        let room = &mut set.bytes[..MAX_OPTION_BYTES];
+        room.get_mut(..bytes.len()).ok_or_else(too_long)?.copy_from_slice(&bytes);
         set.len = bytes.len() as u64;
         Ok(set)
     }

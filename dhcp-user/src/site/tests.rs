@@ -57,6 +57,16 @@ fn what_the_kernel_cannot_serve_forwards_its_own_subnet_with_the_reason() {
 }
 
 #[test]
+fn options_past_the_kernels_reach_forward_their_subnet() {
+    for (total, forwarded) in [(1024, 0), (1025, 1)] {
+        let option = |(code, len): (u8, usize)| json!({"code": code, "csv-format": false, "data": "ab".repeat(len - 2)});
+        let options: Vec<_> = (224..).zip([250, 250, 250, 250, total - 1000]).map(option).collect();
+        let site = compile(&json!({"subnet4": [subnet(1, json!({"option-data": options}))]}));
+        assert_eq!(site.unwrap().tables.subnets[&1].forwarded, forwarded);
+    }
+}
+
+#[test]
 fn subnets_that_overlap_are_both_forwarded() {
     let wide = subnet(3, json!({"subnet": "10.0.2.0/23"}));
     let site =
@@ -87,6 +97,12 @@ fn what_a_sibling_subnet_or_a_pool_adds_to_an_answer_counts() {
     let pools = json!([{"pool": "10.0.1.0/25", "ddns-replace-client-name": "always"}]);
     let config = json!({"subnet4": [subnet(1, json!({"pools": pools}))]});
     assert_eq!(standing(&config, 10, &[]), Standing::WitnessedOnly);
+
+    for setting in ["ddns-qualifying-suffix", "hostname-char-set"] {
+        let pools = json!([{"pool": "10.0.1.0/25", setting: "x"}]);
+        let site = compile(&json!({"subnet4": [subnet(1, json!({"pools": pools}))]})).unwrap();
+        assert!(!site.subnets[&1].echoes_clean_names, "{setting}");
+    }
 }
 
 #[test]

@@ -34,6 +34,27 @@ fn a_hold_doubles_up_to_the_limit_and_the_client_sees_its_ordinary_times() {
 }
 
 #[test]
+fn a_hold_that_an_offer_has_cut_short_is_not_granted_from_and_is_asked_for_again() {
+    let (lab, client, mut config) = (Lab::new(), Client::new(1), site::config(LONG));
+    config["offer-lifetime"] = 60.into();
+    config["subnet4"][0]["reservations"] =
+        json!([{"hw-address": client.mac.to_string(), "ip-address": "198.18.13.230"}]);
+    let kea = KeaSetup::version(Version::V2_6).start(&lab, config);
+    let renewal = kea.settle(&client);
+    hold_at(&kea, &renewal, 14_400);
+    let mut node = Node::new(&lab);
+    node.start(&[&kea], &[]);
+    node.hit(&renewal);
+
+    // The new host name makes it miss.
+    node.ask(&client.discover().with(12, "installer"));
+    assert_eq!(lifetime_in(&kea, &renewal), 60);
+
+    assert_eq!(node.ack(&renewal).lease_time(), LONG);
+    assert!(lifetime_in(&kea, &renewal) > 14_000);
+}
+
+#[test]
 fn a_renewal_that_arrives_twice_doubles_the_hold_once() {
     let Site { node, kea, lab } = Site::start(SHORT, &[]);
     let renewal = node.settle(&Client::new(1));
