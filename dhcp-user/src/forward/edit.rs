@@ -29,7 +29,9 @@ pub enum Selection {
 /// The option 54 that the client must see.
 pub fn server_id(request: &Message, served: Ipv4, control: &Control) -> Ipv4 {
     let selected = request.fixed(code::SERVER_ID).filter(|&address| control.serves(address));
-    request.relay_address(relay::SERVER_ID_OVERRIDE).or(selected).unwrap_or(served)
+    let relays =
+        request.relay_address(relay::SERVER_ID_OVERRIDE).filter(|&address| address != UNSET);
+    selected.or(relays).unwrap_or(served)
 }
 
 /// The request as Kea gets it, but for `giaddr`, which depends on the route to each peer.
@@ -61,11 +63,16 @@ pub fn for_kea(
             ours.extend([relay::LINK_SELECTION, 4].into_iter().chain(address))
         }
     }
-    if request.relay_option(relay::SERVER_ID_OVERRIDE).is_none() {
+    let names_server = request.relay_address(relay::SERVER_ID_OVERRIDE) == Some(server_id);
+    if !names_server {
         ours.extend([relay::SERVER_ID_OVERRIDE, 4].into_iter().chain(server_id));
     }
     // Ours go first, where a sub-option that is cut short cannot swallow them.
-    let theirs = request.relay_options_but((!names_link).then_some(relay::LINK_SELECTION));
+    let theirs = request.relay_options_with(|code| match code {
+        relay::LINK_SELECTION => names_link,
+        relay::SERVER_ID_OVERRIDE => names_server,
+        _ => true,
+    });
     let all = [ours, theirs].concat();
     out.remove(code::RELAY_AGENT);
     all.chunks(255).for_each(|part| out.push(code::RELAY_AGENT, part));

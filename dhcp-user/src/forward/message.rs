@@ -103,12 +103,12 @@ impl Message {
             .map(|item| item.1.to_vec())
     }
 
-    /// The data of option 82, less any sub-option `left_out`.
-    pub fn relay_options_but(&self, left_out: Option<u8>) -> Vec<u8> {
+    /// The data of option 82, less the sub-options that are not `wanted`.
+    pub fn relay_options_with(&self, wanted: impl Fn(u8) -> bool) -> Vec<u8> {
         let (all, mut kept, mut at) = (self.get(code::RELAY_AGENT), Vec::new(), 0);
         for (code, data) in items(&all) {
             let end = at + 2 + data.len();
-            if Some(code) != left_out {
+            if wanted(code) {
                 kept.extend(&all[at..end]);
             }
             at = end;

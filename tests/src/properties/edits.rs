@@ -148,13 +148,14 @@ fn check_request(case: &Case, asked: &Options, payload: &[u8]) {
         None => assert_eq!(sent.all(51), asked.all(51)),
     }
 
-    // What the request says of its subnet and server stands. We add what it lacks.
+    // What the request says of its subnet stands, and we add what it lacks. Kea must take the
+    // server id that the client sees for its own.
     let (theirs, ours) = (asked.all(82).concat(), sent.all(82).concat());
     let (theirs, ours) = (sub_options(&theirs), sub_options(&ours));
     assert_eq!(ours.without(&[5, 11]), theirs.without(&[5, 11]));
     let (served, mut server) = (SERVED.octets(), theirs.all(11));
-    if server.is_empty() {
-        server.push(&served);
+    if server.first() != Some(&&served[..]) {
+        server = vec![&served];
     }
     let mut link = if theirs.selects_by(5) { theirs.all(5) } else { Vec::new() };
     let mut subnet = asked.all(118);

@@ -84,6 +84,16 @@ fn a_relays_own_link_selection_and_server_id_are_honoured() {
 }
 
 #[test]
+fn a_client_keeps_the_served_address_if_it_has_selected_it_or_the_relay_names_none() {
+    let Site { node, kea: _kea, lab: _lab } = forwarding_site();
+    let offer = node.ask(&Client::new(1).with(82, [11, 4, 0, 0, 0, 0]).discover());
+    assert_eq!(offer.server_id(), Some(SERVED));
+
+    let ack = node.ack(&Client::new(1).with(82, [11, 4, 198, 18, 13, 254]).select(&offer));
+    assert_eq!(ack.server_id(), Some(SERVED));
+}
+
+#[test]
 fn a_nak_names_the_served_address_and_is_broadcast_by_the_relay() {
     let Site { node, kea: _kea, lab: _lab } = Site::start(LONG, &[]);
     let client = Client::new(1);
