@@ -24,6 +24,13 @@ fn the_reference_site_is_clean_and_all_of_it_hits() {
 }
 
 #[test]
+fn a_test_of_an_option_that_only_kea_can_define_is_a_warning() {
+    let report = check(&[&SITE.replacen("option[93].hex == 0x0000", "option[site-tag].exists", 1)]);
+    assert_eq!(lines(&report.errors), [""; 0]);
+    assert!(lines(&report.warnings)[0].contains("needs an option-def"), "{report}");
+}
+
+#[test]
 fn each_slip_gives_one_error_at_its_line() {
     for (from, to, field, cause) in [
         ("198.18.14.0/24", "198.18.14.0/42", "spec.subnet", "not an IPv4 prefix"),

@@ -29,11 +29,13 @@ pub struct TestError {
     /// From 1.
     pub column: usize,
     pub cause: String,
+    /// An `option-def` could make the test right.
+    pub is_unknown_option: bool,
 }
 
 impl TestError {
     pub(super) fn at(test: &str, offset: usize, cause: String) -> Self {
-        Self { column: test[..offset].chars().count() + 1, cause }
+        Self { column: test[..offset].chars().count() + 1, cause, is_unknown_option: false }
     }
 }
 
@@ -320,8 +322,10 @@ impl<'a> Parser<'a> {
         self.expect(&["["])?;
         let code = match *self.peek() {
             Token::Word(name) if name != "]" => {
-                let unknown = || self.fail(format!("no option is named {name:?}"));
-                let code = self.defs.code(name).map_or_else(unknown, Ok)?;
+                let Some(code) = self.defs.code(name) else {
+                    let failed = self.fail(format!("no option is named {name:?}"));
+                    return failed.map_err(|error| TestError { is_unknown_option: true, ..error });
+                };
                 self.next += 1;
                 code
             }

@@ -115,6 +115,10 @@ impl OptionData {
             _ => from_hex(&self.data),
         }
         .map_err(blame)?;
+        if def.is_some_and(|def| def.fields == [definitions::Field::Text]) {
+            // Kea drops the NULs at the end of a text (RFC 2132, section 2).
+            while data.pop_if(|byte| *byte == 0).is_some() {}
+        }
 
         if let Some((def, space)) = def.and_then(|def| Some((def, def.contains.as_deref()?))) {
             let listed = scope.iter().filter(|option| option.space() == space);

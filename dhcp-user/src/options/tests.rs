@@ -25,6 +25,12 @@ fn sub_options_go_into_their_container_by_code() {
 }
 
 #[test]
+fn a_text_in_hex_loses_the_nuls_at_its_end() {
+    let scope = json!([{"code": 67, "csv-format": false, "data": "6100620000"}]);
+    assert_eq!(encode(scope, &Definitions::default()).unwrap(), [67, 3, b'a', 0, b'b']);
+}
+
+#[test]
 fn a_container_that_holds_itself_is_refused() {
     let holder = |space| json!({"name": "box", "code": 200, "type": "empty", "space": space, "encapsulate": "inner"});
     let scope = json!([{"name": "box"}, {"name": "box", "space": "inner"}]);

@@ -17,8 +17,6 @@ use crate::options::{Definitions, Encoded, Fault};
 use crate::site::{ClassFacts, Configured, Facts, Site, why_forwarded};
 use crate::text::until_nul;
 
-/// In [`Subnet::drift`].
-const EVERY_REPLY: u8 = 0;
 /// A class whose test we cannot read most likely matches by architecture.
 const ANY_ARCHITECTURE: &str = "option[93].exists";
 const NOTHING: &str = "nothing";
@@ -44,7 +42,9 @@ impl Resources {
             let named = resource.id.or(resource.assigned_id).filter(|id| ids.contains(id));
             let id = named.or(ids.first().copied());
             match id.and_then(|id| site.tables.subnets.get(&id).zip(site.subnets.get(&id))) {
-                None => found.add("spec.subnet", EVERY_REPLY, resource.prefix, "no such subnet"),
+                None => {
+                    found.add("spec.subnet", Subnet::EVERY_REPLY, resource.prefix, "no such subnet")
+                }
                 Some((subnet, facts)) => {
                     found.subnet(resource, subnet, facts, &site.definitions);
                     // A stray second resource does not stop a subnet whose own agrees with Kea.
@@ -76,7 +76,9 @@ impl Resources {
             let kea = (site.classes.get_key_value(name))
                 .or_else(|| site.classes.iter().find(|(kea, _)| same_class(kea, name)));
             match kea {
-                None => found.add("metadata.name", EVERY_REPLY, quote(name), "no such class"),
+                None => {
+                    found.add("metadata.name", Subnet::EVERY_REPLY, quote(name), "no such class")
+                }
                 Some((name, facts)) => {
                     found.class(resource, facts, site.doubtful_classes.contains_key(name))
                 }
@@ -119,7 +121,7 @@ impl<'a> Differences<'a> {
 
     fn compare<T: PartialEq + Display>(&mut self, field: &str, here: Option<T>, kea: T) {
         if let Some(here) = here.filter(|here| *here != kea) {
-            self.add(field, EVERY_REPLY, here, kea);
+            self.add(field, Subnet::EVERY_REPLY, here, kea);
         }
     }
 
@@ -138,7 +140,7 @@ impl<'a> Differences<'a> {
         if !resource.client_classes.iter().all(known) {
             self.add(
                 "spec.clientClasses",
-                EVERY_REPLY,
+                Subnet::EVERY_REPLY,
                 list(&resource.client_classes),
                 list(&classes),
             );
@@ -151,7 +153,7 @@ impl<'a> Differences<'a> {
         if let Some(test) = &resource.test
             && !same_test(test, &kea.test, &kea.definitions)
         {
-            self.add("spec.test", EVERY_REPLY, quote(test), quote(&kea.test));
+            self.add("spec.test", Subnet::EVERY_REPLY, quote(test), quote(&kea.test));
         }
         self.boot(&resource.stated, &kea.boot);
         self.options(&resource.stated, &kea.options, &kea.definitions, is_doubtful);
@@ -161,7 +163,7 @@ impl<'a> Differences<'a> {
         self.compare("spec.nextServer", stated.next_server, kea.next_server.into());
         let file = until_nul(&kea.file);
         if let Some(here) = stated.boot_file_name.as_ref().filter(|here| **here != file) {
-            self.add("spec.bootFileName", EVERY_REPLY, quote(here), quote(&file));
+            self.add("spec.bootFileName", Subnet::EVERY_REPLY, quote(here), quote(&file));
         }
     }
 
@@ -178,7 +180,12 @@ impl<'a> Differences<'a> {
                 Ok(encoded) => encoded,
                 Err(error) if matches!(error.fault, Fault::Unsupported(_)) => continue,
                 Err(error) => {
-                    self.add(&option.field, EVERY_REPLY, error.option, "no definition that fits");
+                    self.add(
+                        &option.field,
+                        Subnet::EVERY_REPLY,
+                        error.option,
+                        "no definition that fits",
+                    );
                     continue;
                 }
             };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::field::Field;
-use super::{Origin, Stated};
+use super::{FindingKind, Origin, Stated};
 use crate::classes::Test;
 use crate::options::Definitions;
 
@@ -21,11 +21,20 @@ impl KeaClientClass {
         let spec = root.get("spec");
         spec.allow(&[&["test"][..], &Stated::FIELDS].concat());
         let test = spec.get("test");
-        let parsed = test.parse(|test| Test::parse(test, &Definitions::default()));
+        let members = test.parse(|text| match Test::parse(text, &Definitions::default()) {
+            Err(error) if error.is_unknown_option => {
+                test.note(
+                    FindingKind::Unchecked,
+                    format!("{error}, so Kea needs an option-def for it"),
+                );
+                Ok(Vec::new())
+            }
+            parsed => parsed.map(|parsed| parsed.members),
+        });
         Some(Self {
             origin: root.origin().clone(),
             test: test.text().map(|test| test.trim().to_owned()),
-            members: parsed.map(|test| test.members).unwrap_or_default(),
+            members: members.unwrap_or_default(),
             stated: Stated::read(&spec, Vec::new()),
         })
     }
