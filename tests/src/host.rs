@@ -112,6 +112,20 @@ impl Host {
         run(self.tool("ip").arg("-batch").arg(batch.path()));
     }
 
+    /// Drops what this host sends to `others`, and leaves its routes as they are.
+    pub fn cut_off_from(&self, others: &[Ipv4Addr]) {
+        let others: Vec<_> = others.iter().map(Ipv4Addr::to_string).collect();
+        let rule = format!("ip daddr {{ {} }} drop;", others.join(", "));
+        self.run(&format!(
+            "nft add table partition {{ chain output {{ type filter hook output priority 0; {rule} }}; }}"
+        ));
+    }
+
+    /// Undoes [`cut_off_from`](Self::cut_off_from).
+    pub fn reconnect(&self) {
+        self.run("nft delete table partition");
+    }
+
     /// Sets a value under /proc/sys/net.
     pub fn sysctl(&self, name: &str, value: &str) {
         self.enter(|| fs::write(format!("/proc/sys/net/{name}"), value))

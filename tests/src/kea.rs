@@ -11,7 +11,9 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Endpoint, Host, Lab, PATIENCE, Process, Server, site::FIRST_KEA, tools, wait_until};
+use crate::{
+    Endpoint, Host, Lab, PATIENCE, Process, Server, site::FIRST_KEA, tools, wait_for, wait_until,
+};
 
 const API_PORT: u16 = 8000;
 const HA_PORT: u16 = 8001;
@@ -101,13 +103,25 @@ impl KeaSetup {
 
     /// Starts a hot-standby pair, primary first. `timers` are more settings for the HA hook.
     pub fn start_pair(self, lab: &Lab, config: Value, timers: Value) -> [Kea; 2] {
-        let mut pair = [self.clone().place(lab), self.place(lab)];
-        let peer = |kea: &Kea, role| json!({"name": kea.host.name, "url": format!("http://{}:{HA_PORT}/", kea.host.address), "role": role});
-        let peers = json!([peer(&pair[0], "primary"), peer(&pair[1], "standby")]);
-        for kea in &mut pair {
+        self.start_peers(lab, config, "hot-standby", ["primary", "standby"], timers)
+    }
+
+    /// Starts a server for each of `roles`, and waits until all have settled in the HA `mode`.
+    pub fn start_peers<const N: usize>(
+        self,
+        lab: &Lab,
+        config: Value,
+        mode: &str,
+        roles: [&str; N],
+        timers: Value,
+    ) -> [Kea; N] {
+        let mut keas = roles.map(|_| self.clone().place(lab));
+        let peer = |(kea, role): (&Kea, &str)| json!({"name": kea.host.name, "url": format!("http://{}:{HA_PORT}/", kea.host.address), "role": role});
+        let peers = Value::from_iter(keas.iter().zip(roles).map(peer));
+        for kea in &mut keas {
             let ha = json!({
                 "this-server-name": kea.host.name,
-                "mode": "hot-standby",
+                "mode": mode,
                 "peers": peers,
                 "multi-threading": {"enable-multi-threading": true, "http-dedicated-listener": true},
             });
@@ -121,8 +135,10 @@ impl KeaSetup {
             kea.write_config(config.clone());
             kea.restart();
         }
-        pair.iter().for_each(|kea| kea.wait_for_ha_state("hot-standby"));
-        pair
+        for (kea, role) in keas.iter().zip(roles) {
+            kea.wait_for_ha_state(if role == "backup" { role } else { mode });
+        }
+        keas
     }
 
     fn place(self, lab: &Lab) -> Kea {
@@ -189,10 +205,15 @@ impl Kea {
     pub fn restart(&mut self) {
         self.kill();
         self.server = Some(self.host.spawn("kea", &mut self.program("kea-dhcp4", "kea.json")));
-        wait_until("Kea to start", || {
+        let found = wait_for("Kea to start", || {
             assert!(self.process().is_running(), "Kea refused to start");
-            self.try_command("version-get", Value::Null).is_some()
+            self.try_command("version-get", Value::Null)?["text"].as_str().map(String::from)
         });
+        let wanted = self.setup.version.number();
+        assert!(
+            found.starts_with(wanted),
+            "Debian has Kea {found} for {wanted}: name another suite in xtask"
+        );
         if self.setup.api == Api::Agent {
             let agent = json!({
                 "http-host": self.host.address,

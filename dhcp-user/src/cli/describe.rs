@@ -30,7 +30,8 @@ pub fn cure(reason: Reason) -> Option<&'static str> {
             "That is by design, and a longer --max-hold or a larger pool makes it rarer"
         }
         Reason::NoLease => "That is normal for new clients; `explain ADDRESS` tells for others",
-        Reason::HostName | Reason::NotWitnessed => "The same request hits the next time",
+        Reason::HostName => "It hits once Kea has acknowledged a REQUEST with this name",
+        Reason::NotWitnessed => "Only a repeat of the last REQUEST that Kea acknowledged can hit",
         Reason::OtherClient | Reason::SeveralLeases => {
             "If firmware and system use different client ids, set match-client-id to false in Kea"
         }

@@ -17,7 +17,7 @@ use crate::text::{colon_hex, span, table};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  dhcp-fastpath leases 198.18.13.0/24\n  dhcp-fastpath leases 52-54-00-12-34-56 --json\n\nExits with 3 if a filter matches no lease."
+    after_help = "Examples:\n  dhcp-fastpath leases 198.18.13.0/24\n  dhcp-fastpath leases 52-54-00-12-34-56 --json\n\nExits with 3 if there are filters and no lease matches any."
 )]
 pub struct Args {
     /// Show only these addresses, subnets or MACs

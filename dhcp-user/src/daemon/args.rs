@@ -139,6 +139,13 @@ impl Args {
                 "--kea {address} is also a --server-ip, so requests would loop; give Kea's own address"
             );
         }
+        let mut vlans = std::collections::BTreeMap::new();
+        for (vlan, address) in &self.on_link_vlan {
+            ensure!(
+                vlans.insert(vlan, address).is_none_or(|other| other == address),
+                "--on-link-vlan gives VLAN {vlan} two addresses; keep one"
+            );
+        }
         ensure!(
             self.sync_interval.is_none_or(|time| time.as_millis() >= 100),
             "--sync-interval must be at least 100ms"

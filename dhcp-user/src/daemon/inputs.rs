@@ -116,7 +116,7 @@ async fn follow_hosts(hosts: Vec<String>) -> watch::Receiver<Peers> {
         loop {
             tokio::time::sleep(RESOLVE_EVERY).await;
             let peers = resolve(&hosts, &mut known).await;
-            sender.send_if_modified(|before| std::mem::replace(before, peers.clone()) != peers);
+            sender.send_if_modified(|before| std::mem::replace(before, peers) != *before);
         }
     });
     receiver
@@ -129,7 +129,13 @@ async fn resolve(hosts: &[String], known: &mut [Option<Vec<Ipv4Addr>>]) -> Peers
     };
     for (host, known) in hosts.iter().zip(known.iter_mut()) {
         match tokio::net::lookup_host((host.as_str(), 0)).await {
-            Ok(found) => *known = Some(found.filter_map(ipv4).collect()),
+            Ok(found) => {
+                let found: Vec<_> = found.filter_map(ipv4).collect();
+                if found.is_empty() && known.as_ref() != Some(&found) {
+                    warn!("--kea {host} has no IPv4 address. Give the one that Kea serves DHCP on");
+                }
+                *known = Some(found);
+            }
             Err(error) if known.is_none() => {
                 warn!("--kea {host}: {error}. Give an address or a host name, without a port");
                 *known = Some(Vec::new());

@@ -128,7 +128,7 @@ async fn check(
                 .attach(state, link, mode)
                 .unwrap_or_else(|error| port.detached(format!("{error:#}"))),
         };
-        if entry.hides_tags != 0 {
+        if entry.hides_tags != 0 && attachment.mode.is_some() {
             let cure = format!("run `ethtool -K {} rxvlan off`", port.name);
             attachment.problem =
                 Some(format!("the NIC hides VLAN tags from XDP, so requests go to Kea; {cure}"));

@@ -68,6 +68,8 @@ struct State {
     /// Kea's DHCP addresses that there is a route to, and the node's own address towards each.
     kea: Vec<Ipv4Addr>,
     own: Vec<Ipv4Addr>,
+    /// Why each of the others gets no requests.
+    unusable_peers: Vec<String>,
     sync: SyncReport,
     draining: bool,
 }
@@ -121,6 +123,7 @@ impl State {
             source: None,
             kea: Vec::new(),
             own: Vec::new(),
+            unusable_peers: Vec::new(),
             sync: SyncReport { kea_config_digest, ..SyncReport::default() },
             draining: false,
         })

@@ -1,5 +1,6 @@
 //! Asks every few seconds whether Kea is there.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -34,10 +35,18 @@ async fn probe(daemon: &Daemon, peers: &Peers, round: usize, end: Instant) -> Re
     {
         let state = &mut *daemon.state();
         state.node.health.begin_round();
-        let others = peers.addresses.iter().filter(|peer| !daemon.args.server_ip.contains(peer));
-        (state.kea, state.own) = others
-            .filter_map(|&peer| Some((peer, sockets::own_address_towards(peer).ok()?)))
-            .unzip();
+        (state.kea, state.own, state.unusable_peers) = Default::default();
+        for &peer in &peers.addresses {
+            match own_address_towards(daemon, peer) {
+                Ok(own) => {
+                    state.kea.push(peer);
+                    state.own.push(own);
+                }
+                Err(cause) => {
+                    state.unusable_peers.push(format!("Kea at {peer} gets no requests: {cause}"))
+                }
+            }
+        }
     }
     let endpoints = match daemon.args.kea_api.as_slice() {
         [] => peers.addresses.iter().copied().map(Endpoint::beside).collect(),
@@ -92,4 +101,11 @@ async fn probe(daemon: &Daemon, peers: &Peers, round: usize, end: Instant) -> Re
     });
     state.peers = reports.collect();
     state.write_control()
+}
+
+fn own_address_towards(daemon: &Daemon, peer: Ipv4Addr) -> Result<Ipv4Addr, String> {
+    if daemon.args.server_ip.contains(&peer) {
+        return Err("it is also a --server-ip; give Kea's own address".into());
+    }
+    sockets::own_address_towards(peer).map_err(|error| format!("{error}; check the node's routes"))
 }

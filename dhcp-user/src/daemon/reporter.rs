@@ -86,11 +86,11 @@ fn findings(daemon: &Daemon, state: &State, subnets: &[SubnetReport]) -> Vec<Fin
     let site = &state.node.site;
 
     let witnessed = state.node.drifts.by_subnet.iter().filter_map(|((id, _), drift)| {
-        let message = format!(
-            "Kea's answer had another {} than the kernel's would have, so the requests that depend on it go to Kea until the two agree",
-            drift.what
-        );
-        Some(resources.object_of(site.subnets.get(id)?.prefix).finding(FindingKind::Drift, message))
+        Some(
+            resources
+                .object_of(site.subnets.get(id)?.prefix)
+                .finding(FindingKind::Drift, drift.to_string()),
+        )
     });
     let without_holds = subnets.iter().filter_map(|subnet| {
         let why = subnet.no_holds?;
@@ -118,6 +118,14 @@ fn advice(daemon: &Daemon, state: &State) -> Vec<String> {
              clients from; remove the overlap, or give it the lower id"
         )
     }));
+    advice.extend(state.unusable_peers.iter().cloned());
+    if node.counts.doubtful_naks > 0 && node.site.subnets.is_empty() {
+        advice.push(
+            "NAKs to relays are dropped until Kea's config has been read, so a client that has \
+             moved waits longer; check --kea-api"
+                .into(),
+        );
+    }
     if node.site.stashes_agent_options {
         advice.push(
             "Kea's stash-agent-options has no effect behind a node, so a unicast renewal has no \

@@ -40,7 +40,7 @@ impl Sockets {
         let only_replies =
             [op(LOAD_BYTE, UDP_LEN as u32), unless(BOOT_REPLY.into(), 1), ACCEPT, REJECT];
         let kea = bind_udp(Ipv4Addr::UNSPECIFIED, port::SERVER, &only_replies).map_err(|error| match error.kind() {
-            ErrorKind::AddrInUse => anyhow!("UDP port 67 is in use. Stop the other DHCP server or relay; `ss -ulpn sport = :67` names it"),
+            ErrorKind::AddrInUse => anyhow!("UDP port 67 is in use. Stop the other dhcp-fastpath, DHCP server or relay; `ss -ulpn sport = :67` names it"),
             _ => privileges(error),
         })?;
         let boot_server = served.iter().filter_map(|&address| {

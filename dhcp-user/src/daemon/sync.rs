@@ -69,7 +69,9 @@ fn no_source(daemon: &Daemon) -> anyhow::Error {
         .iter()
         .map(|peer| format!("{}: {}", peer.api, peer.error.as_deref().unwrap_or("not serving")));
     match causes.collect::<Vec<_>>().join("; ") {
-        causes if causes.is_empty() => anyhow!("no Kea peer is known"),
+        causes if causes.is_empty() => {
+            anyhow!("no Kea peer is known; check --kea or --kea-service")
+        }
         causes => anyhow!(causes),
     }
 }

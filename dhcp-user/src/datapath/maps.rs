@@ -229,12 +229,23 @@ impl NodeMaps {
         all
     }
 
-    /// Deletes the counters of subnets that are gone, which would fill the map in the end.
+    /// Deletes the counters of subnets that are gone, which would fill the maps in the end.
     pub fn retain_subnet_counters(&mut self, exists: impl Fn(u32) -> bool) {
         let keys = self.subnet_counters.keys().flatten();
         for key in keys.filter(|key| !exists(key.0.subnet)).collect::<Vec<_>>() {
             // It fails only if the key is gone already.
             let _ = self.subnet_counters.remove(&key);
+        }
+        let is_gone = |Pod(place): &Pod<SubnetHits>| place.hits > 0 && !exists(place.subnet as u32);
+        for at in 0..SUBNET_HIT_PLACES {
+            let Ok(per_cpu) = self.subnet_hits.get(&at, 0) else { continue };
+            if per_cpu.iter().any(is_gone) {
+                let free = Pod(SubnetHits::new_zeroed());
+                let kept = per_cpu.iter().map(|place| if is_gone(place) { free } else { *place });
+                let kept = kept.collect::<Vec<_>>().try_into();
+                // A failure leaves only a stale count.
+                let _ = kept.map(|kept| self.subnet_hits.set(at, kept, 0));
+            }
         }
     }
 

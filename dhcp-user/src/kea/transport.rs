@@ -194,7 +194,9 @@ impl Api {
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
                 bail!("HTTP {status}; check --kea-api-user and --kea-api-password-file")
             }
-            status => bail!("HTTP {status}"),
+            status => {
+                bail!("HTTP {status}; check that --kea-api is Kea's control API, and see Kea's log")
+            }
         }
         let date = response
             .headers()

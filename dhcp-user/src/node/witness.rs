@@ -1,6 +1,7 @@
 //! Compares each of Kea's replies with what the kernel would have said.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::decide::decide;
@@ -29,6 +30,18 @@ pub struct Drift {
     rules: Option<Bits>,
 }
 
+impl fmt::Display for Drift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = &self.what;
+        match self.rules {
+            Some(_) => write!(f, "Kea's answer had another {what} than the kernel's would have"),
+            // The maps do not tell whether an answer or a resource showed it.
+            None => write!(f, "before the daemon's restart, Kea had another {what} than expected"),
+        }?;
+        write!(f, ", so the requests that depend on it go to Kea until the two agree")
+    }
+}
+
 /// By subnet id and code in [`Subnet::drift`].
 #[derive(Default)]
 pub struct Drifts {
@@ -43,7 +56,10 @@ impl Drifts {
             .subnets
             .values()
             .flat_map(|subnet| subnet.drift.iter().map(|code| (subnet.id, code)));
-        let what = |code| if code == 0 { "field".into() } else { format!("option {code}") };
+        let what = |code| match code {
+            Subnet::EVERY_REPLY => "field".into(),
+            _ => format!("option {code}"),
+        };
         Self {
             by_subnet: stopped.map(|key| (key, Drift { what: what(key.1), rules: None })).collect(),
             changed: false,
@@ -97,7 +113,7 @@ impl<M: LeaseMap> Node<M> {
         // A client with options of its own says nothing about its neighbours.
         if learnt.witnessed == 0 {
             for (code, what) in differences {
-                let code = if involved.contains(code) { code } else { 0 };
+                let code = if involved.contains(code) { code } else { Subnet::EVERY_REPLY };
                 self.drifts.changed |= self
                     .drifts
                     .by_subnet
@@ -122,7 +138,7 @@ impl<M: LeaseMap> Node<M> {
                 learnt = self.learn(request, reply, lease)?;
                 let link = self.site.tables.subnets.get(&lease.subnet)?.link;
                 let entry = Lease { expires_ms: u64::MAX, ..lease.entry(link, learnt)? };
-                supposed.put(&Lease { seal: entry.digest(), ..entry });
+                supposed.put(&entry.sealed());
                 supposed.set_client(entry.client_key(), Some(entry.address));
                 &supposed
             }
@@ -172,7 +188,7 @@ impl<M: LeaseMap> Node<M> {
     }
 }
 
-/// What differs between two replies: the option's code, or 0 for a header field, and its name.
+/// What differs between two replies: its code in [`Subnet::drift`], and its name.
 fn differences(ours: &Message, keas: &Message) -> Vec<(u8, String)> {
     let (a, b) = (&ours.header, &keas.header);
     let rest =
@@ -184,7 +200,10 @@ fn differences(ours: &Message, keas: &Message) -> Vec<(u8, String)> {
         ("file", a.file != b.file),
         ("header", rest(a) != rest(b)),
     ];
-    let fields = fields.into_iter().filter(|field| field.1).map(|field| (0, field.0.to_owned()));
+    let fields = fields
+        .into_iter()
+        .filter(|field| field.1)
+        .map(|field| (Subnet::EVERY_REPLY, field.0.to_owned()));
 
     let mut codes = Bits::NONE;
     for (one, other) in [(ours, keas), (keas, ours)] {

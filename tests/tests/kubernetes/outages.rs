@@ -30,10 +30,7 @@ fn clients_renew_through_a_cut_off_node_a_stopped_api_server_and_then_kea_down()
     let renewal = crowd.renewals().remove(0);
 
     // Kubernetes reports Kea ready, so a node that cannot reach it withdraws, and stops answering.
-    let [primary, standby] = keas.each_ref().map(|kea| kea.host.address);
-    let rule =
-        format!("type filter hook output priority 0; ip daddr {{ {primary}, {standby} }} drop;");
-    nodes[1].host.run(&format!("nft add table partition {{ chain output {{ {rule} }}; }}"));
+    nodes[1].host.cut_off_from(&keas.each_ref().map(|kea| kea.host.address));
     wait_until("the cut-off node to withdraw", || !nodes[1].is_ready());
     wait_until("its deadline to pass", || {
         nodes[1].try_ask(&renewal, Duration::from_secs(1)).is_none()
@@ -41,7 +38,7 @@ fn clients_renew_through_a_cut_off_node_a_stopped_api_server_and_then_kea_down()
     assert!(nodes[0].is_ready() && nodes[2].is_ready() && !nodes[1].is_ready());
     crowd.all_renew();
     crowd.assert_backed_by(&keas[0]);
-    nodes[1].host.run("nft delete table partition");
+    nodes[1].host.reconnect();
     wait_until("the node to come back", || nodes[1].is_ready());
 
     // A frozen server keeps its connections open, so nothing tells that it has gone.

@@ -101,6 +101,7 @@ fn explain_gives_the_kernels_reply_and_where_its_parts_came_from() {
 
     let moved = [&client.mac.to_string(), "--user-class", "iPXE", "--relay", "198.18.15.254"];
     assert_eq!(json(node, "explain", &moved)[0]["subnet"], 15);
+    assert_eq!(json(node, "explain", &["198.18.16.99", "--arch", "7"])[0]["subnet"], 16);
 
     let (code, text) = command(node, "explain", &["198.18.13.99"]);
     assert!(code == 3 && text.contains("MISS (no_lease)"), "{text}");

@@ -64,13 +64,10 @@ fn clients_renew_through_a_killed_daemon_a_rolling_restart_a_partition_and_a_los
     fleet.all_is_well();
 
     let cut_off = &fleet.nodes[1].host;
-    let [primary, standby] = fleet.keas.each_ref().map(|kea| kea.host.address);
-    let rule =
-        format!("type filter hook output priority 0; ip daddr {{ {primary}, {standby} }} drop;");
-    cut_off.run(&format!("nft add table partition {{ chain output {{ {rule} }}; }}"));
+    cut_off.cut_off_from(&fleet.keas.each_ref().map(|kea| kea.host.address));
     fleet.all_is_well();
     fleet.all_is_well();
-    cut_off.run("nft delete table partition");
+    cut_off.reconnect();
 
     fleet.nodes[2].kill();
     fleet.nodes[2].host.ip("link set eth0 down");

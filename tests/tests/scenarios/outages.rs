@@ -109,9 +109,48 @@ fn a_node_that_reaches_only_the_standby_of_a_healthy_pair_is_not_ready() {
     node.host.ip(&format!("route add blackhole {}", primary.host.address));
     wait_until("the node to withdraw", || !node.is_ready());
     assert_eq!(node.metric("state", "cut-off"), 1.0);
+    node.daemon().wait_for_log(&format!("Kea at {} gets no requests", primary.host.address));
 
     node.host.ip(&format!("route delete blackhole {}", primary.host.address));
     wait_until("the node to return", || node.is_ready());
+}
+
+#[test]
+fn a_backup_server_that_outlives_the_pair_does_not_prevent_a_ride_out() {
+    let lab = Lab::new();
+    let (roles, timers) = (["primary", "standby", "backup"], json!({"heartbeat-delay": 1000}));
+    let [mut primary, mut standby, backup] =
+        KeaSetup::default().start_peers(&lab, site::config(LONG), "hot-standby", roles, timers);
+    let mut node = Node::new(&lab);
+    node.start(&[&backup, &primary, &standby], &[]);
+    let renewal = node.settle(&Client::new(1));
+
+    standby.kill();
+    primary.kill();
+
+    wait_until("a ride-out", || node.metric("state", "ride-out") == 1.0);
+    node.hit(&renewal);
+}
+
+#[test]
+fn a_load_balancing_pair_is_synced_from_only_while_it_shares_its_leases() {
+    let lab = Lab::new();
+    let (roles, timers) =
+        (["primary", "secondary"], json!({"heartbeat-delay": 1000, "max-unacked-clients": 1000}));
+    let [first, second] =
+        KeaSetup::default().start_peers(&lab, site::config(LONG), "load-balancing", roles, timers);
+    let mut node = Node::new(&lab);
+    node.start(&[&first, &second], &QUICK_SYNC);
+    let renewals: Vec<_> = (1..=8).map(|n| node.settle(&Client::new(n))).collect();
+    assert!(first.statistic("pkt4-ack-sent") > 0 && second.statistic("pkt4-ack-sent") > 0);
+    node.wait_for_sync();
+    renewals.iter().for_each(|renewal| _ = node.hit(renewal));
+
+    first.host.cut_off_from(&[second.host.address]);
+    node.daemon().wait_for_log("no longer share their leases");
+
+    first.host.reconnect();
+    node.wait_for_sync();
 }
 
 #[test]

@@ -61,6 +61,15 @@ fn a_missing_interface_is_named() {
 }
 
 #[test]
+fn a_vlan_with_two_addresses_is_named() {
+    let lab = Lab::new();
+    let node = Node::new(&lab);
+    let flags = ["--on-link-vlan=13=198.18.13.2", "--on-link-vlan=13=198.18.14.2"];
+
+    assert_refuses(&node, node.run_command().args(flags), &["VLAN 13", "keep one"]);
+}
+
+#[test]
 fn a_taken_port_is_named() {
     let lab = Lab::new();
     let node = Node::new(&lab);

@@ -113,5 +113,7 @@ fn a_daemon_that_cannot_read_keas_config_gets_no_good_lease_refused() {
 
     site.node.ack(&client.renew(address));
     let rebind = site.node.try_ask(&client.rebind(address), std::time::Duration::from_secs(2));
-    assert!(rebind.is_none_or(|reply| reply.is(MessageType::Ack)));
+    assert!(rebind.is_none(), "{rebind:?}");
+    site.node.daemon().wait_for_log("NAKs to relays are dropped");
+    assert_eq!(site.node.metric("dropped_total", "doubtful_nak"), 1.0);
 }

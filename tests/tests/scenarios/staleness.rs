@@ -54,17 +54,20 @@ fn a_new_config_in_kea_is_served_after_one_sync() {
 fn a_subnet_that_leaves_keas_config_takes_its_counters_along() {
     let mut config = site::config(LONG);
     let Site { node, kea, lab: _lab } = Site::with_config(config.clone(), &QUICK_SYNC);
-    let counted = |id: u8| node.dump("subnet_counters").contains(&format!(r#""subnet": {id},"#));
+    let counted = |id: u8| {
+        ["subnet_counters", "subnet_hits"]
+            .map(|map| node.dump(map).contains(&format!(r#""subnet": {id},"#)))
+    };
     for lan in [13, 17] {
-        node.ask(&Client::new(1).on_lan(lan).discover());
-        assert!(counted(lan));
+        node.hit(&node.settle(&Client::new(1).on_lan(lan)));
+        assert_eq!(counted(lan), [true; 2]);
     }
 
     config["subnet4"].as_array_mut().unwrap().pop();
     kea.reconfigure(config).unwrap();
     node.wait_for_sync();
 
-    assert!(counted(13) && !counted(17));
+    assert_eq!([13, 17].map(counted), [[true; 2], [false; 2]]);
 }
 
 /// With these short leases, the deadline is its minimum of 30 s after the start of the last sync.

@@ -14,6 +14,7 @@ use crate::capture;
 use crate::cli::leases::host_name;
 use crate::cli::select::Selector;
 use crate::forward::Message;
+use crate::host;
 
 /// What dhclient asks for, and the boot options that firmware does.
 const ASKED_BY_A_HOST: [u8; 13] = [1, 28, 2, 3, 15, 6, 119, 12, 44, 47, 26, 121, 42];
@@ -43,7 +44,7 @@ pub fn made_up(args: &Args, selector: Selector, node: &Pinned) -> Result<Vec<Vec
 fn request_of(lease: &Lease, args: &Args, node: &Pinned) -> Vec<u8> {
     let mut request = Message::request(lease.mac);
     if args.arch.is_some() || args.user_class.is_some() || lease.address == UNSET {
-        request.header.giaddr = relay_for(lease.mac, args, node);
+        request.header.giaddr = relay_for(lease.mac, lease.address, args, node);
         request.push(code::MESSAGE_TYPE, &[message::DISCOVER]);
         request.push(code::PARAMETER_LIST, &ASKED_BY_FIRMWARE);
         request.push(code::MAX_MESSAGE_SIZE, &1472_u16.to_be_bytes());
@@ -100,7 +101,8 @@ pub fn captured(args: &Args, path: &Path, node: &Pinned) -> Result<Vec<Vec<u8>>>
         {
             (header.op != BOOT_REPLY).then_some(())?;
             if was_broadcast && header.giaddr == UNSET {
-                let relayed = Header { giaddr: relay_for(header.chaddr, args, node), ..header };
+                let relayed =
+                    Header { giaddr: relay_for(header.chaddr, UNSET, args, node), ..header };
                 relayed.write_to_prefix(&mut frame[udp_at + UDP_LEN..]).ok()?;
             }
         }
@@ -111,11 +113,12 @@ pub fn captured(args: &Args, path: &Path, node: &Pinned) -> Result<Vec<Vec<u8>>>
     Ok(requests)
 }
 
-/// `--relay`, or else an address on the link of the MAC's lease, or else on any served link.
-fn relay_for(mac: Mac, args: &Args, node: &Pinned) -> Ipv4 {
+/// `--relay`, or else an address on the link of `address`, of the MAC's lease, or of any subnet.
+fn relay_for(mac: Mac, address: Ipv4, args: &Args, node: &Pinned) -> Ipv4 {
     let of_lease = || node.tables.subnets.get(&node.subnet_of_mac(mac)?);
     let guess = || {
-        of_lease()
+        host::subnet_of(&node.tables, address)
+            .or_else(of_lease)
             .or(node.tables.subnets.values().next())
             .map(|subnet| Ipv4Addr::from(subnet.first_host()))
     };
