@@ -96,6 +96,9 @@ pub fn run(args: &Args) -> Result<()> {
     queues.trace_until(now_ms() + LINGER_MS)?;
     eprintln!("Tracing; Ctrl-C ends it.");
     while args.count.is_none_or(|count| shown < count) {
+        if !queues.is_traced(now_ms()) {
+            eprintln!("Messages may be missing: the trace was held up for over a second.");
+        }
         queues.trace_until(now_ms() + LINGER_MS)?;
         let total = queues.drops().trace;
         if total > dropped {

@@ -47,7 +47,7 @@ pub(super) async fn choose(netlink: &Netlink, given: &[String]) -> Result<Vec<St
 
 /// One `--interface`.
 #[derive(Default)]
-struct Port {
+pub(super) struct Port {
     name: String,
     /// The index that `reader` listens on, or 0.
     index: u32,
@@ -56,15 +56,23 @@ struct Port {
     attachment: Option<Attachment>,
 }
 
-pub(super) async fn keep_attached(
+/// A fault here ends the daemon. Later, forwarding is worth more.
+pub(super) async fn attach(
     daemon: &Arc<Daemon>,
     netlink: &Netlink,
     names: &[String],
-) -> Result<()> {
+) -> Result<Vec<Port>> {
     let mut ports: Vec<_> =
         names.iter().map(|name| Port { name: name.clone(), ..Port::default() }).collect();
-    // At the start a fault ends the daemon. Later, forwarding is worth more.
     check(daemon, netlink, &mut ports, true).await?;
+    Ok(ports)
+}
+
+pub(super) async fn keep_attached(
+    daemon: &Arc<Daemon>,
+    netlink: &Netlink,
+    mut ports: Vec<Port>,
+) -> Result<()> {
     loop {
         let _ = tokio::time::timeout(CHECK_EVERY, daemon.attach_now.notified()).await;
         if let Err(error) = check(daemon, netlink, &mut ports, false).await {

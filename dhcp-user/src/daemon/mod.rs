@@ -137,10 +137,7 @@ impl State {
     fn unready(&self) -> Option<&'static str> {
         let causes = [
             (self.draining, "draining"),
-            (
-                self.sync.completed + self.sync.failed == 0 || self.attachments.is_empty(),
-                "the first sync has not been tried",
-            ),
+            (self.sync.completed + self.sync.failed == 0, "the first sync has not been tried"),
             (self.node.health.state == KeaState::CutOff, "cut off from Kea"),
         ];
         causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
@@ -171,6 +168,8 @@ pub async fn run(args: Args) -> Result<()> {
         attach_now: Notify::new(),
         forward_seconds: Histogram::new(exponential_buckets(0.001, 2.0, 14)),
     });
+    // Before any timeout runs, as it can block the thread for long on a busy node.
+    let ports = interfaces::attach(&daemon, &netlink, &names).await?;
     let stop = async {
         tokio::select! {
             _ = interrupt.recv() => return,
@@ -189,7 +188,7 @@ pub async fn run(args: Args) -> Result<()> {
     // A task of its own, or each reply would poll all the others.
     let replies = tokio::spawn(forwarder::relay_replies(daemon.clone()));
     tokio::select! {
-        result = interfaces::keep_attached(&daemon, &netlink, &names) => result?,
+        result = interfaces::keep_attached(&daemon, &netlink, ports) => result?,
         result = replies => result??,
         result = probes::run(&daemon) => result?,
         result = sync::run(&daemon) => result?,

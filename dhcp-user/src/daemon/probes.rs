@@ -88,7 +88,15 @@ async fn probe(daemon: &Daemon, peers: &Peers, round: usize, end: Instant) -> Re
         now => warn!("{}", now.meaning()),
     }
 
-    let source = serving.or(with_leases).cloned();
+    // One slow answer should not fail a sync, which stops the holds. A sync checks its peer anyway.
+    let answered_before = |source: &&Endpoint| {
+        state.peers.iter().any(|peer| peer.api == source.to_string() && peer.error.is_none())
+    };
+    let is_silent = |source: &&Endpoint| {
+        endpoints.iter().zip(&answers).any(|(peer, answer)| peer == *source && answer.is_err())
+    };
+    let lapsed = state.source.as_ref().filter(answered_before).filter(is_silent);
+    let source = serving.or(with_leases).or(lapsed).cloned();
     if round == 0 || source != state.source {
         state.source = source;
         daemon.sync_now.notify_one();

@@ -47,6 +47,7 @@ async fn sync(daemon: &Daemon, peer: &Endpoint, began_ms: u64) -> Result<u64> {
         from = Some(last.address);
         count += page.len() as u64;
         let node = &mut daemon.state().node;
+        node.health.slowest_page_ms = node.health.slowest_page_ms.max(now_ms() - asked_ms);
         page.into_iter().try_for_each(|lease| node.leases.synced(&node.site, lease, asked_ms))?;
     }
 

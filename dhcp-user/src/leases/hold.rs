@@ -2,19 +2,28 @@
 
 use super::Record;
 
-/// What a record's expiry may be short of Kea's: its rounding, and the skew allowance of a sync.
-const UNCERTAINTY_MS: u64 = 2000;
+/// A sync places an expiry early by Kea's rounding of its clock, and by the time that its page took.
+const ROUNDING_MS: u64 = 1000;
+/// Allowed for even on a node that has seen no such page: it may have adopted one's leases.
+const QUICK_PAGE_MS: u64 = 1000;
 
 /// The option 51 for a forwarded REQUEST, or `None` to leave the request as it is.
 ///
 /// `record` is the client's lease. `longest` is the longest hold that it may earn, and is 0 where
 /// none may be asked for.
-pub fn ask(record: &Record, ordinary: u32, longest: u32, now_ms: u64) -> Option<u32> {
+pub fn ask(
+    record: &Record,
+    ordinary: u32,
+    longest: u32,
+    slowest_page_ms: u64,
+    now_ms: u64,
+) -> Option<u32> {
     // Until a sync has shown the lease to be over, another node may have renewed it just in time.
     let left_ms = (record.expires_ms != 0).then(|| record.expires_ms.saturating_sub(now_ms))?;
     // Never shorten. A whole lifetime from now is always enough, and keeps a client that loops
     // from creeping upwards.
-    let remains = (left_ms + UNCERTAINTY_MS).div_ceil(1000).min(record.lifetime.into()) as u32;
+    let at_most_ms = left_ms + ROUNDING_MS + slowest_page_ms.max(QUICK_PAGE_MS);
+    let remains = at_most_ms.div_ceil(1000).min(record.lifetime.into()) as u32;
 
     // Any REQUEST earns a hold on a lease this old, not only a renewal: another node may have
     // doubled it since the last sync, and asking for less would shorten that hold.
@@ -37,7 +46,7 @@ mod tests {
     }
 
     fn asks(lifetime: u32, age: u64, longest: u32) -> Option<u32> {
-        ask(&lasting(lifetime, u64::from(lifetime) * 1000), 1200, longest, age * 1000)
+        ask(&lasting(lifetime, u64::from(lifetime) * 1000), 1200, longest, 0, age * 1000)
     }
 
     #[test]
@@ -49,7 +58,7 @@ mod tests {
     #[test]
     fn a_young_or_expired_lease_earns_nothing() {
         assert_eq!(asks(1200, 299, 14_400), None);
-        assert_eq!(ask(&lasting(1200, 0), 1200, 14_400, 5000), None);
+        assert_eq!(ask(&lasting(1200, 0), 1200, 14_400, 0, 5000), None);
     }
 
     #[test]

@@ -80,6 +80,8 @@ pub struct Health {
     pub state: KeaState,
     /// The last sync that was tried did complete.
     pub sync_works: bool,
+    /// The longest that Kea has taken over a page of leases.
+    pub slowest_page_ms: u64,
     /// Kea has answered a request or a probe in this round of probes.
     pub(super) heard_dhcp: bool,
     silent_rounds: u32,

@@ -139,7 +139,8 @@ impl<M: LeaseMap> Node<M> {
         let longest = lifetime
             .filter(|_| !record.differs())
             .and_then(|lifetime| self.longest_hold(subnet, lifetime, now_ms).ok());
-        let asked = hold::ask(record, ordinary, longest.unwrap_or(0), now_ms)?;
+        let asked =
+            hold::ask(record, ordinary, longest.unwrap_or(0), self.health.slowest_page_ms, now_ms)?;
         self.counts.holds_asked += 1;
         Some(Cut { asked, ordinary, certain: lifetime.is_some(), timers: subnet.timers })
     }

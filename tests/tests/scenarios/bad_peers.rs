@@ -4,17 +4,24 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use dhcp_lab::*;
 use serde_json::{Value, json};
 
-use crate::{LONG, QUICK_SYNC};
+use crate::{LONG, QUICK_SYNC, hold_at};
+
+const SLOW_PAGE: Duration = Duration::from_secs(5);
 
 /// What the control API does with `lease4-get-page`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     None,
     Hangs,
+    /// The first page takes [`SLOW_PAGE`].
+    Slow,
+    /// One `status-get` hangs instead.
+    MissesAProbe,
     ServerError,
     NoLeaseCommands,
     BreaksOff,
@@ -48,6 +55,11 @@ pub fn faulty_api(node: &Node, kea: &Kea) -> (String, Arc<Mutex<Fault>>) {
             let (status, result, arguments) = match (request["command"].as_str().unwrap(), *fault) {
                 ("status-get", Fault::Restarted) => (200, 0, waiting),
                 ("status-get", Fault::Split) => (200, 0, split),
+                ("status-get", Fault::MissesAProbe) => {
+                    *fault = Fault::None;
+                    hung.push(stream);
+                    continue;
+                }
                 ("status-get", _) => (200, 0, json!({})),
                 ("config-get", _) => (200, 0, config.clone()),
                 (_, Fault::Hangs) => {
@@ -64,8 +76,12 @@ pub fn faulty_api(node: &Node, kea: &Kea) -> (String, Arc<Mutex<Fault>>) {
                     *fault = Fault::Restarted;
                     (200, 3, Value::Null)
                 }
-                (_, Fault::None | Fault::Split) if is_first_page => (200, 0, leases.clone()),
-                (_, Fault::None | Fault::Split) => (200, 3, Value::Null),
+                (_, Fault::Slow) if is_first_page => {
+                    thread::sleep(SLOW_PAGE);
+                    (200, 0, leases.clone())
+                }
+                _ if is_first_page => (200, 0, leases.clone()),
+                _ => (200, 3, Value::Null),
             };
             let body = json!([{"result": result, "arguments": arguments}]).to_string();
             let _ = write!(
@@ -107,6 +123,49 @@ fn assert_survives(fault: Fault, message: &str) {
     }
     *switch.lock().unwrap() = Fault::None;
     node.wait_for_sync();
+}
+
+#[test]
+fn a_slow_page_gets_no_hold_shortened() {
+    let lab = Lab::new();
+    let (kea, mut node) = (Kea::start(&lab, site::config(LONG)), Node::new(&lab));
+    let renewal = kea.settle(&Client::new(1));
+    hold_at(&kea, &renewal, 14_400);
+    let before = kea.lease_of(renewal.ciaddr).unwrap();
+    let (url, fault) = faulty_api(&node, &kea);
+    *fault.lock().unwrap() = Fault::Slow;
+    let flags = ["--max-hold=0", "--kea", &kea.host.address.to_string(), "--kea-api", &url];
+    node.launch(node.run_command().args(flags));
+
+    node.ack(&renewal.clone().with(12, "a-new-name"));
+
+    let after = kea.lease_of(renewal.ciaddr).unwrap();
+    assert!(after != before && after.expiry >= before.expiry, "from {before:?} to {after:?}");
+}
+
+#[test]
+fn one_probe_without_an_answer_fails_no_sync() {
+    let lab = Lab::new();
+    let (kea, mut node) = (Kea::start(&lab, site::config(LONG)), Node::new(&lab));
+    let (url, fault) = faulty_api(&node, &kea);
+    node.launch(node.run_command().args([
+        "--kea",
+        &kea.host.address.to_string(),
+        "--kea-api",
+        &url,
+    ]));
+    let counts = || {
+        (
+            node.daemon().log().matches("a Kea peer is serving").count(),
+            node.metric("syncs_total", "error"),
+        )
+    };
+    let before = counts();
+
+    *fault.lock().unwrap() = Fault::MissesAProbe;
+
+    wait_until("the next probe", || counts().0 > before.0);
+    assert_eq!(counts().1, before.1);
 }
 
 #[test]
@@ -185,6 +244,7 @@ fn a_relay_list_outlives_a_restart_without_the_control_api() {
     config["subnet4"][0]["relay"] = json!({"ip-addresses": [site::ROUTER]});
     let mut site = Site::with_config(config, &[]);
     site.kea.kill_agent();
+    site.node.can_sync = false;
     site.node.restart();
 
     let ack = site.node.lease(&Client { gateway: site::ROUTER, ..Client::new(1) });
