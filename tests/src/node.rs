@@ -25,6 +25,8 @@ const KERNEL_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Node {
     pub host: Host,
     pub pin_path: PathBuf,
+    /// Whether a start waits for a sync to succeed. A node is ready once the first has been tried.
+    pub can_sync: bool,
     daemon: Option<Process>,
     flags: Vec<String>,
     endpoint: Endpoint,
@@ -41,7 +43,7 @@ impl Node {
         mount_new("bpf", &host.dir.join("bpf"));
         let (pin_path, endpoint) =
             (host.dir.join("bpf/dhcp-fastpath"), Endpoint::new(lab, SERVED, host.mac));
-        Self { host, pin_path, daemon: None, flags: Vec::new(), endpoint }
+        Self { host, pin_path, can_sync: true, daemon: None, flags: Vec::new(), endpoint }
     }
 
     /// Starts the daemon in front of `keas`, and waits until it is ready.
@@ -67,6 +69,10 @@ impl Node {
             assert!(self.daemon().is_running(), "the daemon refused to start");
             self.is_ready()
         });
+        assert!(self.metric("syncs_total", "") > 0.0, "ready before the first sync was tried");
+        if self.can_sync {
+            wait_until("a first sync", || self.metric("syncs_total", r#"result="ok""#) > 0.0);
+        }
     }
 
     /// `dhcp-fastpath run` with this node's interface, address and pin path.

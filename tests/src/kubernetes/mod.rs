@@ -154,7 +154,15 @@ impl Cluster {
             })
         };
         self.apply(json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(kinds.iter().map(definition))}));
-        self.kubectl(&["wait", "--for=condition=Established", "--timeout=90s", "crd", "--all"]);
+        // `kubectl wait` can fail on an object that has no conditions yet.
+        let is_established = |definition: &Value| {
+            let mut conditions =
+                definition["status"]["conditions"].as_array().into_iter().flatten();
+            conditions.any(|each| each["type"] == "Established" && each["status"] == "True")
+        };
+        wait_until("the kinds to be established", || {
+            self.get("crd")["items"].as_array().unwrap().iter().all(is_established)
+        });
     }
 
     /// Installs the operator's kinds in `version`, the reference site, and the KeaCluster's Service.

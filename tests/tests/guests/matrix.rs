@@ -33,7 +33,8 @@ fn passes_on(version: &str) {
         ip link set eth0 up; ip address add {FIRST_NODE}/24 dev eth0; ip route add default via {ROUTER}
         echo Linux $(uname -r)
         dhcp-fastpath run --interface eth0 --server-ip {SERVED} --listen {HTTP} --kea {} {} &
-        until wget -q -O /dev/null http://{HTTP}/readyz 2>/dev/null; do kill -0 $! || exit; sleep 1; done
+        until wget -q -O - http://{HTTP}/metrics 2>/dev/null | grep -q 'syncs_total.*ok.* [1-9]'
+        do kill -0 $! || exit; sleep 1; done
         echo daemon ready
         while true; do
             nc -l -p {STOP} </dev/null; kill -STOP $!

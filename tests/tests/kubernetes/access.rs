@@ -4,7 +4,7 @@ use dhcp_lab::kubernetes::{Cluster, Pod};
 use dhcp_lab::*;
 use serde_json::json;
 
-use crate::{Deployed, LONG, launch, settle, status, wait_for_status};
+use crate::{Deployed, LONG, eventual_hit, launch, settle, status, wait_for_status};
 
 #[test]
 fn the_watch_works_through_a_proxy_with_a_path_prefix() {
@@ -63,7 +63,7 @@ fn an_absent_crd_and_a_denied_verb_are_named_and_need_no_restart() {
     cluster.deploy("base");
     wait_until("the trouble to pass", || !status(&node).contains("not allowed"));
     node.ack(&renewal);
-    wait_for("a hit", || node.kernel_answer(&renewal));
+    eventual_hit(&node, &renewal);
 
     node.kill();
     cluster.kubectl(&["delete", "rolebinding/dhcp-fastpath"]);

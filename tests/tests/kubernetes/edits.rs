@@ -6,7 +6,7 @@ use dhcp_lab::kubernetes::Pod;
 use dhcp_lab::*;
 use serde_json::{Value, json};
 
-use crate::{Deployed, LONG, launch, settle, status, wait_for_status};
+use crate::{Deployed, LONG, eventual_hit, launch, settle, status, wait_for_status};
 
 fn subnet(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "kea.unkin.net/v1alpha1", "kind": "KeaSubnet", "metadata": {"name": name}, "spec": spec})
@@ -31,7 +31,7 @@ fn an_edit_is_served_once_kea_has_it_and_not_before() {
     assert!(note.contains("198.18.19.53 here, but Kea has 198.18.19.15"), "{note}");
     config["subnet4"][0]["option-data"][1]["data"] = json!("198.18.19.53");
     kea.reconfigure(config.clone()).unwrap();
-    let hit = wait_for("a hit", || node.kernel_answer(&edited));
+    let hit = eventual_hit(&node, &edited);
     assert_eq!(hit.option(6).unwrap(), [198, 18, 19, 53]);
 
     let boot = Client::new(1).with(93, [0, 7]).discover();
@@ -42,7 +42,7 @@ fn an_edit_is_served_once_kea_has_it_and_not_before() {
     node.hit(&edited);
     config["client-classes"][1]["boot-file-name"] = json!("snp.efi");
     kea.reconfigure(config.clone()).unwrap();
-    assert_eq!(wait_for("a hit", || node.kernel_answer(&boot)).file(), "snp.efi");
+    assert_eq!(eventual_hit(&node, &boot).file(), "snp.efi");
 
     let newcomer = Client::new(3).on_lan(18);
     cluster
@@ -117,7 +117,8 @@ fn faults_raise_events_and_stop_nothing_and_kea_is_followed_when_it_moves() {
 fn an_expired_watch_is_listed_again_and_no_other_subnet_notices() {
     let Deployed { mut node, kea, cluster, lab: _lab } = Deployed::new();
     let pod = Pod::new(&cluster, &node);
-    launch(&mut node, &pod);
+    // With `--kea` there is no poll for the peers, which would time out while the daemon is stopped.
+    node.launch(pod.command().args(["--sync-interval=2s", "--kea", &kea.host.address.to_string()]));
     let [deleted, edited, bystander] =
         [13, 14, 15].map(|lan| settle(&node, &Client::new(lan.into()).on_lan(lan)));
     let counts = || (node.metric("misses_total", ""), node.metric("leases", ""));

@@ -53,6 +53,7 @@ fn every_reply_leaves_from_the_served_address_and_port() {
     ));
     let pod = Pod::new(&cluster, &node);
     launch(&mut node, &pod);
+    wait_until("the resources to be read", || node.metric("subnet_served", "") == 5.0);
     let wire = lab.router.wire();
 
     // One relay speaks from its giaddr. The other speaks for two LANs from its uplink.

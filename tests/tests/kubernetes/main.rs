@@ -39,8 +39,20 @@ fn launch(node: &mut Node, pod: &Pod) {
 #[track_caller]
 fn settle(node: &Node, client: &Client) -> Request {
     let renewal = client.renew(node.lease(client).yiaddr());
-    wait_for("a hit", || node.kernel_answer(&renewal));
+    eventual_hit(node, &renewal);
     renewal
+}
+
+/// Each miss stops the daemon for a second, so it gets a whole sync before the next try.
+#[track_caller]
+fn eventual_hit(node: &Node, request: &Request) -> Frame {
+    wait_for("a hit", || {
+        let answer = node.kernel_answer(request);
+        if answer.is_none() {
+            node.wait_for_sync();
+        }
+        answer
+    })
 }
 
 /// As an operator reads it, whatever its exit code.

@@ -60,8 +60,10 @@ fn clients_renew_through_a_cut_off_node_a_stopped_api_server_and_then_kea_down()
     }
 
     // When it is back, it reports the pods as they are, and the ride-out goes on.
+    cluster.host.cut_off_from(&nodes.each_ref().map(|node| node.host.address));
     cluster.api_server().thaw();
     cluster.report_kea(&keas.each_ref(), false);
+    cluster.host.reconnect();
     for node in &nodes {
         wait_until("the watch to resume", || !status(node).contains("API server"));
     }

@@ -117,14 +117,14 @@ fn no_password_reaches_the_log_the_status_or_the_metrics() {
         (in_file("wrong"), "401"),
     ] {
         node.kill();
+        node.can_sync = result == "ok";
         node.launch(
             node.run_command()
                 .args(["--log-level", "trace", "--kea", &address])
                 .args(flags.split(' ')),
         );
-        match result {
-            "ok" => wait_until("a sync", || node.metric("syncs_total", result) > 0.0),
-            error => wait_until("status to name the error", || node.status_text().contains(error)),
+        if !node.can_sync {
+            wait_until("status to name the error", || node.status_text().contains(result));
         }
         node.lease(&Client::new(1));
 
@@ -177,6 +177,7 @@ fn a_wrong_password_is_named_and_clients_are_still_served_by_kea() {
     let password = file(&lab, "password");
     fs::write(&password, "wrong").unwrap();
     let mut node = Node::new(&lab);
+    node.can_sync = false;
 
     node.start(&[&kea], &["--kea-api-user", "fastpath", "--kea-api-password-file", &password]);
 

@@ -130,7 +130,9 @@ fn what_was_witnessed_outlives_a_restart_but_not_a_config_that_the_last_daemon_o
     let (url, fault) = crate::bad_peers::faulty_api(&site.node, &site.kea);
     *fault.lock().unwrap() = crate::bad_peers::Fault::ServerError;
     let kea = site.kea.host.address.to_string();
+    site.node.can_sync = false;
     site.node.launch(site.node.run_command().args(["--kea", &kea, "--kea-api", &url]));
+    site.node.can_sync = true;
     site.node.restart();
 
     assert_eq!(site.node.ack(&renewal).option(12).unwrap(), b"two");

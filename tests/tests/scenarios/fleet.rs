@@ -101,8 +101,17 @@ fn clients_renew_through_both_peers_down_and_back_with_an_empty_database() {
 #[test]
 fn clients_renew_through_a_killed_primary_with_keas_default_timers() {
     let mut fleet = Fleet::start(40, Value::Null);
-    fleet.crowd.renewals().iter().for_each(|renewal| hold_at(&fleet.keas[0], renewal, 1200));
-    fleet.nodes.iter().for_each(Node::wait_for_sync);
+    let primary = &fleet.keas[0];
+    // A renewal through a node that has not synced since shortens such a hold.
+    wait_until("every client to have a long hold", || {
+        let mut short = fleet.crowd.renewals();
+        short.retain(|renewal| primary.lease_of(renewal.ciaddr).unwrap().lifetime < 600);
+        short.iter().for_each(|renewal| hold_at(primary, renewal, 1200));
+        if !short.is_empty() {
+            fleet.nodes.iter().for_each(Node::wait_for_sync);
+        }
+        short.is_empty()
+    });
 
     fleet.keas[0].kill();
 

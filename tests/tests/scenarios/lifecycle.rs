@@ -135,6 +135,7 @@ fn maps_of_another_layout_serve_until_a_sync_has_filled_new_ones() {
         .unwrap();
 
     site.kea.agent().freeze();
+    site.node.can_sync = false;
     assert_no_hit_is_lost(&mut site, &renewal, Node::restart);
     assert_eq!(layout(&site.node), 99);
 

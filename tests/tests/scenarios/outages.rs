@@ -89,6 +89,7 @@ fn a_daemon_that_starts_before_kea_serves_once_kea_is_there() {
     let mut kea = Kea::start(&lab, site::config(LONG));
     kea.kill();
     let mut node = Node::new(&lab);
+    node.can_sync = false;
     node.start(&[&kea], &[]);
 
     kea.restart();

@@ -109,6 +109,7 @@ fn a_daemon_that_cannot_read_keas_config_gets_no_good_lease_refused() {
 
     site.node.kill();
     let kea = site.kea.host.address.to_string();
+    site.node.can_sync = false;
     site.node.launch(site.node.run_command().args(["--kea", &kea]));
 
     site.node.ack(&client.renew(address));
