@@ -40,6 +40,7 @@ fn each_slip_gives_one_error_at_its_line() {
         ("id: 14", "clientClasses: [uefi64]", "spec.clientClasses[0]", "did you mean uefi-64?"),
         ("id: 14", "optionData: [{name: ntp-server, data: x}]", "[0].name", "mean ntp-servers?"),
         ("option[93].hex == 0x0000", "option[93].hex = 0", "spec.test", "at character 16"),
+        ("option[93].hex == 0x0000", "option[user-clas].exists", "spec.test", "mean user-class?"),
         ("option[93].hex == 0x0000", "member('pxe')", "spec.test", "unknown class \"pxe\""),
         ("option[93].hex == 0x0000", "member('legacy')", "spec.test", "depends on itself"),
         ("clusterRef: kea", "clusterRef: kae", "spec.clusterRef", "did you mean kea?"),

@@ -29,13 +29,13 @@ pub struct TestError {
     /// From 1.
     pub column: usize,
     pub cause: String,
-    /// An `option-def` could make the test right.
-    pub is_unknown_option: bool,
+    /// The name that is at fault, which an `option-def` could define.
+    pub unknown_option: Option<String>,
 }
 
 impl TestError {
     pub(super) fn at(test: &str, offset: usize, cause: String) -> Self {
-        Self { column: test[..offset].chars().count() + 1, cause, is_unknown_option: false }
+        Self { column: test[..offset].chars().count() + 1, cause, unknown_option: None }
     }
 }
 
@@ -324,7 +324,8 @@ impl<'a> Parser<'a> {
             Token::Word(name) if name != "]" => {
                 let Some(code) = self.defs.code(name) else {
                     let failed = self.fail(format!("no option is named {name:?}"));
-                    return failed.map_err(|error| TestError { is_unknown_option: true, ..error });
+                    return failed
+                        .map_err(|error| TestError { unknown_option: Some(name.into()), ..error });
                 };
                 self.next += 1;
                 code

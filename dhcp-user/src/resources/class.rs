@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::field::Field;
+use super::field::{Field, nearest};
 use super::{FindingKind, Origin, Stated};
-use crate::classes::Test;
+use crate::classes::{Test, TestError};
 use crate::options::Definitions;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,12 +21,18 @@ impl KeaClientClass {
         let spec = root.get("spec");
         spec.allow(&[&["test"][..], &Stated::FIELDS].concat());
         let test = spec.get("test");
-        let members = test.parse(|text| match Test::parse(text, &Definitions::default()) {
-            Err(error) if error.is_unknown_option => {
-                test.note(
-                    FindingKind::Unchecked,
-                    format!("{error}, so Kea needs an option-def for it"),
-                );
+        let defs = Definitions::default();
+        let members = test.parse(|text| match Test::parse(text, &defs) {
+            Err(ref error @ TestError { unknown_option: Some(ref name), .. }) => {
+                match nearest(name, defs.names()) {
+                    Some(meant) => {
+                        test.note(FindingKind::Misspelt, format!("{error}; did you mean {meant}?"))
+                    }
+                    None => test.note(
+                        FindingKind::Unchecked,
+                        format!("{error}, so Kea needs an option-def for it"),
+                    ),
+                }
                 Ok(Vec::new())
             }
             parsed => parsed.map(|parsed| parsed.members),
