@@ -74,7 +74,8 @@ impl Daemon {
         }
         state.node.drifts.apply(&mut site.tables);
         state.node.crowded.apply(&mut site.tables);
-        if site.tables != state.node.site.tables {
+        let control = &state.node.control;
+        if site.tables != state.node.site.tables || control.retired == control.generation {
             state.publish(&site.tables)?;
         }
         (state.node.site, state.is_unpublished) = (site, false);
@@ -121,7 +122,13 @@ impl State {
         let generation = self.node.control.generation;
         // A crash or a failure may have left part of the next generation behind.
         self.config_maps.delete_others(generation);
-        self.config_maps.write(tables, generation + 1)?;
+        if self.config_maps.write(tables, generation + 1).is_err() {
+            // There may be room for it alone. Everything misses meanwhile.
+            self.node.control.retired = generation;
+            self.write_control()?;
+            self.config_maps.delete_others(generation + 1);
+            self.config_maps.write(tables, generation + 1)?;
+        }
         self.node.control.generation = generation + 1;
         self.maps.retain_subnet_counters(|id| tables.subnets.contains_key(&id));
         let served = tables.subnets.values().filter(|subnet| subnet.forwarded == 0).count();

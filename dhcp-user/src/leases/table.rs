@@ -83,6 +83,9 @@ impl<M: LeaseMap> Leases<M> {
         sent_ms: u64,
         now_ms: u64,
     ) {
+        if let Some(mac) = lease.mac.filter(|_| lease.client_id.is_empty()) {
+            self.moved(record_of(site, lease).link, mac, lease.address, now_ms);
+        }
         let before = self.records.get(lease.address);
         let released_since = before.is_some_and(|record| {
             record.is(Marks::EVICTED) && record.touched_ms >= sent_ms + EVICTION_GRACE_MS
@@ -113,6 +116,13 @@ impl<M: LeaseMap> Leases<M> {
             record.touched_ms = record.touched_ms.max(now_ms);
         }
         self.remove_entry(address);
+    }
+
+    /// Kea has given `address` to a request without a client id, and so has deleted the lease that
+    /// it found by `mac`, if that was another. One with a client id would otherwise still hit.
+    pub fn moved(&mut self, link: u32, mac: Mac, address: Ipv4Addr, now_ms: u64) {
+        let others = self.records.under(mac_key(link, mac), Some(address)).map(|other| other.0);
+        others.collect::<Vec<_>>().into_iter().for_each(|other| self.doubt(other, now_ms));
     }
 
     pub fn config_changed(&mut self, now_ms: u64) {

@@ -48,6 +48,15 @@ impl<M: LeaseMap> Node<M> {
             (Some(message::NAK), _) => {
                 self.evict_for(&forwarded.request, forwarded.request.requested_address(), now_ms)
             }
+            // BOOTP.
+            (None, _) => {
+                let address = reply.header.yiaddr;
+                if let Some((link, mac)) =
+                    host::link_of(&self.site.tables, address).zip(forwarded.request.mac())
+                {
+                    self.leases.moved(link.link, mac, address.into(), now_ms);
+                }
+            }
             _ => {}
         }
         Some((self.frame(&forwarded, &reply)?, sent_ms))

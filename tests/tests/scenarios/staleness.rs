@@ -21,6 +21,55 @@ fn a_release_or_decline_evicts_at_once() {
 }
 
 #[test]
+fn a_lease_that_kea_drops_for_the_same_machines_firmware_stops_at_once() {
+    let (lab, mut config) = (Lab::new(), site::config(LONG));
+    config["hooks-libraries"] = json!([{"library": Version::V2_6.hook("bootp")}]);
+    config["client-classes"] = json!([
+        {"name": "firmware", "test": "not option[61].exists"},
+        {"name": "system", "test": "option[61].exists"},
+    ]);
+    config["subnet4"][0]["pools"] = json!([
+        {"pool": "198.18.13.16/28", "client-class": "firmware"},
+        {"pool": "198.18.13.32/28", "client-class": "system"},
+    ]);
+    let (kea, mut node) = (KeaSetup::version(Version::V2_6).start(&lab, config), Node::new(&lab));
+    node.start(&[&kea], &[]);
+
+    for (firmware, speaks_bootp) in [(Client::new(1), false), (Client::new(2), true)] {
+        let system = firmware.clone().with(61, firmware.mac.to_string());
+        let renewal = node.settle(&system);
+        node.hit(&renewal);
+
+        if speaks_bootp {
+            node.ask(&firmware.discover().without(53));
+        } else {
+            node.lease(&firmware);
+        }
+
+        assert_eq!(kea.lease_of(renewal.ciaddr), None);
+        assert!(node.ask(&system.reboot(renewal.ciaddr)).is(MessageType::Nak));
+    }
+}
+
+#[test]
+fn a_config_that_fits_the_maps_only_once_is_replaced() {
+    let mut config = site::config(LONG);
+    let relayed = |n: u8| {
+        let relays: Vec<_> = (1..=200).map(|host| format!("172.16.{n}.{host}")).collect();
+        json!({"id": 100 + u32::from(n), "subnet": format!("10.0.{n}.0/24"), "relay": {"ip-addresses": relays}})
+    };
+    config["subnet4"].as_array_mut().unwrap().extend((0..170).map(relayed));
+    let Site { node, kea, lab: _lab } = Site::with_config(config.clone(), &QUICK_SYNC);
+    let renewal = node.settle(&Client::new(1));
+
+    config["subnet4"][0]["option-data"][2]["data"] = "new.example".into();
+    kea.reconfigure(config).unwrap();
+    node.wait_for_sync();
+
+    assert_eq!(node.hit(&renewal).option(15).unwrap(), b"new.example");
+}
+
+#[test]
 fn a_sync_brings_leases_in_and_follows_them_down() {
     let Site { node, kea, lab: _lab } = Site::start(LONG, &QUICK_SYNC);
     let client = Client::new(1);
