@@ -19,7 +19,7 @@ use crate::{
     contenders::config,
     generator::Generator,
     links::RELAY,
-    meters::{map_memory, process_memory},
+    meters::{map_memory, process_cpu, process_memory},
     report::{Part, Spread, Target, quantile, table},
 };
 
@@ -34,6 +34,7 @@ struct Figures {
     kernel: f64,
     /// In seconds.
     sync: Spread,
+    kea_cpu_a_sync: f64,
     kea_p99: f64,
     restart: Spread,
 }
@@ -49,18 +50,27 @@ pub fn measure(args: &Args) -> Part {
             format!("{:.0}", it.daemon / 1e6),
             format!("{:.0}", it.kernel / 1e6),
             format!("{:.1}", it.sync),
+            format!("{:.1}", it.kea_cpu_a_sync),
             format!("{:.0}", it.kea_p99 * 1e3),
             format!("{:.2}", it.restart),
         ]
     });
-    let header =
-        ["Leases", "Daemon MB", "Kernel MB", "Sync s", "Kea's p99 meanwhile, ms", "Restart s"];
+    let header = [
+        "Leases",
+        "Daemon MB",
+        "Kernel MB",
+        "Sync s",
+        "Kea's CPU s",
+        "Kea's p99 meanwhile, ms",
+        "Restart s",
+    ];
     let json = [&small, &large].map(|it| {
         json!({
             "leases": it.leases,
             "daemon_bytes": it.daemon,
             "kernel_bytes": it.kernel,
             "sync_seconds": it.sync.median,
+            "kea_cpu_seconds_per_sync": it.kea_cpu_a_sync,
             "kea_p99_during_sync_seconds": it.kea_p99,
             "restart_seconds": it.restart.median,
         })
@@ -125,6 +135,7 @@ fn with_leases(leases: u32, restarts: u32, syncs: usize) -> Figures {
 
     let mut node = Node::new(&lab);
     let max_leases = (leases + BYSTANDERS).to_string();
+    let kea_cpu = process_cpu(kea.process().id());
     let (synced, mut latencies) = (AtomicBool::new(false), Vec::new());
     thread::scope(|scope| {
         scope.spawn(|| {
@@ -145,6 +156,7 @@ fn with_leases(leases: u32, restarts: u32, syncs: usize) -> Figures {
         node.metric("sync_duration_seconds", "")
     };
     let sync = Spread::of(&(0..syncs).map(sync_time).collect::<Vec<_>>());
+    let kea_cpu_a_sync = (process_cpu(kea.process().id()) - kea_cpu) / syncs as f64;
 
     node.kill();
     let restarts: Vec<_> = (0..restarts).map(|_| restart(&node, &kea, &max_leases)).collect();
@@ -153,6 +165,7 @@ fn with_leases(leases: u32, restarts: u32, syncs: usize) -> Figures {
         daemon,
         kernel,
         sync,
+        kea_cpu_a_sync,
         kea_p99: quantile(&latencies, 0.99),
         restart: Spread::of(&restarts),
     }
