@@ -1,0 +1,224 @@
+//! Clients, nodes and Kea on a virtual clock, and the network between them.
+
+mod faults;
+mod machines;
+mod nodes;
+
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use dhcp_ebpf::{decide::Work, wire::code::message};
+use dhcp_fastpath::{
+    forward::Message,
+    host,
+    leases::KeaLease,
+    site::{self, Site},
+};
+use fastrand::Rng;
+
+use crate::{
+    checks::{Basis, Findings, Sender, Service},
+    client::Machine,
+    kea::{End, Kea},
+    setup::{MACHINES, Setup},
+};
+use faults::Fault;
+use machines::Clash;
+use nodes::Host;
+
+const NODES: usize = 3;
+const PAGE: usize = 100;
+const ROUND_MS: u64 = 2000;
+const MINUTE_MS: u64 = 60_000;
+/// The longest that one packet is on its way.
+pub const MAX_DELAY_MS: u64 = 400;
+/// Kea's default `hold-reclaimed-time`.
+const KEEP_EXPIRED_MS: u64 = 60 * MINUTE_MS;
+/// Kea's clock starts anywhere in the century from 1970.
+const CENTURY_MS: u64 = 36_525 * 24 * 60 * MINUTE_MS;
+const START_MS: u64 = 1_000_000;
+
+#[derive(Clone)]
+enum Event {
+    Wake(usize),
+    Upset,
+    Delete,
+    Reroute,
+    Fault,
+    Repair(Fault),
+    Round,
+    AtNode { node: usize, machine: usize, frame: Vec<u8> },
+    AtKea { node: usize, request: Box<Message>, sender: Sender },
+    FromKea { node: usize, payload: Vec<u8> },
+    AtMachine(usize, Box<Message>, Basis),
+    PageAsked { node: usize, began_ms: u64, from: Option<Ipv4Addr>, asked_ms: u64 },
+    Page { node: usize, began_ms: u64, leases: Vec<KeaLease>, asked_ms: u64 },
+}
+
+pub struct World<'a> {
+    setup: Setup,
+    /// Draws the faults and upsets, so that they do not depend on what the nodes do.
+    plot: Rng,
+    rng: Rng,
+    now_ms: u64,
+    events: BTreeMap<(u64, u64), Event>,
+    serial: u64,
+    faults: Vec<Fault>,
+    /// Changes the routers' choice of node for every flow.
+    ecmp_salt: u64,
+    kea: Kea,
+    site: Site,
+    hosts: Vec<Host>,
+    machines: Vec<Machine>,
+    clashes: Vec<Clash>,
+    work: Box<Work>,
+    findings: &'a mut Findings,
+}
+
+impl<'a> World<'a> {
+    pub fn run(setup: Setup, findings: &'a mut Findings) {
+        let mut rng = Rng::with_seed(setup.seed);
+        let kea = Kea::new(setup.pool.size, setup.lifetime, rng.u64(..CENTURY_MS));
+        let site = site::compile(&kea.config()).unwrap();
+        let hosts =
+            (0..NODES).map(|_| Host::new(setup, &site, &kea, START_MS + rng.u64(..MINUTE_MS)));
+        let hosts = hosts.collect();
+        let machines = (0..MACHINES).map(|_| {
+            let wakes_ms = START_MS + rng.u64(..20 * MINUTE_MS);
+            Machine::new(&mut rng, wakes_ms)
+        });
+        let mut world = Self {
+            machines: machines.collect(),
+            setup,
+            plot: rng.fork(),
+            rng,
+            now_ms: START_MS,
+            events: BTreeMap::new(),
+            serial: 0,
+            faults: Vec::new(),
+            ecmp_salt: 0,
+            kea,
+            site,
+            hosts,
+            clashes: Vec::new(),
+            work: host::new_work(),
+            findings,
+        };
+        (0..MACHINES).for_each(|machine| world.set_alarm(machine));
+        for event in [Event::Round, Event::Upset, Event::Delete, Event::Reroute, Event::Fault] {
+            world.after(0, event);
+        }
+        let end_ms = START_MS + setup.hours * 60 * MINUTE_MS;
+        while let Some(((now_ms, _), event)) =
+            world.events.pop_first().filter(|next| next.0.0 < end_ms)
+        {
+            world.now_ms = now_ms;
+            world.handle(event);
+            world.end_clashes(false);
+        }
+        world.end_clashes(true);
+        (0..NODES).for_each(|node| world.check_witness(node));
+    }
+
+    fn service(&mut self) -> &mut Service {
+        self.findings.pools.entry(self.setup.pool.size).or_default()
+    }
+
+    fn after(&mut self, delay_ms: u64, event: Event) {
+        self.serial += 1;
+        self.events.insert((self.now_ms + delay_ms, self.serial), event);
+    }
+
+    fn every(&mut self, mean_ms: u64, event: Event) {
+        let delay_ms = self.plot.u64(1..2 * mean_ms);
+        self.after(delay_ms, event);
+    }
+
+    fn delayed(&mut self, event: Event) {
+        let longest = if self.rng.u8(..20) == 0 { MAX_DELAY_MS } else { 10 };
+        let delay_ms = self.rng.u64(1..=longest);
+        self.after(delay_ms, event);
+    }
+
+    /// One datagram in a hundred is lost, and one arrives twice.
+    fn send(&mut self, event: Event) {
+        match self.rng.u8(..100) {
+            0 => {}
+            1 => [event.clone(), event].into_iter().for_each(|copy| self.delayed(copy)),
+            _ => self.delayed(event),
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        let now_ms = self.now_ms;
+        match event {
+            Event::Wake(machine) if self.machines[machine].wakes_ms == now_ms => {
+                if self.machines[machine].has_lost_its_lease(now_ms) {
+                    self.service().lost_leases += 1;
+                }
+                let request = self.machines[machine].wake(&mut self.rng, now_ms);
+                self.route(machine, &request);
+                self.set_alarm(machine);
+            }
+            Event::Wake(_) => {}
+            Event::Upset => {
+                let (machine, mut rng) = (self.plot.usize(..MACHINES), self.plot.fork());
+                if let Some(release) = self.machines[machine].upset(&mut rng, now_ms) {
+                    self.route(machine, &release);
+                }
+                self.set_alarm(machine);
+                self.kea.flush(now_ms.saturating_sub(KEEP_EXPIRED_MS));
+                self.service().taken += self.kea.taken(now_ms).count() as u64;
+                self.service().samples += 1;
+                self.every(MINUTE_MS, Event::Upset);
+            }
+            Event::Delete => {
+                let taken: Vec<_> = self.kea.taken(now_ms).collect();
+                if let Some(address) = self.rng.choice(taken)
+                    && !self.has(Fault::KeaDown)
+                {
+                    self.kea.end(address, End::Deleted, now_ms);
+                }
+                self.every(60 * MINUTE_MS, Event::Delete);
+            }
+            Event::Reroute => {
+                self.ecmp_salt = self.plot.u64(..);
+                self.every(30 * MINUTE_MS, Event::Reroute);
+            }
+            Event::Fault => self.break_something(),
+            Event::Repair(fault) => self.repair(fault),
+            Event::Round => {
+                (0..NODES).for_each(|node| self.round(node));
+                self.after(ROUND_MS, Event::Round);
+            }
+            Event::AtNode { node, machine, frame } => self.at_node(node, machine, &frame),
+            Event::AtKea { node, request, sender } => self.at_kea(node, &request, sender),
+            Event::FromKea { node, payload } => self.reply_at_node(node, &payload),
+            Event::AtMachine(machine, reply, basis) => self.at_machine(machine, &reply, basis),
+            Event::PageAsked { node, began_ms, from, asked_ms } => {
+                let leases = self.kea.page(from, PAGE, asked_ms, now_ms);
+                self.delayed(Event::Page { node, began_ms, leases, asked_ms });
+            }
+            Event::Page { node, began_ms, leases, asked_ms } => {
+                self.page(node, began_ms, leases, asked_ms)
+            }
+        }
+    }
+
+    fn at_kea(&mut self, node: usize, request: &Message, sender: Sender) {
+        if !self.reaches_kea(node) || self.has(Fault::Failover) {
+            return;
+        }
+        let Some(reply) = self.kea.answer(request, self.now_ms) else {
+            if request.kind() == Some(message::DISCOVER)
+                && let Some(machine) = self.machine_with(request.header.chaddr)
+            {
+                self.machines[machine].turned_away_ms.get_or_insert(self.now_ms);
+            }
+            return;
+        };
+        if reply.kind() == Some(message::ACK) && reply.lease_time().is_some() {
+            self.findings.kea_acked(&mut self.kea, sender, reply.header.yiaddr.into(), self.now_ms);
+        }
+        self.send(Event::FromKea { node, payload: reply.to_bytes() });
+    }
+}
