@@ -195,6 +195,20 @@ fn a_trace_that_falls_behind_counts_what_it_drops() {
 }
 
 #[test]
+fn a_trace_that_was_held_up_says_that_it_may_have_missed_messages() {
+    let Site { node, .. } = &Site::start(LONG, &[]);
+    let trace = trace(node, "trace", &[]);
+
+    wait_until("the gap to be reported", || {
+        trace.freeze();
+        let lapses = now() + 1.0;
+        wait_until("the kernel to stop tracing", || now() > lapses);
+        trace.thaw();
+        trace.log().contains("may be missing")
+    });
+}
+
+#[test]
 fn the_audit_log_has_the_kernels_answers_even_those_given_without_the_daemon() {
     let lab = Lab::new();
     let (kea, mut node, path) =

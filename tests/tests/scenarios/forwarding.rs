@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use dhcp_lab::*;
+use serde_json::json;
 
 use crate::LONG;
 
@@ -117,6 +118,28 @@ fn a_client_without_an_ethernet_address_is_served_by_kea() {
 
     assert!(node.kernel_answer(&renewal).is_none());
     assert_eq!(node.ack(&renewal).yiaddr(), offer.yiaddr());
+}
+
+/// How much room a veth leaves around a packet depends on the version of Linux.
+#[test]
+fn a_long_reply_is_whole_and_comes_from_kea_if_the_packets_buffer_has_no_room() {
+    let mut config = site::config(LONG);
+    let long = |code| json!({"code": code, "csv-format": false, "data": "ab".repeat(230)});
+    config["subnet4"][0]["option-data"].as_array_mut().unwrap().extend((224..228).map(long));
+    let lab = Lab::new();
+    let kea = Kea::start(&lab, config);
+    let mut node = Node::new(&lab);
+    node.start(&[&kea], &["--log-level", "debug"]);
+    let renewal = node.settle(&Client::new(1));
+    let greedy = renewal.with(55, [224, 225, 226, 227]).with(57, 1500_u16.to_be_bytes());
+
+    node.ack(&greedy).assert_same_as(&kea.ack(&greedy));
+
+    let without_room = node.metric("misses_total", "no_room");
+    assert_eq!(node.hits() + without_room, 1.0);
+    wait_until("the program's own log line for a miss", || {
+        node.daemon().log().matches("no room for a reply").count() as f64 == without_room
+    });
 }
 
 #[test]

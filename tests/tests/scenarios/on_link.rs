@@ -112,22 +112,28 @@ fn a_client_on_a_vlan_gets_that_vlans_subnet_and_tagged_replies() {
 }
 
 #[test]
-fn a_tagged_renewal_is_never_answered_without_its_tag() {
-    for offload in ["off", "on"] {
-        let lab = Lab::new();
-        let kea = Kea::start(&lab, site::config(LONG));
-        let mut node = Node::new(&lab);
-        set_vlan_offload(&lab, &node, offload);
-        node.start(&[&kea], &[]);
-        let client = Client::new(1);
-        let renewal = Request { vlan: Some(7), ..node.settle(&client) };
+fn a_tagged_renewal_is_answered_with_its_tag_and_by_kea_while_the_nic_hides_it() {
+    let lab = Lab::new();
+    let kea = Kea::start(&lab, site::config(LONG));
+    let mut node = Node::new(&lab);
+    set_vlan_offload(&lab, &node, "on");
+    node.start(&[&kea], &[]);
+    // Only a frame that enters the switch through a port has its tag taken out.
+    let link = Endpoint::seen_from(&lab.client_host("core"), SERVED, node.host.mac);
+    let tagged = |request| Request { vlan: Some(7), ..request };
+    let client = Client::new(1);
+    let offer = link.ask(&tagged(client.discover()));
+    let renewal = tagged(client.renew(link.ack(&tagged(client.select(&offer))).yiaddr()));
+    node.daemon().wait_for_log("run `ethtool -K eth0 rxvlan off`");
 
-        let answer = node.kernel_answer(&renewal);
+    assert_eq!(link.ack(&renewal).vlan, Some(7));
+    assert_eq!(node.hits(), 0.0);
+    assert!(node.metric("misses_total", "vlan_offload") > 0.0);
 
-        if offload == "off" {
-            assert_eq!(answer.expect("a hit").vlan, Some(7));
-        } else {
-            assert!(answer.is_none_or(|ack| ack.vlan == Some(7)));
-        }
-    }
+    set_vlan_offload(&lab, &node, "off");
+    wait_until("the daemon to notice", || {
+        !node.status_text().contains("hides VLAN tags from XDP,")
+    });
+    node.daemon().freeze();
+    assert_eq!(link.ack(&renewal).vlan, Some(7));
 }

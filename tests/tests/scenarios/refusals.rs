@@ -70,6 +70,17 @@ fn a_vlan_with_two_addresses_is_named() {
 }
 
 #[test]
+fn a_kea_without_an_ipv4_address_is_named_and_the_daemon_waits_for_one() {
+    let lab = Lab::new();
+    let mut node = Node::new(&lab);
+    node.can_sync = false;
+
+    node.launch(node.run_command().args(["--kea", "2001:db8::1"]));
+
+    node.daemon().wait_for_log("--kea 2001:db8::1 has no IPv4 address");
+}
+
+#[test]
 fn a_taken_port_is_named() {
     let lab = Lab::new();
     let node = Node::new(&lab);
