@@ -100,6 +100,7 @@ async fn check(
         port.listen(daemon, *link)?;
         let Some(link) = link else { continue };
         let has_tags = port.saw_tag.load(Ordering::Relaxed)
+            || !daemon.args.on_link_vlan.is_empty()
             || state
                 .node
                 .control

@@ -137,3 +137,16 @@ fn a_tagged_renewal_is_answered_with_its_tag_and_by_kea_while_the_nic_hides_it()
     node.daemon().freeze();
     assert_eq!(link.ack(&renewal).vlan, Some(7));
 }
+
+#[test]
+fn a_served_vlan_gets_no_untagged_reply_even_to_its_first_request() {
+    let lab = Lab::new();
+    let kea = Kea::start(&lab, site::config(LONG));
+    let renewal = Request { vlan: Some(130), ..kea.settle(&Client::new(1)) };
+    let mut node = Node::new(&lab);
+    set_vlan_offload(&lab, &node, "on");
+    node.start(&[&kea], &["--on-link-vlan", "130=198.18.13.2"]);
+    let link = Endpoint::seen_from(&lab.client_host("core"), SERVED, node.host.mac);
+
+    assert_eq!(link.ack(&renewal).vlan, Some(130));
+}
