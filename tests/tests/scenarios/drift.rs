@@ -123,6 +123,9 @@ fn what_was_witnessed_outlives_a_restart_but_not_a_config_that_the_last_daemon_o
     site.node.ack(&renewal);
     site.node.restart();
     assert_eq!(site.node.hit(&renewal).option(12).unwrap(), b"one");
+    let before = site.node.metric("misses_total", "not_witnessed");
+    site.node.ask(&client.discover());
+    assert_eq!(site.node.metric("misses_total", "not_witnessed"), before + 1.0);
 
     site.node.kill();
     config["subnet4"][0]["reservations"][0]["hostname"] = "two".into();

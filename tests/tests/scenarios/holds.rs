@@ -34,6 +34,23 @@ fn a_hold_doubles_up_to_the_limit_and_the_client_sees_its_ordinary_times() {
 }
 
 #[test]
+fn the_metrics_show_a_hold_and_how_long_the_node_can_go_on() {
+    let lab = Lab::new();
+    let kea = Kea::start(&lab, site::config(LONG));
+    let renewal = kea.settle(&Client::new(1));
+    hold_at(&kea, &renewal, 14_400);
+    let mut node = Node::new(&lab);
+    node.start(&[&kea], &[]);
+
+    node.ack(&renewal.with(12, "a-new-name"));
+
+    let metric = |name| node.metric(name, "");
+    assert_eq!([metric("holds_asked_total"), metric("forward_duration_seconds_count")], [1.0; 2]);
+    assert!((14_000.0..=14_400.0).contains(&metric("ride_out_seconds")));
+    assert!((300.0..=450.0).contains(&metric("sync_deadline_seconds")));
+}
+
+#[test]
 fn a_hold_that_an_offer_has_cut_short_is_not_granted_from_and_is_asked_for_again() {
     let (lab, client, mut config) = (Lab::new(), Client::new(1), site::config(LONG));
     config["offer-lifetime"] = 60.into();
