@@ -1,6 +1,7 @@
 //! Runs the kernel's decision on the host.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::decide::{Maps, Work, apply_classes, classify, find_link};
@@ -8,7 +9,7 @@ use dhcp_ebpf::maps::*;
 use zerocopy::FromZeros;
 
 use crate::leases::LeaseMap;
-use crate::site::Tables;
+use dhcp_config::site::Tables;
 
 /// The maps as [`dhcp_ebpf::decide::decide`] reads them. There is one generation, whatever the key says.
 pub struct HostMaps<'a> {
@@ -26,11 +27,11 @@ impl Maps for HostMaps<'_> {
     }
 
     fn subnet(&self, key: &Key) -> Option<&Subnet> {
-        self.tables.subnets.get(&key.id)
+        self.tables.subnets.get(&key.id).map(Arc::as_ref)
     }
 
     fn options(&self, key: &Key) -> Option<&OptionSet> {
-        self.tables.options.get(&key.id)
+        self.tables.options.get(&key.id).map(Arc::as_ref)
     }
 
     fn class(&self, key: &Key) -> Option<&Class> {
@@ -56,7 +57,7 @@ pub fn new_work() -> Box<Work> {
 
 /// The subnet whose prefix holds `address`.
 pub fn subnet_of(tables: &Tables, address: impl Into<Ipv4Addr>) -> Option<&Subnet> {
-    tables.subnets.get(&link_of(tables, address)?.subnet)
+    tables.subnets.get(&link_of(tables, address)?.subnet).map(Arc::as_ref)
 }
 
 /// Its entry in `links`, which is in the maps even if the subnet is not.

@@ -1,8 +1,6 @@
 //! The daemon and the command line of dhcp-fastpath.
 
 pub mod capture;
-pub mod check;
-pub mod classes;
 pub mod cli;
 pub mod clock;
 pub mod daemon;
@@ -12,9 +10,7 @@ pub mod host;
 pub mod kea;
 pub mod kubernetes;
 pub mod leases;
+mod manifests;
 pub mod node;
-pub mod options;
 pub mod report;
-pub mod resources;
-pub mod site;
 mod text;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::datapath::{Attachment, NodeMaps};
 use crate::node::{Counts, KeaState, NoHolds, PoolUse};
-use crate::resources::Finding;
+use dhcp_config::resources::Finding;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

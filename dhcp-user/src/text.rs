@@ -1,21 +1,9 @@
 //! How foreign text, bytes, tables and times are shown to people.
 
-use std::fmt::{self, Display, Formatter, Write};
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
-
-/// Text from outside, shown so that it cannot start a line or steer a terminal.
-pub struct Plain<'a>(pub &'a str);
-
-impl Display for Plain<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| match c {
-            '"' | '\'' | '\\' => f.write_char(c),
-            _ => c.escape_debug().fmt(f),
-        })
-    }
-}
+pub use dhcp_config::text::{Plain, until_nul};
 
 pub fn table<const N: usize>(
     header: [&str; N],
@@ -43,11 +31,6 @@ pub fn percent(part: u64, whole: u64) -> String {
 pub fn span(seconds: u64) -> String {
     let rounded = if seconds < 3600 { seconds } else { seconds - seconds % 60 };
     humantime::format_duration(Duration::from_secs(rounded)).to_string()
-}
-
-/// A field that ends at its first NUL.
-pub fn until_nul(field: &[u8]) -> String {
-    String::from_utf8_lossy(field.split(|&byte| byte == 0).next().unwrap_or_default()).into()
 }
 
 /// A MAC or a client id, as Kea shows it.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use aya::programs::{TestRun, TestRunOptions, Xdp};
+use dhcp_config::site::Site;
 use dhcp_ebpf::decide::decide;
 use dhcp_ebpf::maps::{Control, LAYOUT_VERSION};
 use dhcp_ebpf::reason::Outcome;
@@ -13,7 +14,6 @@ use dhcp_fastpath::clock::now_ms;
 use dhcp_fastpath::datapath::{ConfigMaps, Datapath, LeaseMaps, NodeMaps};
 use dhcp_fastpath::host::{self, HostMaps};
 use dhcp_fastpath::leases::{KeaLease, Leases};
-use dhcp_fastpath::site::{self, Site};
 use serde_json::Value;
 
 use crate::lab::mount_new;
@@ -77,7 +77,7 @@ impl Bytecode {
 
     /// Publishes a new generation, and deletes the old one at once.
     pub fn configure(&mut self, config: &Value) {
-        self.site = site::compile(config).unwrap();
+        self.site = crate::site::compile(config);
         let generation = self.control.generation + 1;
         self.config_maps.write(&self.site.tables, generation).unwrap();
         self.control(|control| control.generation = generation);

@@ -59,6 +59,11 @@ pub fn config(lifetime: u32) -> Value {
     })
 }
 
+/// What the daemon makes of such a config.
+pub fn compile(config: &Value) -> dhcp_config::site::Site {
+    dhcp_config::site::compile(&serde_json::from_value(config.clone()).unwrap()).unwrap()
+}
+
 /// The smallest whole site: one node in front of one Kea.
 pub struct Site {
     pub node: Node,

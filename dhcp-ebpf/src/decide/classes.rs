@@ -13,7 +13,7 @@ use crate::verifier::{chunk, copy, opaque, repeat, word};
 use crate::wire::Request;
 
 /// A request in more classes with options than this misses.
-const MAX_OPTION_SETS: usize = 16;
+const MAX_CLASS_SETS: usize = 16;
 
 plain! {
     pub struct Classes {
@@ -27,7 +27,7 @@ plain! {
         /// Not 0 once a class has set the lifetime, `siaddr`, `sname` and `file`.
         taken: [u8; 4],
         /// The option sets of the matching classes, in order.
-        pub option_sets: [u32; MAX_OPTION_SETS],
+        pub option_sets: [u32; MAX_CLASS_SETS],
         pub option_set_count: u64,
     }
 }
@@ -35,7 +35,7 @@ plain! {
 impl Classes {
     #[inline(always)]
     pub fn option_set(&self, i: usize) -> u32 {
-        self.option_sets[opaque(i) % MAX_OPTION_SETS]
+        self.option_sets[opaque(i) % MAX_CLASS_SETS]
     }
 }
 

@@ -8,6 +8,7 @@
 use super::{Boot, Lifetime, plain};
 use crate::bits::Bits;
 
+pub const MAX_MATCHES: usize = 16_384;
 pub const MAX_PROBES: usize = 32;
 pub const MAX_PROBE_BYTES: usize = 40;
 

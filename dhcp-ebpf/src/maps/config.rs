@@ -5,6 +5,8 @@ use super::{Classifier, Ipv4, plain};
 use crate::bits::Bits;
 
 pub const MAX_SUBNETS: usize = 16_384;
+pub const MAX_LINKS: usize = 4 * MAX_SUBNETS;
+pub const MAX_OPTION_SETS: usize = 4 * MAX_SUBNETS;
 pub const MAX_SPECIAL_POOLS: usize = 8;
 pub const MAX_OPTION_BYTES: usize = 1024;
 

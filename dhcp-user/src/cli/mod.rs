@@ -1,5 +1,6 @@
 //! The command line.
 
+mod check;
 mod describe;
 mod explain;
 mod flush;
@@ -18,9 +19,9 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::daemon;
 use crate::datapath::{self, DEFAULT_PIN_PATH};
 use crate::text::Plain;
-use crate::{check, daemon};
 
 /// Answers DHCP renewals and PXE lookups in the kernel, in front of Kea
 #[derive(Parser)]

@@ -7,7 +7,7 @@ use super::{Daemon, State};
 use crate::clock::now_ms;
 use crate::kea::RunningConfig;
 use crate::node::Drifts;
-use crate::site::{self, Site, Tables};
+use dhcp_config::site::{self, Site, Tables};
 
 pub(super) async fn follow_resources(daemon: &Daemon) -> Result<()> {
     let Some(mut resources) = daemon.inputs.resources.clone() else {
@@ -96,23 +96,20 @@ fn keep_limits_of(before: &Tables, site: &mut Site) {
     let same_config = before.settings.kea_config_digest == site.tables.settings.kea_config_digest;
     if same_config {
         // A class that disagreed with its resource may have added rules.
-        let forwarded = site
-            .tables
-            .subnets
-            .values()
-            .map(|subnet| (subnet.id, dhcp_ebpf::maps::Subnet { forwarded: 1, ..*subnet }));
+        let forwarded =
+            site.tables.subnets.values().map(|subnet| {
+                (subnet.id, dhcp_ebpf::maps::Subnet { forwarded: 1, ..**subnet }.into())
+            });
         let subnets = forwarded.chain(before.subnets.clone()).collect();
         site.tables = Tables { subnets, ..before.clone() };
     }
-    for (id, subnet) in &mut site.tables.subnets {
-        if before.subnets.get(id).is_none_or(|before| before.forwarded != 0) {
-            subnet.forwarded = 1;
-            site.subnets
-                .entry(*id)
-                .or_default()
-                .forwarded
-                .get_or_insert_with(|| "the resources have not been read yet".into());
-        }
+    let unserved = |id: &u32| before.subnets.get(id).is_none_or(|before| before.forwarded != 0);
+    for id in Vec::from_iter(site.subnets.keys().copied().filter(unserved)) {
+        let why = site.subnets[&id].forwarded.clone();
+        site.forward_subnet(
+            id,
+            why.unwrap_or_else(|| "the resources have not been read yet".into()),
+        );
     }
 }
 

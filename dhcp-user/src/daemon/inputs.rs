@@ -11,7 +11,8 @@ use tracing::{info, warn};
 
 use super::Args;
 use crate::kubernetes::{self, peers::Search, resources::Watched};
-use crate::resources::{Finding, FindingKind, Resources, manifests};
+use crate::manifests;
+use dhcp_config::resources::{Finding, FindingKind, Resources};
 
 const RESOLVE_EVERY: Duration = Duration::from_secs(10);
 /// How long a start waits for the resources, so that a ready node serves its subnets.

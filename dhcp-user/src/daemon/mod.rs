@@ -33,8 +33,8 @@ use crate::kea::{Api, Endpoint};
 use crate::leases::Leases;
 use crate::node::{KeaState, Node};
 use crate::report::{PeerReport, Report, SyncReport};
-use crate::resources::Finding;
-use crate::site::Site;
+use dhcp_config::resources::Finding;
+use dhcp_config::site::Site;
 use inputs::Inputs;
 
 /// What the daemon's tasks share. They run on one thread, and never wait while they hold `state`.

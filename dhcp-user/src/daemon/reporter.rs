@@ -10,8 +10,8 @@ use super::{Daemon, State};
 use crate::clock::now_ms;
 use crate::node::NoHolds;
 use crate::report::{Report, SubnetReport};
-use crate::resources::{Finding, FindingKind, Resources};
 use crate::text::Plain;
+use dhcp_config::resources::{Finding, FindingKind, Resources};
 
 /// More would not be read, and would not fit the map.
 const MAX_FINDINGS: usize = 1000;
@@ -83,14 +83,10 @@ fn findings(daemon: &Daemon, state: &State, subnets: &[SubnetReport]) -> Vec<Fin
     let resources =
         daemon.inputs.resources.as_ref().and_then(|resources| resources.borrow().clone());
     let resources: &Resources = &resources.unwrap_or_default();
-    let site = &state.node.site;
+    let (site, object_of) = (&state.node.site, resources.objects_by_prefix());
 
     let witnessed = state.node.drifts.by_subnet.iter().filter_map(|((id, _), drift)| {
-        Some(
-            resources
-                .object_of(site.subnets.get(id)?.prefix)
-                .finding(FindingKind::Drift, drift.to_string()),
-        )
+        Some(object_of(site.subnets.get(id)?.prefix).finding(FindingKind::Drift, drift.to_string()))
     });
     let without_holds = subnets.iter().filter_map(|subnet| {
         let why = subnet.no_holds?;
@@ -99,7 +95,7 @@ fn findings(daemon: &Daemon, state: &State, subnets: &[SubnetReport]) -> Vec<Fin
             NoHolds::PoolTooFull => FindingKind::PoolTooFull,
             _ => return None,
         };
-        Some(resources.object_of(subnet.prefix).finding(kind, why.meaning()))
+        Some(object_of(subnet.prefix).finding(kind, why.meaning()))
     });
     let of_resources = resources.findings.iter().chain(&state.disagreements).cloned();
     let of_inputs = daemon.inputs.troubles().into_iter().chain(of_resources);

@@ -5,17 +5,19 @@ use dhcp_ebpf::maps::{Key, LinkKey, MatchKey};
 
 use super::batch;
 use super::maps::{Bytes, ConfigMaps, Hash, Pod};
-use crate::site::Tables;
+use dhcp_config::site::Tables;
 
 impl ConfigMaps {
     /// Writes `tables` beside the generation in force. Forwarded subnets stay out.
     pub fn write(&mut self, tables: &Tables, generation: u32) -> Result<()> {
         let key = |id: &u32| Key { generation, id: *id };
-        let served = tables.subnets.iter().filter(|(_, subnet)| subnet.forwarded == 0);
+        let subnets = tables.subnets.iter().map(|(id, subnet)| (id, &**subnet));
+        let served = subnets.filter(|(_, subnet)| subnet.forwarded == 0);
+        let options = tables.options.iter().map(|(id, set)| (id, &**set));
         let link_key = |&(network, prefix)| LinkKey { generation, network, prefix };
         let match_key = |key: &MatchKey| MatchKey { generation, ..*key };
         fill(&mut self.subnets, "subnets", served, key)?;
-        fill(&mut self.options, "options", &tables.options, key)?;
+        fill(&mut self.options, "options", options, key)?;
         fill(&mut self.classes, "classes", &tables.classes, key)?;
         fill(&mut self.links, "links", &tables.links, link_key)?;
         fill(&mut self.matches, "matches", &tables.matches, match_key)?;
@@ -71,9 +73,12 @@ fn retain<K: Bytes, V: Bytes>(map: &mut Hash<K, V>, keep: impl Fn(&K) -> bool) {
     }
 }
 
-fn entries<K: Bytes, V: Bytes, T, C: FromIterator<(T, V)>>(
+fn entries<K: Bytes, V: Bytes, T, U: From<V>, C: FromIterator<(T, U)>>(
     map: &Hash<K, V>,
     id: impl Fn(K) -> Option<T>,
 ) -> C {
-    batch::entries(map).flatten().filter_map(|(key, value)| Some((id(key)?, value))).collect()
+    batch::entries(map)
+        .flatten()
+        .filter_map(|(key, value)| Some((id(key)?, value.into())))
+        .collect()
 }

@@ -3,11 +3,11 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use dhcp_ebpf::digest;
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 
 use super::transport::{Api, Endpoint, Response};
 use super::{KeaClock, PeerStatus};
@@ -22,7 +22,7 @@ const EMPTY: i64 = 3;
 
 pub struct RunningConfig {
     /// The value of `Dhcp4`.
-    pub dhcp4: Value,
+    pub dhcp4: dhcp_config::model::Dhcp4,
     /// Of all that can bear on an answer, so that it is the same for both peers.
     pub digest: u64,
 }
@@ -55,28 +55,10 @@ impl Api {
     }
 
     pub async fn config(&self, endpoint: &Endpoint) -> Result<RunningConfig> {
-        let mut config: Value =
+        let config: Box<RawValue> =
             arguments(self.call(endpoint, "config-get", None, Duration::from_secs(30)).await?)?;
-        let Some(Value::Object(mut dhcp4)) = config.get_mut("Dhcp4").map(Value::take) else {
-            bail!("the answer has no Dhcp4; is this the DHCPv4 server?");
-        };
-        for own in [
-            "control-socket",
-            "control-sockets",
-            "interfaces-config",
-            "lease-database",
-            "loggers",
-            "server-tag",
-        ] {
-            dhcp4.remove(own);
-        }
-        let hooks =
-            dhcp4.get_mut("hooks-libraries").and_then(Value::as_array_mut).into_iter().flatten();
-        for parameters in hooks.filter_map(|hook| hook.get_mut("parameters")?.as_object_mut()) {
-            parameters.remove("high-availability");
-        }
-        let dhcp4 = Value::Object(dhcp4);
-        Ok(RunningConfig { digest: digest::of(0, dhcp4.to_string().as_bytes()), dhcp4 })
+        let config = dhcp_config::running::RunningConfig::new(config.get())?;
+        Ok(RunningConfig { digest: config.digest()?, dhcp4: config.model()? })
     }
 
     /// The leases after `from`, and none at the end. `asked_ms` is the time of this call.

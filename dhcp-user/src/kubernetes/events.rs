@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::trouble::{Trouble, promptly};
-use crate::resources::{Finding, FindingKind, Object};
 use crate::text::Plain;
+use dhcp_config::resources::{Finding, FindingKind, Object};
 
 /// Between any two Events of one daemon.
 const PAUSE: Duration = Duration::from_secs(1);

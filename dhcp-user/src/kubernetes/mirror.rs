@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use tracing::info;
 
 use super::trouble::{Trouble, promptly};
-use crate::resources::Document;
+use dhcp_config::resources::Document;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// A watch gives no sign of having started, so trouble is over once it has lasted this long.

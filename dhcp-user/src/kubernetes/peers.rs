@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::trouble::Trouble;
-use crate::resources::{self, Finding, FindingKind, Object};
+use dhcp_config::resources::{self, Finding, FindingKind, Object};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const SERVICES_INTERVAL: Duration = Duration::from_secs(10);

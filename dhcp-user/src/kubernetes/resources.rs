@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::mirror::{self, Mirror, Target};
 use super::trouble::Trouble;
-use crate::resources::{self, Document, Finding, Resources, plans};
+use dhcp_config::resources::{self, Document, Finding, Resources, plans};
 
 /// A burst of changes, such as one `kubectl apply`, is read as one.
 const GATHER: Duration = Duration::from_millis(100);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::resources::{Finding, FindingKind, Object};
+use dhcp_config::resources::{Finding, FindingKind, Object};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 

@@ -8,7 +8,7 @@ use dhcp_ebpf::maps::{ClientKey, Lease, Mac};
 use super::record::{Marks, mac_key};
 use super::records::Records;
 use super::{KeaLease, Learnt, LeaseMap, Record};
-use crate::site::{Client, Site, Standing};
+use dhcp_config::site::{Client, Site, Standing};
 
 /// Kea does not answer a RELEASE or a DECLINE, so it gets this long to act on one.
 const EVICTION_GRACE_MS: u64 = 1000;

@@ -4,7 +4,7 @@ use dhcp_ebpf::maps::{ClientKey, Lease};
 use serde_json::json;
 
 use super::*;
-use crate::site::{self, Site};
+use dhcp_config::site::{self, Site};
 
 const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 const WITNESSED: Learnt = Learnt { witnessed: 7, ..Learnt::NOTHING };
@@ -12,7 +12,8 @@ const WITNESSED: Learnt = Learnt { witnessed: 7, ..Learnt::NOTHING };
 fn site() -> Site {
     let subnet =
         json!({"id": 1, "subnet": "10.0.0.0/24", "pools": [{"pool": "10.0.0.10-10.0.0.99"}]});
-    site::compile(&json!({"valid-lifetime": 1200, "subnet4": [subnet]})).unwrap()
+    let config = json!({"valid-lifetime": 1200, "subnet4": [subnet]});
+    site::compile(&serde_json::from_value(config).unwrap()).unwrap()
 }
 
 fn lease(host: u8, expires_s: u64) -> KeaLease {

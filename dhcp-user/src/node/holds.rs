@@ -11,7 +11,7 @@ use super::Node;
 use crate::forward::{Cut, Message};
 use crate::host;
 use crate::leases::{LeaseMap, hold};
-use crate::site::{Client, Tables};
+use dhcp_config::site::{Client, Tables};
 
 /// Why a subnet's leases earn no holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,9 +79,11 @@ impl Crowded {
     }
 
     pub fn apply(&self, tables: &mut Tables) {
-        for (id, subnet) in &mut tables.subnets {
-            let mark = if self.0.contains(id) { Subnet::CROWDED } else { 0 };
-            subnet.needs_lease = subnet.needs_lease & !Subnet::CROWDED | mark;
+        for id in Vec::from_iter(tables.subnets.keys().copied()) {
+            let mark = if self.0.contains(&id) { Subnet::CROWDED } else { 0 };
+            tables.edit_subnet(id, |subnet| {
+                subnet.needs_lease = subnet.needs_lease & !Subnet::CROWDED | mark
+            });
         }
     }
 }

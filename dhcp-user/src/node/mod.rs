@@ -24,7 +24,7 @@ pub use witness::{Drift, Drifts};
 use crate::forward::{Cut, Message, Pending, Received, Selection};
 use crate::host;
 use crate::leases::{LeaseMap, Leases};
-use crate::site::Site;
+use dhcp_config::site::Site;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use dhcp_ebpf::decide::decide;
-use dhcp_ebpf::maps::{Ipv4, Subnet};
+use dhcp_ebpf::maps::Ipv4;
 use dhcp_ebpf::reason::Reason;
 use dhcp_ebpf::wire::BOOT_REQUEST;
 use dhcp_ebpf::wire::code::{self, message, port};
@@ -86,8 +86,10 @@ impl<M: LeaseMap> Node<M> {
     pub fn probe(&mut self, round: usize, now_ms: u64) -> Message {
         let (subnets, served) = (&self.site.tables.subnets, self.control.served[0]);
         // Kea answers an INFORM even from a link that it does not know.
-        let link =
-            subnets.values().nth(round % subnets.len().max(1)).map_or(served, Subnet::first_host);
+        let link = subnets
+            .values()
+            .nth(round % subnets.len().max(1))
+            .map_or(served, |subnet| subnet.first_host());
         let mut probe =
             forward::probe(self.control.interfaces[0].mac, self.selection(link), served);
         probe.header.xid =

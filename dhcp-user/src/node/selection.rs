@@ -41,7 +41,8 @@ impl<M: LeaseMap> Node<M> {
     /// The subnets that Kea may select for a relay in a `relay` list, in its order.
     fn relay_candidates(&self, giaddr: Ipv4, rules: Option<Bits>) -> Vec<&Subnet> {
         let Some(ids) = self.site.relays.get(&giaddr.into()) else { return Vec::new() };
-        let listing = ids.iter().filter_map(|id| self.site.tables.subnets.get(id));
+        let listing =
+            ids.iter().filter_map(|id| self.site.tables.subnets.get(id)).map(|subnet| &**subnet);
         let holding = host::subnet_of(&self.site.tables, giaddr);
         let mut candidates = Vec::new();
         for subnet in listing.chain(holding.filter(|subnet| !ids.contains(&subnet.id))) {

@@ -14,7 +14,7 @@ use super::{Forwarded, Node};
 use crate::forward::{Message, reply_of};
 use crate::host::HostMaps;
 use crate::leases::{KeaLease, Learnt, LeaseMap, MemoryLeases, names_field};
-use crate::site::{Client, Standing, Tables};
+use dhcp_config::site::{Client, Standing, Tables};
 
 /// The options that promise 2 lets differ.
 const MAY_DIFFER: [u8; 4] =
@@ -68,7 +68,7 @@ impl Drifts {
 
     pub fn apply(&self, tables: &mut Tables) {
         for (subnet, code) in self.by_subnet.keys() {
-            tables.subnets.entry(*subnet).and_modify(|subnet| subnet.drift.insert(*code));
+            tables.edit_subnet(*subnet, |subnet| subnet.drift.insert(*code));
         }
     }
 }

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use arbitrary::{Result, Unstructured};
+use dhcp_config::classes::Test;
+use dhcp_config::options::Definitions;
+use dhcp_config::site::Site;
 use dhcp_ebpf::maps::Control;
-use dhcp_fastpath::classes::Test;
 use dhcp_fastpath::host::HostMaps;
-use dhcp_fastpath::options::Definitions;
-use dhcp_fastpath::site::{self, Site};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use zerocopy::FromZeros;
@@ -197,8 +197,9 @@ fn compile(classes: Value, guard: &str) -> Site {
     if !guard.is_empty() {
         subnet["client-class"] = guard.into();
     }
-    site::compile(&json!({"valid-lifetime": 600, "client-classes": classes, "subnet4": [subnet]}))
-        .unwrap()
+    crate::site::compile(
+        &json!({"valid-lifetime": 600, "client-classes": classes, "subnet4": [subnet]}),
+    )
 }
 
 fn inform(site: &Site, options: &Options) -> Option<Frame> {

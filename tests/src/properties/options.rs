@@ -6,7 +6,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use arbitrary::{Result, Unstructured};
-use dhcp_fastpath::options::{Definitions, OptionData, OptionDef};
+use dhcp_config::options::{Definitions, OptionData, OptionDef};
 use fastrand::Rng;
 
 use super::{Property, jumble, noise};

@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use dhcp_ebpf::maps::{Key, Lease};
 use dhcp_ebpf::reason::Reason;
 use dhcp_fastpath::leases::LeaseMap;
-use dhcp_fastpath::site::compile;
 use dhcp_lab::bytecode::{Bytecode, XDP_TX, take_core, test_run};
 use dhcp_lab::{Client, Lab, PATIENCE, site};
 use nix::sys::prctl::set_timerslack;
@@ -121,7 +120,7 @@ fn no_reply_mixes_two_configs() {
         hit(&bytecode, &renewal);
         bytecode.run(&frame).frame
     });
-    let tables = configs.map(|config| compile(&config).unwrap().tables);
+    let tables = configs.map(|config| site::compile(&config).tables);
     let (options, id) = (bytecode.batch_map("options"), tables[0].subnets[&13].options);
     let mut generation = bytecode.maps.control().unwrap().generation;
 

@@ -3,7 +3,7 @@
 
 use std::net::Ipv4Addr;
 
-use dhcp_fastpath::{
+use dhcp_config::{
     options::{Definitions, OptionData},
     site::why_forwarded,
 };

@@ -20,19 +20,19 @@ pub static control: Array<Control, 1> = Array::new();
 #[btf_map]
 pub static on_link: Sparse<OnLinkKey, Ipv4, 4096> = Sparse::new();
 
-// The config maps have room for two generations.
+// The config maps have room for two generations of all but the largest configs.
 #[btf_map]
 static settings: Array<Settings, 2> = Array::new();
 #[btf_map]
-static links: Sparse<LinkKey, Link, { 4 * MAX_SUBNETS }> = Sparse::new();
+static links: Sparse<LinkKey, Link, MAX_LINKS> = Sparse::new();
 #[btf_map]
 static subnets: Sparse<Key, Subnet, { 2 * MAX_SUBNETS }> = Sparse::new();
 #[btf_map]
-static options: Sparse<Key, OptionSet, { 4 * MAX_SUBNETS }> = Sparse::new();
+static options: Sparse<Key, OptionSet, MAX_OPTION_SETS> = Sparse::new();
 #[btf_map]
 static classes: Sparse<Key, Class, 512> = Sparse::new();
 #[btf_map]
-static matches: Sparse<MatchKey, Bits, 16_384> = Sparse::new();
+static matches: Sparse<MatchKey, Bits, MAX_MATCHES> = Sparse::new();
 
 // The loader sizes these two by `--max-leases`. They take all their memory at once: a sparse map
 // rounds each entry up, by a quarter here.

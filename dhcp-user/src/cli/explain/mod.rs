@@ -25,8 +25,8 @@ use crate::forward::{Message, message_in, reply_of};
 use crate::host::{self, HostMaps};
 use crate::leases::LeaseMap;
 use crate::report::Report;
-use crate::site::Tables;
 use crate::text::{Plain, colon_hex, span, table, until_nul};
+use dhcp_config::site::Tables;
 
 const WHY_NO_LEASE: &str = "Kea has none, or gave it through another node since the last sync; or \
     it is flushed, reserved with options of its own, or one of several that this MAC has";

@@ -9,9 +9,9 @@ use serde::Serialize;
 
 use crate::cli::describe;
 use crate::forward::Message;
-use crate::options::Definitions;
-use crate::site::Tables;
 use crate::text::until_nul;
+use dhcp_config::options::Definitions;
+use dhcp_config::site::Tables;
 
 /// A header field or an option of the reply.
 #[derive(Serialize)]

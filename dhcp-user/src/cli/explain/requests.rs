@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use dhcp_ebpf::maps::{Ipv4, Lease, Mac};
@@ -115,11 +116,11 @@ pub fn captured(args: &Args, path: &Path, node: &Pinned) -> Result<Vec<Vec<u8>>>
 
 /// `--relay`, or else an address on the link of `address`, of the MAC's lease, or of any subnet.
 fn relay_for(mac: Mac, address: Ipv4, args: &Args, node: &Pinned) -> Ipv4 {
-    let of_lease = || node.tables.subnets.get(&node.subnet_of_mac(mac)?);
+    let of_lease = || node.tables.subnets.get(&node.subnet_of_mac(mac)?).map(Arc::as_ref);
     let guess = || {
         host::subnet_of(&node.tables, address)
             .or_else(of_lease)
-            .or(node.tables.subnets.values().next())
+            .or(node.tables.subnets.values().next().map(Arc::as_ref))
             .map(|subnet| Ipv4Addr::from(subnet.first_host()))
     };
     args.relay.or_else(guess).map_or(UNSET, |relay| relay.octets())

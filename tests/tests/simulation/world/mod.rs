@@ -6,13 +6,9 @@ mod nodes;
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
+use dhcp_config::site::Site;
 use dhcp_ebpf::{decide::Work, wire::code::message};
-use dhcp_fastpath::{
-    forward::Message,
-    host,
-    leases::KeaLease,
-    site::{self, Site},
-};
+use dhcp_fastpath::{forward::Message, host, leases::KeaLease};
 use fastrand::Rng;
 
 use crate::{
@@ -78,7 +74,7 @@ impl<'a> World<'a> {
     pub fn run(setup: Setup, findings: &'a mut Findings) {
         let mut rng = Rng::with_seed(setup.seed);
         let kea = Kea::new(setup.pool.size, setup.lifetime, rng.u64(..CENTURY_MS));
-        let site = site::compile(&kea.config()).unwrap();
+        let site = dhcp_lab::site::compile(&kea.config());
         let hosts =
             (0..NODES).map(|_| Host::new(setup, &site, &kea, START_MS + rng.u64(..MINUTE_MS)));
         let hosts = hosts.collect();

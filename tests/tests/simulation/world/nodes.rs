@@ -1,5 +1,6 @@
 //! The nodes are the product's own. This stands in for their daemon's timers and sockets.
 
+use dhcp_config::site::Site;
 use dhcp_ebpf::{
     decide::{Kind, decide},
     maps::Control,
@@ -9,7 +10,6 @@ use dhcp_fastpath::{
     host::HostMaps,
     leases::{KeaLease, LeaseMap, Leases, MemoryLeases},
     node::{Node, PoolUse, Probes},
-    site::Site,
 };
 use dhcp_lab::SERVED;
 use zerocopy::FromZeros;

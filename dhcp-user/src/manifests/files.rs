@@ -5,8 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::document::MAX_FILE_BYTES;
-use super::{Finding, FindingKind, Object};
+use dhcp_config::resources::{Finding, FindingKind, MAX_FILE_BYTES, Object};
 
 /// The files that `paths` name, each once: a file as it is, and in a folder and those below it
 /// every `.yaml`, `.yml` and `.json`. Hidden entries are left out, and with them the `..data` of a

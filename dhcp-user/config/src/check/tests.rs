@@ -1,6 +1,6 @@
 use super::*;
 
-const SITE: &str = include_str!("../../../deploy/examples/site.yaml");
+const SITE: &str = include_str!("../../../../deploy/examples/site.yaml");
 
 fn check(texts: &[&str]) -> Report {
     let parse = |(text, name): (&&str, _)| Document::parse_all(name, text.as_bytes()).unwrap();
@@ -20,14 +20,14 @@ fn outcomes(report: &Report) -> String {
 fn the_reference_site_is_clean_and_all_of_it_hits() {
     let report = check(&[SITE]);
     assert_eq!(outcomes(&report), ["hit"; 7].join(" "));
-    assert!(report.to_string().ends_with("\n0 errors, 0 warnings"), "{report}");
+    assert_eq!((report.errors, report.warnings), (vec![], vec![]));
 }
 
 #[test]
 fn a_test_of_an_option_that_only_kea_can_define_is_a_warning() {
     let report = check(&[&SITE.replacen("option[93].hex == 0x0000", "option[site-tag].exists", 1)]);
     assert_eq!(lines(&report.errors), [""; 0]);
-    assert!(lines(&report.warnings)[0].contains("needs an option-def"), "{report}");
+    assert!(lines(&report.warnings)[0].contains("needs an option-def"), "{report:?}");
 }
 
 #[test]
@@ -117,4 +117,25 @@ fn every_way_in_which_an_ip_pool_claims_an_address_is_seen() {
 #[test]
 fn finding_nothing_to_check_is_an_error() {
     assert_eq!(check(&["kind: ConfigMap"]).errors.len(), 1);
+}
+
+#[test]
+fn more_subnets_than_the_daemon_takes_are_an_error_and_none_is_forecast_to_hit() {
+    let subnet = |n: u32, cluster: &str| {
+        Document::from_api(serde_json::json!({
+            "apiVersion": "kea.unkin.net/v1",
+            "kind": "KeaSubnet",
+            "metadata": {"name": format!("net-{n}")},
+            "spec": {"subnet": format!("10.{}.{}.0/24", n / 256, n % 256), "clusterRef": cluster},
+        }))
+    };
+    let mut documents: Vec<_> = (0..20_000).map(|n| subnet(n, "large")).collect();
+    documents.push(subnet(20_000, "small"));
+
+    let report = Report::new(&documents, Vec::new(), None);
+
+    let errors = lines(&report.errors);
+    let refusal = "KeaCluster large: there are 20000 subnets, and at most 16384 fit";
+    assert!(matches!(&errors[..], [error] if error.starts_with(refusal)), "{errors:?}");
+    assert_eq!(outcomes(&report).matches("hit").count(), 1);
 }

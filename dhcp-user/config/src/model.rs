@@ -1,5 +1,7 @@
-//! The parts of Kea's `Dhcp4` config that bear on an answer, as `config-get` spells them from 2.2
-//! to 3.0. All else is ignored.
+//! The typed model that every table is compiled from: the parts of Kea's `Dhcp4` config that bear
+//! on an answer, as `config-get` spells them from 2.2 to 3.0. All else is ignored.
+//!
+//! The lists that each subnet has are boxed, since a `Vec` that was read keeps room to grow.
 
 use std::net::Ipv4Addr;
 
@@ -21,6 +23,7 @@ pub struct Dhcp4 {
     pub hosts_database: Option<IgnoredAny>,
     pub hosts_databases: Vec<IgnoredAny>,
     pub hooks_libraries: Vec<Hook>,
+    pub config_control: Option<ConfigControl>,
     pub echo_client_id: Option<bool>,
     pub stash_agent_options: bool,
     pub compatibility: Compatibility,
@@ -38,6 +41,12 @@ impl Dhcp4 {
             .chain([&self.scope])
             .any(|scope| scope.offer_lifetime != 0)
     }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct ConfigControl {
+    pub config_databases: Vec<IgnoredAny>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -60,14 +69,14 @@ pub struct SharedNetwork {
     pub scope: Scope,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub struct Subnet {
     pub id: u32,
     pub subnet: String,
     #[serde(default)]
-    pub pools: Vec<Pool>,
+    pub pools: Box<[Pool]>,
     #[serde(default)]
-    pub reservations: Vec<Reservation>,
+    pub reservations: Box<[Reservation]>,
     #[serde(default, rename = "4o6-interface")]
     pub interface_4o6: String,
     #[serde(default, rename = "4o6-interface-id")]
@@ -102,7 +111,7 @@ pub struct Class {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Scope {
-    pub option_data: Vec<OptionData>,
+    pub option_data: Box<[OptionData]>,
     pub valid_lifetime: Option<u32>,
     pub min_valid_lifetime: Option<u32>,
     pub max_valid_lifetime: Option<u32>,
@@ -118,8 +127,8 @@ pub struct Scope {
     pub match_client_id: Option<bool>,
     pub interface: String,
     pub relay: Relay,
-    client_class: String,
-    client_classes: Vec<String>,
+    pub client_class: String,
+    pub client_classes: Vec<String>,
     #[serde(alias = "evaluate-additional-classes")]
     pub require_client_classes: Vec<String>,
     pub reservations_global: Option<bool>,

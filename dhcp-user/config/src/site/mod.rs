@@ -1,38 +1,39 @@
-//! The one checked model of Kea's config: what goes into the maps, and what only the daemon needs.
+//! A compiled config: what goes into the maps, and what only the daemon needs.
 
 mod compile;
 mod hooks;
 mod inherit;
-mod kea;
 mod links;
 mod option_sets;
 mod pool;
 mod reservations;
+mod tables;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
-use dhcp_ebpf::bits::Bits;
-use dhcp_ebpf::maps::{Boot, Class, Ipv4, Link, Mac, MatchKey, OptionSet, Settings, Subnet};
+use dhcp_ebpf::maps::{Boot, Mac};
 use ipnet::Ipv4Net;
-use zerocopy::FromZeros;
 
 use crate::options::Definitions;
 pub use compile::compile;
+pub use hooks::can_change_unseen;
 pub use inherit::boot as boot_fields;
 pub use links::RELAY_PREFIX;
 pub use option_sets::why_forwarded;
 pub use pool::{PoolError, parse_pool};
 pub use reservations::Reservations;
+pub use tables::Tables;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Site {
     pub tables: Tables,
     /// By id: every subnet of Kea's, whether or not the kernel serves it.
-    pub subnets: BTreeMap<u32, Facts>,
+    pub subnets: BTreeMap<u32, Arc<Facts>>,
     /// For each address in a `relay` list, the subnets that Kea tries for it, in order.
     pub relays: HashMap<Ipv4Addr, Vec<u32>>,
     /// The subnets with a `relay` list that Kea would not select by our sub-option 5, as their first
@@ -44,39 +45,13 @@ pub struct Site {
     pub classes: BTreeMap<String, ClassFacts>,
     /// The standard options and the global `option-def`.
     pub definitions: Definitions,
-    pub reservations: Reservations,
+    pub reservations: Arc<Reservations>,
     /// Kea has `ignore-rai-link-selection`.
     pub ignores_link_selection: bool,
     /// Kea has `stash-agent-options`.
     pub stashes_agent_options: bool,
     /// Kea has an `offer-lifetime` somewhere, to which an OFFER cuts a reserved client's lease.
     pub offers_shorten_leases: bool,
-}
-
-/// The contents of the config maps. The generation in their keys is set when they are published.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Tables {
-    pub settings: Box<Settings>,
-    /// By network and prefix length.
-    pub links: HashMap<(Ipv4, u32), Link>,
-    pub subnets: BTreeMap<u32, Subnet>,
-    pub options: BTreeMap<u32, OptionSet>,
-    /// By rule.
-    pub classes: BTreeMap<u32, Class>,
-    pub matches: HashMap<MatchKey, Bits>,
-}
-
-impl Default for Tables {
-    fn default() -> Self {
-        Self {
-            settings: Box::new(Settings::new_zeroed()),
-            links: HashMap::new(),
-            subnets: BTreeMap::new(),
-            options: BTreeMap::new(),
-            classes: BTreeMap::new(),
-            matches: HashMap::new(),
-        }
-    }
 }
 
 /// What the daemon knows of a subnet beyond its entry in [`Tables::subnets`].
@@ -96,7 +71,7 @@ pub struct Facts {
     pub options: BTreeMap<u8, Configured>,
     /// The classes in its guard, and then those in its shared network's.
     pub guard_classes: Vec<String>,
-    /// Kea is certain to refuse a request that matches no rule of [`Subnet::guard`].
+    /// Kea is certain to refuse a request that matches no rule of the subnet's `guard`.
     pub guard_is_exact: bool,
     /// The classes that it, its shared network or its pools have evaluated late.
     pub required_classes: Vec<String>,
@@ -165,6 +140,14 @@ pub enum Standing {
 }
 
 impl Site {
+    /// Sends all of a subnet's requests to Kea.
+    pub fn forward_subnet(&mut self, id: u32, why: String) {
+        self.tables.edit_subnet(id, |subnet| subnet.forwarded = 1);
+        if let Some(facts) = self.subnets.get_mut(&id) {
+            Arc::make_mut(facts).forwarded = Some(why);
+        }
+    }
+
     pub fn standing(&self, subnet: u32, address: Ipv4Addr, client: Client<'_>) -> Standing {
         let Some(facts) = self.subnets.get(&subnet) else { return Standing::Refused };
         if !facts.prefix.contains(&address) || self.reservations.hide_lifetime(subnet, client) {

@@ -1,18 +1,11 @@
-use std::fs;
-use std::os::unix::fs::symlink;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::maps::{MAX_PROBE_BYTES, MatchKey};
 use serde_json::{Value, json};
-use tokio::sync::watch;
 
-use super::document::MAX_FILE_BYTES;
 use super::*;
 use crate::site::{self, Site};
 
-const SITE: &str = include_str!("../../../deploy/examples/site.yaml");
+const SITE: &str = include_str!("../../../../deploy/examples/site.yaml");
 
 fn parse(text: &str) -> Vec<Document> {
     Document::parse_all("site.yaml", text.as_bytes()).unwrap()
@@ -82,7 +75,7 @@ fn a_manifest_means_the_same_however_it_was_saved() {
 fn a_file_past_a_limit_is_refused_by_name() {
     let refusal = |text: String| {
         let parse = move || Document::parse_all("f", text.as_bytes()).unwrap_err().to_string();
-        let thread = std::thread::Builder::new().stack_size(manifests::STACK_BYTES);
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
         thread.spawn(parse).unwrap().join().unwrap()
     };
     assert!(refusal("#".repeat(MAX_FILE_BYTES + 1)).contains("limit of 8 MiB"));
@@ -163,7 +156,8 @@ fn kea() -> Value {
 }
 
 fn applied(text: &str) -> (Site, Vec<String>) {
-    let (resources, mut site) = (read(text), site::compile(&kea()).unwrap());
+    let (resources, mut site) =
+        (read(text), site::compile(&serde_json::from_value(kea()).unwrap()).unwrap());
     assert_eq!(resources.findings, []);
     let findings = resources.apply(&mut site);
     (site, lines(&findings))
@@ -177,7 +171,10 @@ fn only_subnets_with_a_resource_are_served() {
   optionData: [{code: 42, data: 0A00007B, csvFormat: false}, {name: site-tag, data: '7'}]";
     let (site, findings) = applied(&subnet(spec));
     assert_eq!(findings, [""; 0]);
-    assert_eq!(site.tables.subnets[&1], site::compile(&kea()).unwrap().tables.subnets[&1]);
+    assert_eq!(
+        site.tables.subnets[&1],
+        site::compile(&serde_json::from_value(kea()).unwrap()).unwrap().tables.subnets[&1]
+    );
     assert_eq!(site.tables.subnets[&2].forwarded, 1);
     assert!(site.subnets[&2].forwarded.as_ref().unwrap().contains("KeaSubnet"));
 }
@@ -203,7 +200,10 @@ fn an_edit_that_kea_lacks_is_drift_in_what_depends_on_it() {
         let (site, found) = applied(&subnet(spec));
         assert!(matches!(&found[..], [one] if one.contains(both)), "{found:?}");
         assert_eq!(site.tables.subnets[&1].drift, Bits::of(&[code]), "{spec}");
-        assert_eq!(site.tables.options, site::compile(&kea()).unwrap().tables.options);
+        assert_eq!(
+            site.tables.options,
+            site::compile(&serde_json::from_value(kea()).unwrap()).unwrap().tables.options
+        );
     }
 }
 
@@ -240,7 +240,7 @@ fn a_class_that_disagrees_stops_only_the_requests_that_it_may_affect() {
         ("uefi", 93, &[0, 7]),
         ("arm", 93, &[0, 11]),
     ];
-    let before = site::compile(&kea()).unwrap();
+    let before = site::compile(&serde_json::from_value(kea()).unwrap()).unwrap();
     for (name, spec, expected) in [
         ("uefi-64", "{test: 'option[93].hex==0x0007', bootFileName: ipxe.efi}", ""),
         ("uefi-64", "{architectures: [7]}", ""),
@@ -262,40 +262,4 @@ fn a_class_that_disagrees_stops_only_the_requests_that_it_may_affect() {
         assert_eq!(Vec::from_iter(missing.map(|request| request.0)).join(" "), expected, "{spec}");
         assert_eq!(findings.len(), usize::from(!expected.is_empty()), "{findings:?}");
     }
-}
-
-fn wait_for(resources: &watch::Receiver<Arc<Resources>>, wanted: impl Fn(&Resources) -> bool) {
-    let start = Instant::now();
-    while !wanted(&resources.borrow()) {
-        assert!(start.elapsed() < Duration::from_secs(30), "{:?}", resources.borrow());
-        std::thread::sleep(Duration::from_millis(20));
-    }
-}
-
-#[test]
-fn a_mounted_config_map_is_followed_through_good_and_bad_versions() {
-    let mount = tempfile::tempdir().unwrap();
-    let at = |name: &str| mount.path().join(name);
-    let swap = |version: &str, text: &str| {
-        fs::create_dir(at(version)).unwrap();
-        fs::write(at(version).join("site.yaml"), text).unwrap();
-        symlink(version, at("..new")).unwrap();
-        fs::rename(at("..new"), at("..data")).unwrap();
-    };
-    let has_id = |all: &Resources, id| all.subnets.values().map(|s| s.id).eq([Some(id)]);
-    swap("..1", &subnet("id: 1"));
-    symlink("..data/site.yaml", at("site.yaml")).unwrap();
-    let resources = manifests::follow(vec![mount.path().into()], None).unwrap();
-    assert!(has_id(&resources.borrow(), 1));
-
-    swap("..2", &subnet("id: 2"));
-    wait_for(&resources, |all| has_id(all, 2));
-    swap("..3", "spec: [");
-    wait_for(&resources, |all| has_id(all, 2) && all.findings.len() == 1);
-    swap("..4", &subnet("id: x"));
-    wait_for(&resources, |all| has_id(all, 2) && lines(&all.findings).concat().contains("spec.id"));
-    let refusal = manifests::follow(vec![at("site.yaml")], None).unwrap_err().to_string();
-    assert!(refusal.contains("site.yaml:6: KeaSubnet a: spec.id: "), "{refusal}");
-    fs::remove_file(at("site.yaml")).unwrap();
-    wait_for(&resources, |all| *all == Resources::default());
 }

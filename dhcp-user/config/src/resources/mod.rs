@@ -5,21 +5,19 @@ mod class;
 mod document;
 mod doubt;
 mod field;
-pub mod files;
 mod finding;
-pub mod manifests;
 pub mod plans;
 mod stated;
 mod subnet;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use ipnet::Ipv4Net;
 
 pub use class::{KeaClientClass, same_class};
-pub use document::{Document, Origin};
+pub use document::{Document, MAX_FILE_BYTES, Origin, STACK_BYTES};
 use field::Field;
 pub use field::{nearest, quote};
 pub use finding::{Finding, FindingKind, Object};
@@ -88,10 +86,12 @@ impl Resources {
         all
     }
 
-    /// The object to blame for something about the subnet with this prefix.
-    pub fn object_of(&self, prefix: Ipv4Net) -> Object {
-        match self.subnets.values().find(|subnet| subnet.prefix == prefix) {
-            Some(subnet) => subnet.origin.object.clone(),
+    /// Gives the object to blame for something about the subnet with a prefix.
+    pub fn objects_by_prefix(&self) -> impl Fn(Ipv4Net) -> Object {
+        let all = self.subnets.values().rev().map(|subnet| (subnet.prefix, &subnet.origin.object));
+        let all: HashMap<_, _> = all.collect();
+        move |prefix| match all.get(&prefix) {
+            Some(&object) => object.clone(),
             None => Object { kind: "subnet".into(), name: prefix.to_string(), ..Object::default() },
         }
     }

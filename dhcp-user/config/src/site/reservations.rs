@@ -7,8 +7,8 @@ use dhcp_ebpf::maps::Mac;
 use dhcp_ebpf::wire::ETHERNET;
 
 use super::inherit::Placed;
-use super::kea::{self, Dhcp4};
 use super::{Client, Standing};
+use crate::model::{self, Dhcp4};
 use crate::options::from_hex;
 
 /// A client id of this type holds an IAID of four bytes and then a DUID (RFC 4361).
@@ -118,17 +118,17 @@ impl<'a> Collector<'a> {
         }
     }
 
-    fn add(&mut self, subnet: Option<u32>, list: &[kea::Reservation], impact: &mut Impact) {
+    fn add(&mut self, subnet: Option<u32>, list: &[model::Reservation], impact: &mut Impact) {
         for entry in list {
             let address = entry.ip_address.filter(|address| !address.is_unspecified());
             if let Some(place) = subnet.zip(address) {
                 self.reservations.addresses.insert(place);
             }
             let (kind, text) = match entry {
-                kea::Reservation { hw_address: Some(text), .. } => ("hw-address", Some(text)),
-                kea::Reservation { client_id: Some(text), .. } => ("client-id", Some(text)),
-                kea::Reservation { duid: Some(text), .. } => ("duid", Some(text)),
-                kea::Reservation { circuit_id: Some(_), .. } => ("circuit-id", None),
+                model::Reservation { hw_address: Some(text), .. } => ("hw-address", Some(text)),
+                model::Reservation { client_id: Some(text), .. } => ("client-id", Some(text)),
+                model::Reservation { duid: Some(text), .. } => ("duid", Some(text)),
+                model::Reservation { circuit_id: Some(_), .. } => ("circuit-id", None),
                 _ => ("flex-id", None),
             };
             let used = self.config.host_reservation_identifiers.as_ref();
@@ -160,7 +160,7 @@ impl<'a> Collector<'a> {
     }
 }
 
-fn has_settings(entry: &kea::Reservation) -> bool {
+fn has_settings(entry: &model::Reservation) -> bool {
     !(entry.hostname.is_empty()
         && matches!(entry.next_server.as_str(), "" | "0.0.0.0")
         && entry.server_hostname.is_empty()

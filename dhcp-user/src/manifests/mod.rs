@@ -1,5 +1,9 @@
 //! Resources from files and folders, followed for changes.
 
+pub mod files;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -10,11 +14,9 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use tokio::sync::watch;
 
-use super::{Document, Finding, Resources, files};
+use dhcp_config::resources::{Document, Finding, Resources, STACK_BYTES};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// As much as a main thread has. Unoptimised, the parser overflows a smaller one on deep nesting.
-pub(super) const STACK_BYTES: usize = 8 << 20;
 
 /// Reads the manifests, refusing any fault, and then follows them until the receiver is dropped.
 /// From then on a faulty file or object keeps its last good version and shows in the findings.

@@ -1,20 +1,15 @@
 //! `dhcp-fastpath check`: what is wrong in a set of manifests, and what the kernel would serve.
 //! It needs no root, kernel or Kea.
 
-mod forecast;
-#[cfg(test)]
-mod tests;
-mod together;
-
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use serde::Serialize;
+use dhcp_config::check::{Forecast, Report};
+use dhcp_config::resources::{Document, Finding};
 
-use crate::resources::{Document, Finding, FindingKind, Object, Resources, files, plans};
+use crate::manifests::files;
 use crate::text::{count, table};
-use forecast::Forecast;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -36,17 +31,11 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Debug, Serialize)]
-struct Report {
-    errors: Vec<Finding>,
-    warnings: Vec<Finding>,
-    forecast: Vec<Forecast>,
-}
-
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (documents, faults) = load(&args.paths);
     let report = Report::new(&documents, faults, args.cluster.as_deref());
-    let text = if args.json { serde_json::to_string_pretty(&report)? } else { report.to_string() };
+    let text =
+        if args.json { serde_json::to_string_pretty(&report)? } else { Shown(&report).to_string() };
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ if report.errors.is_empty() => Ok(ExitCode::SUCCESS),
@@ -72,32 +61,12 @@ fn load(paths: &[PathBuf]) -> (Vec<Document>, Vec<Finding>) {
     (documents, faults)
 }
 
-impl Report {
-    fn new(documents: &[Document], mut findings: Vec<Finding>, cluster: Option<&str>) -> Self {
-        let all = Vec::from_iter(documents);
-        let resources = Resources::read_with_remarks(&all, cluster, &Resources::default());
-        findings.extend_from_slice(&resources.findings);
-        findings.extend(together::faults(documents, &resources));
-        let (claims, remarks): (Vec<_>, Vec<_>) = documents.iter().map(plans::claims).unzip();
-        findings.extend(remarks.concat());
-        findings.extend(plans::collisions(&resources, &claims.concat()));
-        if findings.is_empty() && resources == Resources::default() {
-            let object = Object { kind: "manifests".into(), ..Object::default() };
-            let message =
-                "no KeaSubnet, KeaClientClass or KeaCluster; check the paths and --cluster";
-            findings.push(object.finding(FindingKind::Invalid, message));
-        }
-        findings.sort();
-        let (warnings, errors) =
-            findings.into_iter().partition(|f| f.kind == FindingKind::Unchecked);
-        Self { errors, warnings, forecast: forecast::of(&resources) }
-    }
-}
+struct Shown<'a>(&'a Report);
 
-impl std::fmt::Display for Report {
+impl std::fmt::Display for Shown<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if !self.forecast.is_empty() {
-            let rows = self.forecast.iter().map(|Forecast { object, outcome, detail }| {
+        if !self.0.forecast.is_empty() {
+            let rows = self.0.forecast.iter().map(|Forecast { object, outcome, detail }| {
                 [
                     object.kind.clone(),
                     object.name.clone(),
@@ -107,13 +76,13 @@ impl std::fmt::Display for Report {
             });
             writeln!(f, "{}\n", table(["KIND", "NAME", "REQUESTS", "DETAIL"], rows))?;
         }
-        self.warnings.iter().try_for_each(|finding| writeln!(f, "warning: {finding}"))?;
-        self.errors.iter().try_for_each(|finding| writeln!(f, "error: {finding}"))?;
+        self.0.warnings.iter().try_for_each(|finding| writeln!(f, "warning: {finding}"))?;
+        self.0.errors.iter().try_for_each(|finding| writeln!(f, "error: {finding}"))?;
         write!(
             f,
             "{}, {}",
-            count(self.errors.len(), "error"),
-            count(self.warnings.len(), "warning")
+            count(self.0.errors.len(), "error"),
+            count(self.0.warnings.len(), "warning")
         )
     }
 }

@@ -1,6 +1,7 @@
 //! The options of one scope, layered over those that it inherits, and packed for the kernel.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::maps::{MAX_OPTION_BYTES, OptionSet};
@@ -113,16 +114,16 @@ impl Options {
 /// Gives equal sets one id, from 1.
 #[derive(Default)]
 pub struct OptionSets {
-    ids: HashMap<OptionSet, u32>,
+    ids: HashMap<Arc<OptionSet>, u32>,
 }
 
 impl OptionSets {
     pub fn id(&mut self, set: OptionSet) -> u32 {
         let next = self.ids.len() as u32 + 1;
-        *self.ids.entry(set).or_insert(next)
+        *self.ids.entry(Arc::new(set)).or_insert(next)
     }
 
-    pub fn into_table(self) -> BTreeMap<u32, OptionSet> {
+    pub fn into_table(self) -> BTreeMap<u32, Arc<OptionSet>> {
         self.ids.into_iter().map(|(set, id)| (id, set)).collect()
     }
 }

@@ -1,11 +1,11 @@
 //! Making the requests that a class test may match miss, in tables that are already compiled.
 
 use dhcp_ebpf::bits::Bits;
-use dhcp_ebpf::maps::{MAX_PROBES, MatchKey, Probe, UNGUARDED};
-use serde_json::json;
+use dhcp_ebpf::maps::{MAX_MATCHES, MAX_PROBES, MatchKey, Probe, UNGUARDED};
 
 use super::class::members_first;
 use crate::classes::Test;
+use crate::model::{Class, Dhcp4};
 use crate::site::{self, Site, Tables};
 
 /// Every request that may pass one of `tests` will miss. If they do not fit, every request will.
@@ -22,8 +22,13 @@ pub fn add(site: &mut Site, tests: &[&str]) {
         named.iter().filter_map(|name| Some((name.as_str(), &site.classes.get(name)?.test)));
     // The compiler puts in doubt exactly the requests that Kea may drop.
     let classes = named.chain([("DROP", &test)]);
-    let classes: Vec<_> = classes.map(|(name, test)| json!({"name": name, "test": test})).collect();
-    let compiled = site::compile(&json!({"client-classes": classes})).ok();
+    let classes = classes.map(|(name, test)| Class {
+        name: name.into(),
+        test: test.clone(),
+        ..Class::default()
+    });
+    let compiled =
+        site::compile(&Dhcp4 { client_classes: classes.collect(), ..Dhcp4::default() }).ok();
     if compiled.and_then(|other| append(&mut site.tables, &other.tables)).is_none() {
         let doubt = &mut site.tables.settings.classifier.doubt;
         *doubt = *doubt | UNGUARDED;
@@ -37,7 +42,8 @@ fn append(tables: &mut Tables, other: &Tables) -> Option<()> {
     let first_rule = ours.rules.iter().last()?.checked_add(1)?;
     first_rule.checked_add(theirs.rules.iter().last()?)?;
     let (first_probe, probes) = (ours.probe_count as usize, theirs.probe_count as usize);
-    if first_probe + probes > MAX_PROBES {
+    if first_probe + probes > MAX_PROBES || tables.matches.len() + other.matches.len() > MAX_MATCHES
+    {
         return None;
     }
     let renumber = |rules: Bits| Bits::of(&Vec::from_iter(rules.iter().map(|n| first_rule + n)));

@@ -11,6 +11,9 @@ use serde_saphyr::{NonFiniteFloatPolicy, Spanned};
 use super::{Finding, FindingKind, Object};
 
 pub const MAX_FILE_BYTES: usize = 8 << 20;
+/// The stack that parsing needs, which a main thread has. Unoptimised, the parser overflows a
+/// smaller one on deep nesting.
+pub const STACK_BYTES: usize = 8 << 20;
 const MAX_DEPTH: usize = 64;
 /// Of a whole file, with its aliases expanded.
 const MAX_VALUES: usize = 1_000_000;

@@ -2,6 +2,10 @@ use serde_json::{Value, json};
 
 use super::*;
 
+fn compile(dhcp4: &Value) -> anyhow::Result<Site> {
+    super::compile(&serde_json::from_value(dhcp4.clone())?)
+}
+
 const MAC: Mac = [2, 0, 0, 0, 0, 1];
 
 /// Subnet `id` is 10.0.ID.0/24, with a pool from 10 to 99.
@@ -209,4 +213,31 @@ fn a_large_site_shares_its_option_sets() {
     assert_eq!((site.tables.links.len(), site.tables.options.len()), (4096, 4));
     let client = Client { mac: [2, 0, 0x10, 0, 0, 25], id: &[] };
     assert_eq!(site.standing(4096, [10, 16, 0, 25].into(), client), Standing::Ordinary);
+}
+
+#[test]
+fn what_would_not_fit_the_maps_is_refused_with_the_cure() {
+    let relays: Vec<_> = (0..70_000).map(|n| Ipv4Addr::from_bits(0xac10_0000 + n)).collect();
+    let config = json!({"subnet4": [subnet(1, json!({"relay": {"ip-addresses": relays}}))]});
+    let refusal = compile(&config).unwrap_err().to_string();
+    assert!(refusal.contains("70001 subnets and relay addresses, and at most 65536"), "{refusal}");
+}
+
+#[test]
+fn only_some_configs_can_change_without_a_reload() {
+    let hook =
+        |name: &str| json!({"hooks-libraries": [{"library": format!("/x/libdhcp_{name}.so")}]});
+    for (config, can) in [
+        (hook("lease_cmds"), false),
+        (hook("subnet_cmds"), true),
+        (hook("home_made"), true),
+        (json!({"config-control": {"config-databases": []}}), false),
+        (json!({"config-control": {"config-databases": [{"type": "mysql"}]}}), true),
+    ] {
+        assert_eq!(
+            can_change_unseen(&serde_json::from_value(config.clone()).unwrap()),
+            can,
+            "{config}"
+        );
+    }
 }

@@ -41,7 +41,7 @@ fn near_miss(document: &Document) -> Option<Finding> {
 }
 
 /// The sets of subnets that one Kea would get together.
-fn by_cluster(resources: &Resources) -> Vec<Vec<&KeaSubnet>> {
+pub fn by_cluster(resources: &Resources) -> Vec<Vec<&KeaSubnet>> {
     // An object without a namespace is applied into one of the others, and likewise for a cluster.
     let place = |subnet: &KeaSubnet| {
         (subnet.origin.object.namespace.clone(), subnet.stated.cluster.clone().unwrap_or_default())

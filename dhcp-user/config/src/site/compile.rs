@@ -1,6 +1,7 @@
-//! From Kea's running config to a [`Site`].
+//! From the model of a config to a [`Site`].
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use dhcp_ebpf::bits::Bits;
@@ -8,31 +9,27 @@ use dhcp_ebpf::maps::{
     Boot, Class, Lifetime, MAX_SPECIAL_POOLS, MAX_SUBNETS, NO_OPTIONS, OptionSet, Pool, Subnet,
 };
 use ipnet::Ipv4Net;
-use serde::Deserialize;
 use zerocopy::FromZeros;
 
 use super::hooks::unknown_hook;
 use super::inherit::{self, Placed};
-use super::kea::{self, Dhcp4};
 use super::option_sets::{OptionSets, Options};
 use super::reservations::{Collector, Impact};
 use super::{ClassFacts, Facts, Level, Site, links, parse_pool};
 use crate::classes::{Assignment, Classes};
+use crate::model::{self, Dhcp4};
 use crate::options::Definitions;
 
-/// Compiles the value of `Dhcp4` in Kea's reply to `config-get`.
-///
-/// It fails only for a config that is malformed or too large. What the kernel cannot serve is
+/// Fails only for a config that is malformed or too large. What the kernel cannot serve is
 /// named in [`Facts::forwarded`] and [`Site::doubtful_classes`].
-pub fn compile(dhcp4: &serde_json::Value) -> Result<Site> {
-    let config = Dhcp4::deserialize(dhcp4).context("cannot read Kea's running config")?;
-    let by_link = by_link(&config);
+pub fn compile(config: &Dhcp4) -> Result<Site> {
+    let by_link = by_link(config);
     let prefixes = prefixes(&by_link)?;
     let unclear = links::unclear(prefixes.iter().map(|(&id, &prefix)| (id, prefix)));
 
-    let mut compiler = Compiler::new(&config);
+    let mut compiler = Compiler::new(config);
     compiler.add_classes();
-    let mut collector = Collector::new(&config, compiler.classes.depend_on_known);
+    let mut collector = Collector::new(config, compiler.classes.depend_on_known);
     for subnets in &by_link {
         let Some(id) = subnets.iter().map(|placed| placed.subnet.id).min() else { continue };
         let link = compiler.link(id, subnets, collector.add_link(id, subnets));
@@ -45,13 +42,14 @@ pub fn compile(dhcp4: &serde_json::Value) -> Result<Site> {
     }
 
     let Compiler { mut site, classes, sets, .. } = compiler;
-    site.reservations = collector.reservations;
+    site.reservations = Arc::new(collector.reservations);
     site.relays.values_mut().for_each(|ids| ids.sort_unstable());
     links::fill(&mut site, &unclear);
     let Site { tables, definitions, .. } = &mut site;
     tables.options = sets.into_table();
     tables.matches = classes.build(definitions, &mut tables.settings.classifier);
     tables.settings.lengths = std::array::from_fn(|code| definitions.lengths(code as u8));
+    tables.check_limits()?;
     Ok(site)
 }
 
@@ -67,7 +65,7 @@ fn by_link(config: &Dhcp4) -> Vec<Vec<Placed<'_>>> {
 
 fn prefixes(by_link: &[Vec<Placed<'_>>]) -> Result<HashMap<u32, Ipv4Net>> {
     let mut prefixes = HashMap::new();
-    for Placed { subnet: kea::Subnet { id, subnet, .. }, .. } in by_link.iter().flatten() {
+    for Placed { subnet: model::Subnet { id, subnet, .. }, .. } in by_link.iter().flatten() {
         let prefix: Ipv4Net = subnet
             .trim()
             .parse()
@@ -75,7 +73,10 @@ fn prefixes(by_link: &[Vec<Placed<'_>>]) -> Result<HashMap<u32, Ipv4Net>> {
         ensure!(prefixes.insert(*id, prefix.trunc()).is_none(), "Kea has two subnets with id {id}");
     }
     let count = prefixes.len();
-    ensure!(count <= MAX_SUBNETS, "Kea has {count} subnets, and at most {MAX_SUBNETS} fit");
+    ensure!(
+        count <= MAX_SUBNETS,
+        "there are {count} subnets, and at most {MAX_SUBNETS} fit; spread them over several Keas, each with nodes of its own"
+    );
     Ok(prefixes)
 }
 
@@ -139,7 +140,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// Fails if the class's requests must go to Kea.
-    fn add_class(&mut self, class: &'a kea::Class) -> Result<(), String> {
+    fn add_class(&mut self, class: &'a model::Class) -> Result<(), String> {
         let scope = &class.scope;
         let definitions = self.site.definitions.with(&class.option_def);
         let options = Options::default().with(&scope.option_data, Level::Class, &definitions);
@@ -202,7 +203,7 @@ impl<'a> Compiler<'a> {
             reservations.hidden.map(String::from)
         };
         let network = subnets.first().and_then(|placed| placed.network);
-        let options = network.map(|scope| scope.option_data.as_slice()).unwrap_or_default();
+        let options = network.map(|scope| &*scope.option_data).unwrap_or_default();
         LinkFacts {
             id,
             options: self.global_options.with(options, Level::Network, &self.site.definitions),
@@ -220,10 +221,10 @@ impl<'a> Compiler<'a> {
         link: &LinkFacts,
         unclear: Option<&String>,
     ) -> Result<()> {
-        let kea::Subnet { id, pools, scope, .. } = placed.subnet;
+        let model::Subnet { id, pools, scope, .. } = placed.subnet;
         let options = link.options.with(&scope.option_data, Level::Subnet, &self.site.definitions);
         let scopes = || placed.own_scopes().chain(pools.iter().map(|pool| &pool.scope));
-        let guards: Vec<_> = placed.own_scopes().map(kea::Scope::guard).collect();
+        let guards: Vec<_> = placed.own_scopes().map(model::Scope::guard).collect();
         let (guard, guard_is_exact) = self.classes.subnet_guard(&guards);
         let mut facts = Facts {
             prefix,
@@ -232,7 +233,7 @@ impl<'a> Compiler<'a> {
             witnessed_only: link.witnessed_only.clone(),
             echoes_clean_names: link.echoes_clean_names,
             options: options.values.clone(),
-            guard_classes: placed.own_scopes().flat_map(kea::Scope::guard).cloned().collect(),
+            guard_classes: placed.own_scopes().flat_map(model::Scope::guard).cloned().collect(),
             // An early lookup lets a reservation add classes before the subnet is selected.
             guard_is_exact: guard_is_exact && !self.config.early_global_reservations_lookup,
             required_classes: scopes().flat_map(|s| &s.require_client_classes).cloned().collect(),
@@ -261,8 +262,8 @@ impl<'a> Compiler<'a> {
         for relay in placed.relays() {
             self.site.relays.entry(*relay).or_default().push(*id);
         }
-        self.site.tables.subnets.insert(*id, subnet);
-        self.site.subnets.insert(*id, facts);
+        self.site.tables.subnets.insert(*id, Arc::new(subnet));
+        self.site.subnets.insert(*id, Arc::new(facts));
         Ok(())
     }
 
@@ -290,7 +291,8 @@ impl<'a> Compiler<'a> {
     ) -> Result<(), String> {
         subnet.boot = placed.boot()?;
         subnet.options = self.sets.id(options.pack()?);
-        let kea::Subnet { pools, interface_4o6, interface_id_4o6, subnet_4o6, .. } = placed.subnet;
+        let model::Subnet { pools, interface_4o6, interface_id_4o6, subnet_4o6, .. } =
+            placed.subnet;
         if placed.own_scopes().any(|scope| !scope.interface.is_empty()) {
             return Err("it is bound to one of Kea's interfaces: remove \"interface\"".into());
         }
@@ -300,7 +302,7 @@ impl<'a> Compiler<'a> {
         if subnet.lifetime.default == 0 {
             return Err("its valid-lifetime is 0".into());
         }
-        for (kea::Pool { scope, .. }, (first, last)) in pools.iter().zip(&facts.pools) {
+        for (model::Pool { scope, .. }, (first, last)) in pools.iter().zip(&facts.pools) {
             if scope.option_data.is_empty() && scope.guard().is_empty() {
                 continue;
             }

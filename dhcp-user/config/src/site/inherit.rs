@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use dhcp_ebpf::maps::{Boot, Lifetime, Timers};
 
-use super::kea::{self, Scope};
+use crate::model::{self, Scope};
 
 const DEFAULT_LIFETIME: u32 = 7200;
 const DEFAULT_HOSTNAME_CHAR_SET: &str = "[^A-Za-z0-9.-]";
@@ -12,7 +12,7 @@ const DEFAULT_HOSTNAME_CHAR_SET: &str = "[^A-Za-z0-9.-]";
 /// A subnet in its place in the config.
 #[derive(Clone, Copy)]
 pub struct Placed<'a> {
-    pub subnet: &'a kea::Subnet,
+    pub subnet: &'a model::Subnet,
     pub network: Option<&'a Scope>,
     pub global: &'a Scope,
 }

@@ -54,14 +54,17 @@ impl Resources {
             }
             findings.extend(found.findings);
         }
-        for (id, subnet) in &mut site.tables.subnets {
-            match (drift.get(id), site.subnets.get_mut(id)) {
-                (Some(codes), _) => subnet.drift = subnet.drift | *codes,
-                (None, Some(Facts { forwarded, prefix, .. })) => {
-                    subnet.forwarded = 1;
-                    *forwarded = Some(format!("it has no valid KeaSubnet: add one for {prefix}"));
+        for (prefix, ids) in by_prefix {
+            for id in ids {
+                match drift.get(&id) {
+                    Some(codes) => {
+                        site.tables.edit_subnet(id, |subnet| subnet.drift.include(codes))
+                    }
+                    None => site.forward_subnet(
+                        id,
+                        format!("it has no valid KeaSubnet: add one for {prefix}"),
+                    ),
                 }
-                (None, None) => {}
             }
         }
         findings

@@ -1,0 +1,138 @@
+//! Kea's answer to `config-get`, as text.
+//!
+//! A large site's is tens of megabytes, and a tree of JSON values would take ten times that. So
+//! nothing here holds more than one subnet as a tree.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use dhcp_ebpf::digest;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::model::Dhcp4;
+
+const UNREADABLE: &str = "cannot read Kea's running config";
+/// What each peer of a pair has of its own. None of it bears on an answer.
+const OWN_SETTINGS: [&str; 6] = [
+    "control-socket",
+    "control-sockets",
+    "interfaces-config",
+    "lease-database",
+    "loggers",
+    "server-tag",
+];
+/// Enough to reach the subnets of a shared network.
+const LEVELS_IN_PIECES: u8 = 3;
+
+/// The value of `Dhcp4`.
+#[derive(Clone, Copy, Deserialize)]
+pub struct RunningConfig<'a> {
+    #[serde(borrow, rename = "Dhcp4")]
+    dhcp4: &'a RawValue,
+}
+
+impl<'a> RunningConfig<'a> {
+    /// Takes the `arguments` of the answer.
+    pub fn new(arguments: &'a str) -> Result<Self> {
+        let config = serde_json::from_str(arguments).ok();
+        config.context("the answer has no Dhcp4; is this the DHCPv4 server?")
+    }
+
+    pub fn model(self) -> Result<Dhcp4> {
+        serde_json::from_str(self.dhcp4.get()).context(UNREADABLE)
+    }
+
+    /// Of all that can bear on an answer, so that it is the same for both peers. The maps store it,
+    /// and a daemon that finds another there forgets what the witness has learnt.
+    pub fn digest(self) -> Result<u64> {
+        let mut settings: BTreeMap<String, &RawValue> =
+            serde_json::from_str(self.dhcp4.get()).context(UNREADABLE)?;
+        settings.retain(|name, _| !OWN_SETTINGS.contains(&name.as_str()));
+        let hooks = settings.get("hooks-libraries").copied().map(without_ha).transpose()?;
+        settings.extend(hooks.as_deref().map(|hooks| ("hooks-libraries".into(), hooks)));
+
+        let mut text = Vec::with_capacity(self.dhcp4.get().len());
+        write_object(settings, LEVELS_IN_PIECES, &mut text).context(UNREADABLE)?;
+        Ok(digest::of(0, &text))
+    }
+}
+
+fn without_ha(hooks: &RawValue) -> Result<Box<RawValue>> {
+    let mut hooks: Value = serde_json::from_str(hooks.get()).context(UNREADABLE)?;
+    let each = hooks.as_array_mut().into_iter().flatten();
+    for parameters in each.filter_map(|hook| hook.get_mut("parameters")?.as_object_mut()) {
+        parameters.remove("high-availability");
+    }
+    Ok(serde_json::value::to_raw_value(&hooks)?)
+}
+
+/// Writes `value` without spaces and with sorted keys, as a [`Value`] prints.
+fn write(value: &RawValue, levels: u8, out: &mut Vec<u8>) -> serde_json::Result<()> {
+    let text = value.get();
+    match (text.as_bytes().first(), levels.checked_sub(1)) {
+        (Some(b'{'), Some(levels)) => write_object(serde_json::from_str(text)?, levels, out)?,
+        (Some(b'['), Some(levels)) => {
+            out.push(b'[');
+            for (i, item) in serde_json::from_str::<Vec<&RawValue>>(text)?.into_iter().enumerate() {
+                out.extend((i > 0).then_some(b','));
+                write(item, levels, out)?;
+            }
+            out.push(b']');
+        }
+        _ => serde_json::to_writer(out, &serde_json::from_str::<Value>(text)?)?,
+    }
+    Ok(())
+}
+
+fn write_object(
+    entries: BTreeMap<String, &RawValue>,
+    levels: u8,
+    out: &mut Vec<u8>,
+) -> serde_json::Result<()> {
+    out.push(b'{');
+    for (i, (key, value)) in entries.into_iter().enumerate() {
+        out.extend((i > 0).then_some(b','));
+        serde_json::to_writer(&mut *out, &key)?;
+        out.push(b':');
+        write(value, levels, out)?;
+    }
+    out.push(b'}');
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn digest_of(dhcp4: &Value) -> u64 {
+        RunningConfig::new(&format!("{:#}", json!({"Dhcp4": dhcp4}))).unwrap().digest().unwrap()
+    }
+
+    #[test]
+    fn the_digest_is_that_of_the_compact_text_as_released() {
+        let subnet = json!({"id": 1, "pools": [{"pool": "é\n"}, {}], "t1-percent": 0.5});
+        let dhcp4 = json!({"shared-networks": [{"subnet4": [subnet, subnet]}], "subnet4": []});
+        assert_eq!(digest_of(&dhcp4), digest::of(0, dhcp4.to_string().as_bytes()));
+    }
+
+    #[test]
+    fn the_two_peers_of_a_pair_have_one_digest() {
+        let peer = |name: &str, lifetime: u32| {
+            let hook = json!({"library": "ha", "parameters": {"high-availability": name}});
+            json!({"server-tag": name, "hooks-libraries": [hook], "valid-lifetime": lifetime})
+        };
+        assert_eq!(digest_of(&peer("one", 60)), digest_of(&peer("two", 60)));
+        assert_ne!(digest_of(&peer("one", 60)), digest_of(&peer("one", 61)));
+    }
+
+    #[test]
+    fn nesting_without_end_is_refused() {
+        let deep =
+            format!(r#"{{"Dhcp4": {{"x": {}{}}}}}"#, "[".repeat(100_000), "]".repeat(100_000));
+        assert!(RunningConfig::new(&deep).unwrap().digest().is_err());
+    }
+}
