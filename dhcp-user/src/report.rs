@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
-use crate::datapath::{Attachment, NodeMaps};
-use crate::node::{Counts, KeaState, NoHolds, PoolUse};
 use dhcp_config::resources::Finding;
+use dhcp_datapath::{Attachment, NodeMaps};
+use dhcp_engine::node::{Counts, KeaState, NoHolds, PoolUse};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

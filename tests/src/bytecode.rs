@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use aya::programs::{TestRun, TestRunOptions, Xdp};
 use dhcp_config::site::Site;
+use dhcp_datapath::clock::now_ms;
+use dhcp_datapath::{ConfigMaps, Datapath, LeaseMaps, NodeMaps};
 use dhcp_ebpf::decide::decide;
 use dhcp_ebpf::maps::{Control, LAYOUT_VERSION};
 use dhcp_ebpf::reason::Outcome;
 use dhcp_ebpf::wire::{layers, recognise};
-use dhcp_fastpath::clock::now_ms;
-use dhcp_fastpath::datapath::{ConfigMaps, Datapath, LeaseMaps, NodeMaps};
-use dhcp_fastpath::host::{self, HostMaps};
-use dhcp_fastpath::leases::{KeaLease, Leases};
+use dhcp_engine::host::{self, HostMaps};
+use dhcp_engine::leases::{KeaLease, Leases};
 use serde_json::Value;
 
 use crate::lab::mount_new;

@@ -7,9 +7,9 @@ use aya::{
     programs::Xdp,
 };
 use aya_obj::programs::XdpAttachType;
+use dhcp_datapath::NodeMaps;
 use dhcp_ebpf::maps::Control;
 use dhcp_ebpf::reason::{OUTCOMES, Reason, outcome_at};
-use dhcp_fastpath::datapath::NodeMaps;
 use pcap_file::pcap::{PcapPacket, PcapWriter};
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 pub use aya::programs::XdpMode;
 use aya::{Ebpf, programs::Xdp};
-use dhcp_fastpath::datapath::REFERENCE_PROGRAMS;
+use dhcp_datapath::REFERENCE_PROGRAMS;
 
 use crate::Host;
 

@@ -5,8 +5,8 @@ use dhcp_ebpf::wire::code::{self, message};
 use dhcproto::v4::{DhcpOption, MessageType};
 use dhcproto::{Decodable, Decoder};
 
-use crate::forward::Message;
 use crate::text::{colon_hex, until_nul};
+use dhcp_engine::forward::Message;
 
 pub fn kind(message: &Message) -> String {
     let header = &message.header;

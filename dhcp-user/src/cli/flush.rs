@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 
 use super::Pins;
 use super::select::Selector;
-use crate::datapath::LeaseMaps;
-use crate::leases::LeaseMap;
 use crate::text::count;
+use dhcp_datapath::LeaseMaps;
+use dhcp_engine::leases::LeaseMap;
 
 #[derive(clap::Args)]
 #[command(

@@ -11,9 +11,9 @@ use serde::Serialize;
 
 use super::select::Selector;
 use super::{Pins, print_json};
-use crate::clock::now_ms;
-use crate::datapath::LeaseMaps;
 use crate::text::{colon_hex, span, table};
+use dhcp_datapath::LeaseMaps;
+use dhcp_datapath::clock::now_ms;
 
 #[derive(clap::Args)]
 #[command(

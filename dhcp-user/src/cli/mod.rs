@@ -20,8 +20,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::daemon;
-use crate::datapath::{self, DEFAULT_PIN_PATH};
 use crate::text::Plain;
+use dhcp_datapath::{self as datapath, DEFAULT_PIN_PATH};
 
 /// Answers DHCP renewals and PXE lookups in the kernel, in front of Kea
 #[derive(Parser)]
@@ -151,7 +151,7 @@ fn print_json(value: &impl serde::Serialize) -> Result<()> {
 impl Logging {
     fn start(&self) {
         // Libraries can log request headers, and with them secrets, so they stay at `error`.
-        let ours = ["dhcp_fastpath", "xdp"].map(|target| (target, self.log_level));
+        let ours = ["dhcp_", "xdp"].map(|target| (target, self.log_level));
         let filter =
             Targets::new().with_targets(ours).with_default(self.log_level.min(LevelFilter::ERROR));
         let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);

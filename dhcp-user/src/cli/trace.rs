@@ -19,11 +19,11 @@ use zerocopy::FromZeros;
 
 use super::select::Selector;
 use super::{Pins, describe};
-use crate::clock::{now_ms, wall_time};
-use crate::datapath::NodeMaps;
-use crate::forward::Message;
-use crate::forward::message_in;
 use crate::text::{colon_hex, until_nul};
+use dhcp_datapath::NodeMaps;
+use dhcp_datapath::clock::{now_ms, wall_time};
+use dhcp_engine::forward::Message;
+use dhcp_engine::forward::message_in;
 
 /// How long the kernel goes on tracing after it was last asked to.
 const LINGER_MS: u64 = 1000;

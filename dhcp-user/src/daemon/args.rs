@@ -9,10 +9,10 @@ use anyhow::{Result, ensure};
 use clap::builder::{BoolishValueParser, TypedValueParser};
 use dhcp_ebpf::maps::{MAX_INTERFACES, MAX_SERVED};
 
-use crate::datapath::{DEFAULT_PIN_PATH, XdpMode};
 use crate::kea::{Credentials, Endpoint};
 use crate::kubernetes;
-use crate::node::Policy;
+use dhcp_datapath::{DEFAULT_PIN_PATH, XdpMode};
+use dhcp_engine::node::Policy;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {

@@ -15,8 +15,8 @@ use serde_json::json;
 use tracing::warn;
 
 use super::Daemon;
-use crate::clock::wall_time;
 use crate::text::colon_hex;
+use dhcp_datapath::clock::wall_time;
 
 const BATCH: usize = 1000;
 

@@ -4,10 +4,10 @@ use anyhow::Result;
 use tracing::{error, info};
 
 use super::{Daemon, State};
-use crate::clock::now_ms;
 use crate::kea::RunningConfig;
-use crate::node::Drifts;
 use dhcp_config::site::{self, Site, Tables};
+use dhcp_datapath::clock::now_ms;
+use dhcp_engine::node::Drifts;
 
 pub(super) async fn follow_resources(daemon: &Daemon) -> Result<()> {
     let Some(mut resources) = daemon.inputs.resources.clone() else {

@@ -12,8 +12,8 @@ use tracing::{debug, warn};
 
 use super::sockets::Requests;
 use super::{Daemon, State};
-use crate::clock::now_ms;
-use crate::forward::Message;
+use dhcp_datapath::clock::now_ms;
+use dhcp_engine::forward::Message;
 
 /// With this many requests waiting, Kea has work for a millisecond. Packets are then left to gather
 /// for a moment, since being woken costs more than a packet does.

@@ -12,8 +12,8 @@ use zerocopy::FromZeros;
 
 use super::sockets::Requests;
 use super::{Daemon, State, forwarder};
-use crate::datapath::netlink::{Interface, Netlink};
-use crate::datapath::{Attachment, XdpMode};
+use dhcp_datapath::netlink::{Interface, Netlink};
+use dhcp_datapath::{Attachment, XdpMode};
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 

@@ -9,9 +9,9 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use super::{Daemon, reporter};
-use crate::clock::now_ms;
-use crate::node::KeaState;
 use crate::report::{Report, SubnetReport};
+use dhcp_datapath::clock::now_ms;
+use dhcp_engine::node::KeaState;
 
 type Labels = Vec<(&'static str, String)>;
 type FloatGauge = Gauge<f64, std::sync::atomic::AtomicU64>;

@@ -10,7 +10,7 @@ mod interfaces;
 mod metrics;
 mod probes;
 mod reporter;
-mod sockets;
+
 mod sync;
 
 use std::net::Ipv4Addr;
@@ -26,15 +26,16 @@ use tracing::info;
 
 pub use args::Args;
 
-use crate::clock::now_ms;
-use crate::datapath::netlink::Netlink;
-use crate::datapath::{Attachment, ConfigMaps, Datapath, LeaseMaps, NodeMaps};
 use crate::kea::{Api, Endpoint};
-use crate::leases::Leases;
-use crate::node::{KeaState, Node};
 use crate::report::{PeerReport, Report, SyncReport};
 use dhcp_config::resources::Finding;
 use dhcp_config::site::Site;
+use dhcp_datapath::clock::now_ms;
+use dhcp_datapath::netlink::Netlink;
+use dhcp_datapath::sockets;
+use dhcp_datapath::{Attachment, ConfigMaps, Datapath, LeaseMaps, NodeMaps};
+use dhcp_engine::leases::Leases;
+use dhcp_engine::node::{KeaState, Node};
 use inputs::Inputs;
 
 /// What the daemon's tasks share. They run on one thread, and never wait while they hold `state`.

@@ -10,10 +10,10 @@ use tracing::{info, warn};
 
 use super::inputs::Peers;
 use super::{Daemon, sockets};
-use crate::clock::now_ms;
 use crate::kea::{Endpoint, PeerStatus};
-use crate::node::{KeaState, Probes};
 use crate::report::PeerReport;
+use dhcp_datapath::clock::now_ms;
+use dhcp_engine::node::{KeaState, Probes};
 
 const ROUND: Duration = Duration::from_secs(2);
 const API_TIMEOUT: Duration = Duration::from_millis(1500);

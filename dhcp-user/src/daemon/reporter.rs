@@ -7,11 +7,11 @@ use anyhow::Result;
 use tracing::warn;
 
 use super::{Daemon, State};
-use crate::clock::now_ms;
-use crate::node::NoHolds;
 use crate::report::{Report, SubnetReport};
 use crate::text::Plain;
 use dhcp_config::resources::{Finding, FindingKind, Resources};
+use dhcp_datapath::clock::now_ms;
+use dhcp_engine::node::NoHolds;
 
 /// More would not be read, and would not fit the map.
 const MAX_FINDINGS: usize = 1000;

@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::{info, warn};
 
 use super::Daemon;
-use crate::clock::now_ms;
 use crate::kea::Endpoint;
 use crate::text::Plain;
+use dhcp_datapath::clock::now_ms;
 
 const RETRY: Duration = Duration::from_secs(5);
 /// However often a sync is asked for, Kea gets this long between two.

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::transport::{Api, Endpoint, Response};
 use super::{KeaClock, PeerStatus};
-use crate::leases::KeaLease;
+use dhcp_engine::leases::KeaLease;
 
 /// A page of this size stalls a single-threaded Kea for about 17 ms. Ten times more starves DHCP.
 const PAGE_SIZE: usize = 1000;

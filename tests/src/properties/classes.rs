@@ -11,7 +11,7 @@ use dhcp_config::classes::Test;
 use dhcp_config::options::Definitions;
 use dhcp_config::site::Site;
 use dhcp_ebpf::maps::Control;
-use dhcp_fastpath::host::HostMaps;
+use dhcp_engine::host::HostMaps;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use zerocopy::FromZeros;

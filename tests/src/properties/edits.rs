@@ -4,7 +4,7 @@
 
 use arbitrary::Unstructured;
 use dhcp_ebpf::maps::Timers;
-use dhcp_fastpath::forward::{Cut, Message, Selection, for_client, for_kea};
+use dhcp_engine::forward::{Cut, Message, Selection, for_client, for_kea};
 use fastrand::Rng;
 
 use super::{Property, noise};

@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 
 use dhcp_ebpf::maps::Lease;
 use dhcp_ebpf::wire::layers;
-use dhcp_fastpath::leases::LeaseMap;
+use dhcp_engine::leases::LeaseMap;
 use fastrand::Rng;
 use serde_json::json;
 

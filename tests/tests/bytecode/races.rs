@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use dhcp_ebpf::maps::{Key, Lease};
 use dhcp_ebpf::reason::Reason;
-use dhcp_fastpath::leases::LeaseMap;
+use dhcp_engine::leases::LeaseMap;
 use dhcp_lab::bytecode::{Bytecode, XDP_TX, take_core, test_run};
 use dhcp_lab::{Client, Lab, PATIENCE, site};
 use nix::sys::prctl::set_timerslack;

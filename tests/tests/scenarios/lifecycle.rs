@@ -130,7 +130,7 @@ fn maps_of_another_layout_serve_until_a_sync_has_filled_new_ones() {
         serde_json::from_str::<Value>(&node.dump("control")).unwrap()[0]["value"]["layout_version"]
             .take()
     };
-    let mut old = dhcp_fastpath::datapath::NodeMaps::pinned(&site.node.pin_path).unwrap();
+    let mut old = dhcp_datapath::NodeMaps::pinned(&site.node.pin_path).unwrap();
     old.set_control(&dhcp_ebpf::maps::Control { layout_version: 99, ..old.control().unwrap() })
         .unwrap();
 

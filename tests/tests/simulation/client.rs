@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use dhcp_ebpf::wire::code::message;
-use dhcp_fastpath::forward::Message;
+use dhcp_engine::forward::Message;
 use dhcp_lab::{Client, Request, SERVED};
 use fastrand::Rng;
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use dhcp_ebpf::wire::{BOOT_REPLY, Header, UNSET, code::message};
-use dhcp_fastpath::{forward::Message, kea::KeaClock, leases::KeaLease};
+use dhcp_engine::{forward::Message, kea::KeaClock, leases::KeaLease};
 use serde_json::{Value, json};
 
 const MAX_LIFETIME: u32 = 86_400;

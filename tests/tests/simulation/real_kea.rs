@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
 
-use dhcp_fastpath::forward::Message;
+use dhcp_engine::forward::Message;
 use dhcp_lab::*;
 use fastrand::Rng;
 use serde_json::json;

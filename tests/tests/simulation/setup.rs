@@ -1,6 +1,6 @@
 //! The site that a seed stands for.
 
-use dhcp_fastpath::node::Policy;
+use dhcp_engine::node::Policy;
 
 pub const MACHINES: usize = 200;
 

@@ -19,14 +19,14 @@ use serde::Serialize;
 
 use super::leases::Shown;
 use super::{Pins, describe, print_json};
-use crate::clock::now_ms;
-use crate::datapath::{ConfigMaps, LeaseMaps, NodeMaps};
-use crate::forward::{Message, message_in, reply_of};
-use crate::host::{self, HostMaps};
-use crate::leases::LeaseMap;
 use crate::report::Report;
 use crate::text::{Plain, colon_hex, span, table, until_nul};
 use dhcp_config::site::Tables;
+use dhcp_datapath::clock::now_ms;
+use dhcp_datapath::{ConfigMaps, LeaseMaps, NodeMaps};
+use dhcp_engine::forward::{Message, message_in, reply_of};
+use dhcp_engine::host::{self, HostMaps};
+use dhcp_engine::leases::LeaseMap;
 
 const WHY_NO_LEASE: &str = "Kea has none, or gave it through another node since the last sync; or \
     it is flushed, reserved with options of its own, or one of several that this MAC has";

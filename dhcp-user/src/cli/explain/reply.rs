@@ -8,10 +8,10 @@ use dhcp_ebpf::wire::{UNSET, code};
 use serde::Serialize;
 
 use crate::cli::describe;
-use crate::forward::Message;
 use crate::text::until_nul;
 use dhcp_config::options::Definitions;
 use dhcp_config::site::Tables;
+use dhcp_engine::forward::Message;
 
 /// A header field or an option of the reply.
 #[derive(Serialize)]

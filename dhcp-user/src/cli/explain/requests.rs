@@ -14,8 +14,8 @@ use super::{Args, Pinned};
 use crate::capture;
 use crate::cli::leases::host_name;
 use crate::cli::select::Selector;
-use crate::forward::Message;
-use crate::host;
+use dhcp_engine::forward::Message;
+use dhcp_engine::host;
 
 /// What dhclient asks for, and the boot options that firmware does.
 const ASKED_BY_A_HOST: [u8; 13] = [1, 28, 2, 3, 15, 6, 119, 12, 44, 47, 26, 121, 42];

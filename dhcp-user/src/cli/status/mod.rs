@@ -14,10 +14,10 @@ use dhcp_ebpf::reason::{Outcome, Reason};
 use serde::Serialize;
 
 use super::{Pins, print_json};
-use crate::clock::now_ms;
-use crate::datapath::{LeaseMaps, NodeMaps};
-use crate::node::KeaState;
 use crate::report::{Report, SubnetReport};
+use dhcp_datapath::clock::now_ms;
+use dhcp_datapath::{LeaseMaps, NodeMaps};
+use dhcp_engine::node::KeaState;
 
 #[derive(clap::Args)]
 #[command(

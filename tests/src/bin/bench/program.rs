@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use aya::programs::{TestRun, TestRunOptions, Xdp};
-use dhcp_fastpath::datapath::REFERENCE_PROGRAMS;
+use dhcp_datapath::REFERENCE_PROGRAMS;
 use dhcp_lab::bytecode::{Bytecode, XDP_PASS, XDP_TX, test_run};
 use dhcp_lab::{Client, Lab, Request};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};

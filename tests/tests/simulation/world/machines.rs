@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use dhcp_fastpath::{forward::Message, node::KeaState};
+use dhcp_engine::{forward::Message, node::KeaState};
 use dhcp_lab::Request;
 use fastrand::Rng;
 

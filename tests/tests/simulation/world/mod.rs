@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use dhcp_config::site::Site;
 use dhcp_ebpf::{decide::Work, wire::code::message};
-use dhcp_fastpath::{forward::Message, host, leases::KeaLease};
+use dhcp_engine::{forward::Message, host, leases::KeaLease};
 use fastrand::Rng;
 
 use crate::{

@@ -5,7 +5,7 @@ use dhcp_ebpf::{
     decide::{Kind, decide},
     maps::Control,
 };
-use dhcp_fastpath::{
+use dhcp_engine::{
     forward::{Received, message_in, reply_of},
     host::HostMaps,
     leases::{KeaLease, LeaseMap, Leases, MemoryLeases},

@@ -16,7 +16,7 @@ pub struct PeerStatus {
 }
 
 impl PeerStatus {
-    pub(super) fn read(status: &Value) -> Self {
+    pub fn read(status: &Value) -> Self {
         let pairs = status["high-availability"].as_array();
         let each = || pairs.into_iter().flatten().map(|pair| (pair, &pair["ha-servers"]));
         let is_filled = |scopes: &Value| scopes.as_array().is_some_and(|all| !all.is_empty());

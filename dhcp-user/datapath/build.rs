@@ -18,7 +18,7 @@ fn main() -> ExitCode {
     let target = if var("CARGO_CFG_TARGET_ENDIAN") == "big" { "bpfeb" } else { "bpfel" };
     let target = format!("{target}-unknown-none");
     let target_dir = PathBuf::from(var("OUT_DIR")).join("ebpf");
-    println!("cargo::rerun-if-changed=../dhcp-ebpf");
+    println!("cargo::rerun-if-changed=../../dhcp-ebpf");
     println!("cargo::rustc-env=EBPF_DIR={}", target_dir.join(&target).join("ebpf").display());
 
     let output = Command::new(var("CARGO"))

@@ -12,7 +12,7 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::batch;
 use super::queues::Queues;
-use crate::leases::LeaseMap;
+use dhcp_engine::leases::LeaseMap;
 
 pub(super) trait Bytes: FromBytes + IntoBytes + Copy + 'static {}
 impl<T: FromBytes + IntoBytes + Copy + 'static> Bytes for T {}

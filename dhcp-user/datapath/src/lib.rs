@@ -2,11 +2,13 @@
 
 mod attach;
 mod batch;
+pub mod clock;
 mod load;
 mod maps;
 pub mod netlink;
 mod publish;
 mod queues;
+pub mod sockets;
 
 pub use attach::{Attachment, XdpMode};
 pub use load::{Datapath, detach};

@@ -11,7 +11,7 @@ use aya::{Ebpf, EbpfLoader};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
 use super::maps::{ConfigMaps, LeaseMaps, NodeMaps, has_our_layout};
-use crate::leases::LeaseMap;
+use dhcp_engine::leases::LeaseMap;
 
 pub(super) const PROGRAM_NAME: &str = "dhcp_fastpath";
 pub(super) const LINK_PREFIX: &str = "link-";
