@@ -3,12 +3,12 @@
 //! Instants are on the boot-time clock. Fields may be added, and none is ever removed.
 
 use anyhow::{Context, Result};
-use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
 use dhcp_config::resources::Finding;
 use dhcp_datapath::{Attachment, NodeMaps};
-use dhcp_engine::node::{Counts, KeaState, NoHolds, PoolUse};
+use dhcp_engine::forward::Counts;
+use dhcp_engine::{KeaState, PeerReport, SubnetReport, SyncReport};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -34,45 +34,4 @@ impl Report {
         let read = (0..20).find_map(|_| serde_json::from_slice(&maps.report()).ok());
         read.context("the daemon has left no report in the maps; see its log")
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct PeerReport {
-    pub api: String,
-    pub serving: bool,
-    pub ha_state: Option<String>,
-    pub error: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct SyncReport {
-    pub completed: u64,
-    pub failed: u64,
-    /// Why the last one failed, if it did.
-    pub error: Option<String>,
-    // The rest is of the last complete sync.
-    pub last_began_ms: Option<u64>,
-    pub last_took_ms: u64,
-    pub kea_leases: u64,
-    /// How many leases did not fit the map.
-    pub overflow: u64,
-    /// Identifies the running config that it read. It outlives a restart.
-    pub kea_config_digest: u64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct SubnetReport {
-    pub id: u32,
-    pub prefix: Ipv4Net,
-    pub pools: PoolUse,
-    /// Why it is forwarded whole.
-    pub forwarded: Option<String>,
-    /// Why only witnessed requests hit.
-    pub witnessed_only: Option<String>,
-    pub no_holds: Option<NoHolds>,
-    /// Some of its answers are stopped by drift.
-    pub drift: bool,
 }

@@ -4,6 +4,30 @@ use std::time::Duration;
 
 use comfy_table::{Table, presets};
 pub use dhcp_config::text::{Plain, until_nul};
+use serde::Serialize;
+
+/// Indented JSON that is safe to show on a terminal.
+pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
+    serde_json::to_string_pretty(value).map(in_ascii)
+}
+
+/// The same on one line.
+pub fn json_line(value: &impl Serialize) -> serde_json::Result<String> {
+    serde_json::to_string(value).map(in_ascii)
+}
+
+/// JSON must escape only the first 32 characters. Later ones steer a terminal too, or turn its text
+/// around.
+fn in_ascii(json: String) -> String {
+    let mut ascii = String::with_capacity(json.len());
+    for unit in json.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ ..0x7f) => ascii.push(byte.into()),
+            _ => ascii += &format!("\\u{unit:04x}"),
+        }
+    }
+    ascii
+}
 
 pub fn table<const N: usize>(
     header: [&str; N],

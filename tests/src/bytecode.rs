@@ -2,11 +2,12 @@
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use aya::programs::{TestRun, TestRunOptions, Xdp};
 use dhcp_config::site::Site;
-use dhcp_datapath::clock::now_ms;
+use dhcp_datapath::clock::{now, now_ms};
 use dhcp_datapath::{ConfigMaps, Datapath, LeaseMaps, NodeMaps};
 use dhcp_ebpf::decide::decide;
 use dhcp_ebpf::maps::{Control, LAYOUT_VERSION};
@@ -14,6 +15,8 @@ use dhcp_ebpf::reason::Outcome;
 use dhcp_ebpf::wire::{layers, recognise};
 use dhcp_engine::host::{self, HostMaps};
 use dhcp_engine::leases::{KeaLease, Leases};
+use dhcp_engine::publish::{Done, Publisher};
+use dhcp_engine::{Instant, Seconds};
 use serde_json::Value;
 
 use crate::lab::mount_new;
@@ -29,10 +32,10 @@ pub const NODE_MAC: Mac = Mac([2, 0, 0, 0, 0, 2]);
 
 pub struct Bytecode {
     pub program: Xdp,
-    pub site: Site,
+    publisher: Publisher,
     pub leases: Leases<LeaseMaps>,
     pub maps: NodeMaps,
-    pub config_maps: ConfigMaps,
+    config_maps: ConfigMaps,
     control: Control,
     folder: PathBuf,
     _datapath: Datapath,
@@ -53,7 +56,7 @@ impl Bytecode {
         let mut datapath = Datapath::open(&folder, max_leases).unwrap();
         datapath.load().unwrap();
         datapath.pin().unwrap();
-        let (maps, config_maps, lease_maps) = datapath.maps().unwrap();
+        let maps = datapath.node_maps().unwrap();
         let control = Control {
             layout_version: LAYOUT_VERSION,
             sync_deadline_ms: u64::MAX,
@@ -63,10 +66,10 @@ impl Bytecode {
         };
         let mut bytecode = Self {
             program: open(&folder),
-            site: Site::default(),
-            leases: Leases::new(lease_maps, usize::MAX),
+            publisher: Publisher::new(&control, Default::default()),
+            leases: Leases::new(datapath.lease_maps().unwrap(), usize::MAX),
             maps,
-            config_maps,
+            config_maps: datapath.config_maps().unwrap(),
             control,
             folder,
             _datapath: datapath,
@@ -75,14 +78,33 @@ impl Bytecode {
         bytecode
     }
 
-    /// Publishes a new generation, and deletes the old one at once.
     pub fn configure(&mut self, config: &Value) {
-        self.site = crate::site::compile(config);
-        let generation = self.control.generation + 1;
-        self.config_maps.write(&self.site.tables, generation).unwrap();
-        self.control(|control| control.generation = generation);
-        self.control(|control| control.retired = generation - 1);
-        self.config_maps.delete_others(generation);
+        self.publish(Arc::new(crate::site::compile(config)), |_| ());
+    }
+
+    /// Drives the engine's publisher to the end, with no pause before it retires the old generation.
+    /// `before_job` is called before each slow step.
+    pub fn publish(&mut self, site: Arc<Site>, mut before_job: impl FnMut(&Control)) {
+        self.publisher.set_config(site);
+        let mut jobs = self.publisher.poll(Default::default, Instant::LONG_AGO);
+        while !jobs.is_empty() {
+            for job in jobs {
+                before_job(&self.control);
+                if let Some(Done::Publishing(step)) = job.run(&mut self.config_maps) {
+                    self.publisher.done(step, Instant::LONG_AGO);
+                    self.write_generations();
+                }
+            }
+            jobs = self.publisher.poll(Default::default, now());
+            self.write_generations();
+        }
+        let ticket = self.publisher.ticket();
+        assert_eq!(self.publisher.outcome(ticket), Some(Ok(())));
+    }
+
+    fn write_generations(&mut self) {
+        self.publisher.fill(&mut self.control);
+        self.control(|_| ());
     }
 
     pub fn control(&mut self, change: impl FnOnce(&mut Control)) {
@@ -97,17 +119,17 @@ impl Bytecode {
         };
         let lease = KeaLease {
             address,
-            subnet: host::subnet_of(&self.site.tables, address)
+            subnet: host::subnet_of(&self.publisher.site().tables, address)
                 .expect("a subnet holds the address")
                 .id,
             mac: Some(client.mac.0),
             client_id: option(61).unwrap_or_default(),
             host_name: String::from_utf8(option(12).unwrap_or_default()).unwrap(),
-            expires_ms: now_ms() + u64::from(left) * 1000,
-            lifetime,
+            expires: now() + Seconds(left).duration(),
+            lifetime: Seconds(lifetime),
             assigned: true,
         };
-        self.leases.synced(&self.site, lease, now_ms()).unwrap();
+        self.leases.synced(self.publisher.site(), lease, now()).unwrap();
     }
 
     /// Another handle on the program, for a thread that runs it while the maps change.
@@ -140,7 +162,8 @@ impl Bytecode {
 
     /// What the host's build of the decision makes of a frame, and its reply.
     pub fn on_host(&self, frame: &[u8]) -> (Option<Outcome>, Vec<u8>) {
-        let maps = HostMaps { tables: &self.site.tables, leases: Some(&self.leases.map) };
+        let maps =
+            HostMaps { tables: &self.publisher.site().tables, leases: Some(&self.leases.map) };
         decide_on_host(frame, &maps, &self.control)
     }
 }

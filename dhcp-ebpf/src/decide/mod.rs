@@ -83,13 +83,30 @@ impl Work {
 /// [`Reason::Drift`] or [`Reason::Shadow`], so that the witness can compare it.
 #[inline(always)]
 pub fn decide(work: &mut Work, maps: &impl Maps, control: &Control, now_ms: u64) -> Outcome {
+    decide_from::<false>(work, maps, control, now_ms)
+}
+
+/// The same for a request that [`Request::parse`] has already taken, under these maps' settings.
+pub fn decide_parsed(work: &mut Work, maps: &impl Maps, control: &Control, now_ms: u64) -> Outcome {
+    decide_from::<true>(work, maps, control, now_ms)
+}
+
+#[inline(always)]
+fn decide_from<const PARSED: bool>(
+    work: &mut Work,
+    maps: &impl Maps,
+    control: &Control,
+    now_ms: u64,
+) -> Outcome {
     work.generation = reload(&control.generation);
     (work.subnet, work.known_client, work.granted) = (0, 0, 0);
     work.state.kind = Kind::NONE;
     let settings = maps.settings(work.generation).filter(|_| work.generation != 0);
     let settings = settings.ok_or(Reason::SyncDeadline)?;
 
-    work.request.parse(&settings.lengths)?;
+    if !PARSED {
+        work.request.parse(&settings.lengths)?;
+    }
     work.state.read(&work.request, control)?;
     require(work.request.arrival.tag_hidden == 0, Reason::VlanOffload)?;
     require(now_ms < control.sync_deadline_ms, Reason::SyncDeadline)?;

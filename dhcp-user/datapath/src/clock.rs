@@ -3,10 +3,16 @@
 
 use std::time::{Duration, SystemTime};
 
+use dhcp_engine::Instant;
 use nix::time::{ClockId, clock_gettime};
 
+pub fn now() -> Instant {
+    Instant::from_millis(since_boot().as_millis() as u64)
+}
+
+/// The same as the maps store it.
 pub fn now_ms() -> u64 {
-    since_boot().as_millis() as u64
+    now().as_millis()
 }
 
 /// The wall-clock time of an instant.

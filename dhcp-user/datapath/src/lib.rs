@@ -1,4 +1,5 @@
-//! The kernel boundary: the program, its maps and its attachments.
+//! The kernel boundary: the program, its maps and attachments, netlink, the sockets and the clock.
+//! All of the host's `unsafe` is here.
 
 mod attach;
 mod batch;

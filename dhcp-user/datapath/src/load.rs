@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -49,7 +50,8 @@ pub struct Datapath {
     /// A program of another layout is attached. It should serve until our maps are filled.
     pub replaces_other_layout: bool,
     pinned: bool,
-    _lock: File,
+    /// The folder, while it is ours.
+    lock: File,
 }
 
 impl Datapath {
@@ -91,7 +93,7 @@ impl Datapath {
             fresh,
             replaces_other_layout,
             pinned: false,
-            _lock: lock,
+            lock,
         };
 
         if adopts
@@ -113,9 +115,12 @@ impl Datapath {
         self.program()?.load().map_err(|error| explain("load the XDP program", error))
     }
 
-    pub fn maps(&self) -> Result<(NodeMaps, ConfigMaps, LeaseMaps)> {
-        let source = |name: &str| self.map(name);
-        Ok((NodeMaps::open(&source)?, ConfigMaps::open(&source)?, self.lease_maps()?))
+    pub fn node_maps(&self) -> Result<NodeMaps> {
+        NodeMaps::open(&|name| self.map(name))
+    }
+
+    pub fn config_maps(&self) -> Result<ConfigMaps> {
+        ConfigMaps::open(&|name| self.map(name))
     }
 
     pub fn lease_maps(&self) -> Result<LeaseMaps> {
@@ -163,6 +168,25 @@ impl Datapath {
         fs::rename(&staging, self.pin_path.join("program"))?;
         self.pinned = true;
         Ok(())
+    }
+
+    /// Pins again whatever somebody has removed, the folder included. Returns whether there was any.
+    pub fn restore_pins(&mut self) -> Result<bool> {
+        let ours = self.lock.metadata()?;
+        let is_ours =
+            |folder: fs::Metadata| (folder.dev(), folder.ino()) == (ours.dev(), ours.ino());
+        let is_missing = |name: &&str| !self.pin_path.join(name).exists();
+        if self.pin_path.metadata().is_ok_and(is_ours) {
+            self.fresh = PINNED.into_iter().filter(is_missing).collect();
+        } else {
+            create_pin_folder(&self.pin_path)?;
+            (self.lock, self.fresh) = (lock(&self.pin_path)?, PINNED.into());
+        }
+        let any = !self.fresh.is_empty() || is_missing(&"program");
+        if any {
+            self.pin()?;
+        }
+        Ok(any)
     }
 }
 

@@ -118,13 +118,16 @@ impl LeaseMaps {
         self.read().flatten()
     }
 
-    /// Drops index entries whose lease the kernel evicted while no daemon ran.
-    pub fn prune_clients(&mut self, has_lease: impl Fn(Ipv4) -> bool) {
+    /// The index entries whose lease seems gone. The maps may change while they are read.
+    pub fn orphans(&self) -> Vec<ClientKey> {
+        let mut leased: Vec<_> =
+            batch::entries(&self.leases).flatten().map(|entry| entry.0).collect();
+        leased.sort_unstable();
         let entries = batch::entries(&self.clients).flatten();
-        let stale: Vec<_> = entries.filter(|(_, address)| !has_lease(*address)).collect();
-        for (key, _) in stale {
-            self.set_client(key, None);
-        }
+        entries
+            .filter(|(_, address)| leased.binary_search(address).is_err())
+            .map(|entry| entry.0)
+            .collect()
     }
 }
 

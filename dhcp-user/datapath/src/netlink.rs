@@ -1,10 +1,10 @@
 //! What the kernel says of the node's interfaces.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
 use dhcp_ebpf::maps::Mac;
+use ethtool::{EthtoolAttr, EthtoolFeatureAttr, EthtoolHandle};
 use futures_util::TryStreamExt;
 use rtnetlink::packet_route::address::AddressAttribute;
 use rtnetlink::packet_route::link::{
@@ -28,18 +28,38 @@ pub struct Interface {
     pub generic_program: Option<u32>,
 }
 
-pub struct Netlink(Handle);
+pub struct Netlink {
+    route: Handle,
+    ethtool: EthtoolHandle,
+}
 
 impl Netlink {
     pub fn connect() -> Result<Self> {
-        let (connection, handle, _) =
+        let (connection, route, _) =
             rtnetlink::new_connection().context("cannot open a netlink socket")?;
         tokio::spawn(connection);
-        Ok(Self(handle))
+        let (connection, ethtool, _) =
+            ethtool::new_connection().context("cannot open a netlink socket")?;
+        tokio::spawn(connection);
+        Ok(Self { route, ethtool })
+    }
+
+    /// Whether `ethtool -k` would show `rx-vlan-offload: on`.
+    pub async fn strips_vlan_tags(&self, interface: &Interface) -> Result<bool> {
+        let request = self.ethtool.clone().feature().get(Some(&interface.name));
+        let replies: Vec<_> = request.execute().await?.try_collect().await?;
+        let mut active =
+            replies.iter().flat_map(|reply| &reply.payload.nlas).flat_map(|attribute| {
+                match attribute {
+                    EthtoolAttr::Feature(EthtoolFeatureAttr::Active(features)) => &features[..],
+                    _ => &[],
+                }
+            });
+        Ok(active.any(|feature| feature.name == "rx-vlan-hw-parse"))
     }
 
     pub async fn interfaces(&self) -> Result<Vec<Interface>> {
-        let links = self.0.link().get().execute().map_ok(Interface::from);
+        let links = self.route.link().get().execute().map_ok(Interface::from);
         links.try_collect().await.context("cannot list the interfaces")
     }
 
@@ -50,7 +70,7 @@ impl Netlink {
         wanted: impl Fn(Ipv4Addr) -> bool,
     ) -> Result<Option<Ipv4Addr>> {
         let all: Vec<_> =
-            self.0.address().get().set_link_index_filter(index).execute().try_collect().await?;
+            self.route.address().get().set_link_index_filter(index).execute().try_collect().await?;
         Ok(all.iter().flat_map(|message| &message.attributes).find_map(
             |attribute| match attribute {
                 AddressAttribute::Local(IpAddr::V4(address)) if wanted(*address) => Some(*address),
@@ -62,7 +82,7 @@ impl Netlink {
     /// The interfaces of the IPv4 default route: several, if it has several next hops.
     pub async fn default_route(&self) -> Result<Vec<u32>> {
         let mut routes =
-            self.0.route().get(RouteMessageBuilder::<Ipv4Addr>::new().build()).execute();
+            self.route.route().get(RouteMessageBuilder::<Ipv4Addr>::new().build()).execute();
         while let Some(route) = routes.try_next().await? {
             // The kernel lists routes to one prefix by rising metric.
             if route.header.destination_prefix_length == 0
@@ -114,28 +134,5 @@ impl From<LinkMessage> for Interface {
 impl Interface {
     pub fn is_vlan_on(&self, other: &Self) -> bool {
         self.kind == Some(InfoKind::Vlan) && self.parent == Some(other.index)
-    }
-
-    /// Whether `ethtool -k` would show `rx-vlan-offload: on`.
-    #[allow(unsafe_code)]
-    pub fn strips_vlan_tags(&self) -> bool {
-        const ETHTOOL_GFLAGS: u32 = 0x25;
-        const ETH_FLAG_RXVLAN: u32 = 1 << 8;
-        let Ok(socket) = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::DGRAM, None)
-        else {
-            return true;
-        };
-        let mut command_and_flags = [ETHTOOL_GFLAGS, 0];
-        let mut request = libc::ifreq {
-            ifr_name: [0; libc::IFNAMSIZ],
-            ifr_ifru: libc::__c_anonymous_ifr_ifru {
-                ifru_data: command_and_flags.as_mut_ptr().cast(),
-            },
-        };
-        request.ifr_name.iter_mut().zip(self.name.bytes()).for_each(|(to, byte)| *to = byte as _);
-        // SAFETY: the request points at a `struct ethtool_value`, which is two `u32`s.
-        let result =
-            unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) };
-        result == 0 && command_and_flags[1] & ETH_FLAG_RXVLAN != 0
     }
 }

@@ -2,14 +2,15 @@
 
 use anyhow::{Context, Result};
 use dhcp_ebpf::maps::{Key, LinkKey, MatchKey};
+use dhcp_engine::publish::ConfigStore;
 
 use super::batch;
 use super::maps::{Bytes, ConfigMaps, Hash, Pod};
 use dhcp_config::site::Tables;
 
-impl ConfigMaps {
-    /// Writes `tables` beside the generation in force. Forwarded subnets stay out.
-    pub fn write(&mut self, tables: &Tables, generation: u32) -> Result<()> {
+impl ConfigStore for ConfigMaps {
+    /// Forwarded subnets stay out.
+    fn write(&mut self, tables: &Tables, generation: u32) -> Result<()> {
         let key = |id: &u32| Key { generation, id: *id };
         let subnets = tables.subnets.iter().map(|(id, subnet)| (id, &**subnet));
         let served = subnets.filter(|(_, subnet)| subnet.forwarded == 0);
@@ -26,16 +27,17 @@ impl ConfigMaps {
             .context("cannot write the map settings")
     }
 
-    /// Deletes every generation but `keep`.
-    pub fn delete_others(&mut self, keep: u32) {
+    fn delete_others(&mut self, keep: u32) {
         retain(&mut self.subnets, |key| key.generation == keep);
         retain(&mut self.options, |key| key.generation == keep);
         retain(&mut self.classes, |key| key.generation == keep);
         retain(&mut self.links, |key| key.generation == keep);
         retain(&mut self.matches, |key| key.generation == keep);
     }
+}
 
-    /// The inverse of [`ConfigMaps::write`].
+impl ConfigMaps {
+    /// The inverse of [`ConfigStore::write`].
     pub fn read(&self, generation: u32) -> Result<Tables> {
         let id = |key: Key| (key.generation == generation).then_some(key.id);
         Ok(Tables {

@@ -1,20 +1,18 @@
-//! The daemon's sockets.
+//! The daemon's sockets. None of them blocks.
 //!
 //! Clients are heard and answered through packet sockets. Those see a request before kube-proxy's
 //! DNAT hides the served address, and send a reply past conntrack, which would change its port.
 
 use std::io::{self, ErrorKind, IoSliceMut};
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
-use std::os::fd::AsRawFd;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use anyhow::{Result, anyhow};
 use dhcp_ebpf::wire::code::port;
 use dhcp_ebpf::wire::{BOOT_REPLY, PROTOCOL_UDP, UDP_LEN};
+use dhcp_engine::forward::Arrived;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use socket2::{Domain, SockAddr, SockAddrStorage, SockFilter, Socket, Type};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
-use tokio::net::UdpSocket;
 use tracing::warn;
 
 /// Holds a burst of some thousand requests. The kernel caps it at `net.core.rmem_max`.
@@ -51,11 +49,7 @@ impl Sockets {
                 })
                 .ok()
         });
-        Ok(Self {
-            kea: UdpSocket::from_std(kea.into())?,
-            sender,
-            _boot_server: boot_server.collect(),
-        })
+        Ok(Self { kea: kea.into(), sender, _boot_server: boot_server.collect() })
     }
 
     pub fn send_frame(&self, interface: u32, frame: &[u8]) -> io::Result<usize> {
@@ -65,7 +59,7 @@ impl Sockets {
 
 /// The node's own address on the route to `peer`.
 pub fn own_address_towards(peer: Ipv4Addr) -> io::Result<Ipv4Addr> {
-    let socket = std::net::UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     socket.connect((peer, port::SERVER))?;
     match socket.local_addr()? {
         SocketAddr::V4(own) => Ok(*own.ip()),
@@ -84,7 +78,8 @@ fn bind_udp(address: Ipv4Addr, port: u16, filter: &[SockFilter]) -> io::Result<S
 
 /// The DHCP requests that XDP passes on one interface.
 pub struct Requests {
-    socket: AsyncFd<Socket>,
+    socket: Socket,
+    interface: u32,
     buffer: Vec<u8>,
 }
 
@@ -97,48 +92,66 @@ impl Requests {
         enable(&socket, libc::PACKET_IGNORE_OUTGOING)?;
         // Only a socket for all protocols sees a frame before a bond, bridge or VLAN device takes it.
         socket.bind(&link_address(interface, libc::ETH_P_ALL as u16))?;
-        #[allow(unsafe_code)]
-        // SAFETY: the socket owns its descriptor, and is never replaced.
-        let socket = unsafe { AsyncFd::register(socket) }?;
-        Ok(Self { socket, buffer: vec![0; 1 << 16] })
+        Ok(Self { socket, interface, buffer: vec![0; 1 << 16] })
     }
 
     /// The next frame as it was on the wire, and whether the kernel had taken a VLAN tag off it.
-    pub async fn next(&mut self) -> io::Result<(&[u8], bool)> {
+    pub fn receive(&mut self) -> io::Result<(Arrived<'_>, bool)> {
         const TAG_LEN: usize = 4;
         const MACS_LEN: usize = 12;
-        let receive = |socket: &Socket| {
-            let mut control = nix::cmsg_space!(libc::tpacket_auxdata);
-            let mut parts = [IoSliceMut::new(&mut self.buffer[TAG_LEN..])];
-            let message = recvmsg::<()>(
-                socket.as_raw_fd(),
-                &mut parts,
-                Some(&mut control),
-                MsgFlags::empty(),
-            )?;
-            let tag = message.cmsgs()?.find_map(|control| match control {
-                ControlMessageOwned::Unknown(auxiliary) => vlan_tag(&auxiliary.data_bytes),
-                _ => None,
-            });
-            Ok((message.bytes, tag))
+        let mut control = nix::cmsg_space!(libc::tpacket_auxdata);
+        let mut parts = [IoSliceMut::new(&mut self.buffer[TAG_LEN..])];
+        let message = recvmsg::<()>(
+            self.socket.as_raw_fd(),
+            &mut parts,
+            Some(&mut control),
+            MsgFlags::empty(),
+        )?;
+        let auxiliary = message.cmsgs()?.find_map(|control| match control {
+            ControlMessageOwned::Unknown(auxiliary) => Auxiliary::read(&auxiliary.data_bytes),
+            _ => None,
+        });
+        let (end, Auxiliary { status, tag }) =
+            (TAG_LEN + message.bytes, auxiliary.unwrap_or_default());
+
+        let was_tagged = status & libc::TP_STATUS_VLAN_VALID != 0;
+        if was_tagged {
+            self.buffer.copy_within(TAG_LEN..TAG_LEN + MACS_LEN, 0);
+            self.buffer[MACS_LEN..][..TAG_LEN].copy_from_slice(&tag);
+        }
+        let arrived = Arrived {
+            frame: &self.buffer[if was_tagged { 0 } else { TAG_LEN }..end],
+            interface: self.interface,
+            udp_is_vouched_for: status
+                & (libc::TP_STATUS_CSUMNOTREADY | libc::TP_STATUS_CSUM_VALID)
+                != 0,
         };
-        let (len, tag) = self.socket.async_io(Interest::READABLE, receive).await?;
-        let Some(tag) = tag else { return Ok((&self.buffer[TAG_LEN..][..len], false)) };
-        self.buffer.copy_within(TAG_LEN..TAG_LEN + MACS_LEN, 0);
-        self.buffer[MACS_LEN..][..TAG_LEN].copy_from_slice(&tag);
-        Ok((&self.buffer[..TAG_LEN + len], true))
+        Ok((arrived, was_tagged))
     }
 }
 
-/// The tag in a `tpacket_auxdata`, as on the wire.
-fn vlan_tag(auxiliary: &[u8]) -> Option<[u8; 4]> {
-    let status = u32::from_ne_bytes(*auxiliary.first_chunk()?);
-    let [a, b, c, d] = *auxiliary
-        .get(std::mem::offset_of!(libc::tpacket_auxdata, tp_vlan_tci)..)?
-        .first_chunk()?;
-    let (control, protocol) = (u16::from_ne_bytes([a, b]), u16::from_ne_bytes([c, d]));
-    (status & libc::TP_STATUS_VLAN_VALID != 0)
-        .then(|| (u32::from(protocol) << 16 | u32::from(control)).to_be_bytes())
+impl AsFd for Requests {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// What a `tpacket_auxdata` says of a frame.
+#[derive(Default)]
+struct Auxiliary {
+    status: u32,
+    /// As on the wire.
+    tag: [u8; 4],
+}
+
+impl Auxiliary {
+    fn read(bytes: &[u8]) -> Option<Self> {
+        let tag_at = std::mem::offset_of!(libc::tpacket_auxdata, tp_vlan_tci);
+        let [a, b, c, d] = *bytes.get(tag_at..)?.first_chunk()?;
+        let (control, protocol) = (u16::from_ne_bytes([a, b]), u16::from_ne_bytes([c, d]));
+        let tag = (u32::from(protocol) << 16 | u32::from(control)).to_be_bytes();
+        Some(Self { status: u32::from_ne_bytes(*bytes.first_chunk()?), tag })
+    }
 }
 
 const LOAD_BYTE: u32 = libc::BPF_LD | libc::BPF_B | libc::BPF_ABS;

@@ -72,9 +72,8 @@ pub fn link_of(tables: &Tables, address: impl Into<Ipv4Addr>) -> Option<Link> {
     .copied()
 }
 
-/// The class rules that `work.request` matches, unless only Kea can tell.
+/// The class rules that the parsed `work.request` matches, unless only Kea can tell.
 pub fn rules_of(work: &mut Work, tables: &Tables) -> Option<Bits> {
-    work.request.parse(&tables.settings.lengths).ok()?;
     classify(work, &HostMaps { tables, leases: None }, &tables.settings).ok()?;
     Some(work.classes.rules)
 }

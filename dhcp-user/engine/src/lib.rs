@@ -1,7 +1,40 @@
-//! What a node decides.
+//! Everything that one node decides, as a state machine: [`Engine::handle`] takes an [`Event`] and
+//! the time, and gives [`Action`]s. There is no I/O here, and no clock, lock or async. The daemon
+//! and the simulation are its two drivers.
+//!
+//! | To follow | Read |
+//! |---|---|
+//! | A miss, to Kea and back | `engine.rs`, then `forward/requests.rs` and `forward/replies.rs` |
+//! | Whether Kea is there | `probes/` |
+//! | Kea's leases and config, on their way here | `sync/` |
+//! | A config, on its way into the maps | `publish/` |
+//!
+//! Two things do not go through actions. Logs go to `tracing`. And the maps of leases are reached
+//! through [`leases::LeaseMap`], whose calls never wait: the kernel evicts from them too, so they
+//! must be read, and a copy here would double a lease's memory.
 
+mod engine;
+mod event;
 pub mod forward;
+mod holds;
 pub mod host;
 pub mod kea;
 pub mod leases;
-pub mod node;
+mod policy;
+mod probes;
+pub mod publish;
+mod snapshot;
+mod sync;
+#[cfg(test)]
+mod tests;
+mod time;
+mod witness;
+
+pub use engine::{Engine, Inherited, Unready};
+pub use event::{Action, Event};
+pub use holds::{NoHolds, PoolUse};
+pub use policy::Policy;
+pub use probes::{KeaState, PeerReport};
+pub use snapshot::{Snapshot, SubnetReport};
+pub use sync::SyncReport;
+pub use time::{Instant, Seconds};

@@ -9,7 +9,7 @@ use dhcp_config::check::{Forecast, Report};
 use dhcp_config::resources::{Document, Finding};
 
 use crate::manifests::files;
-use crate::text::{count, table};
+use crate::text::{count, json, table};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -34,8 +34,7 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (documents, faults) = load(&args.paths);
     let report = Report::new(&documents, faults, args.cluster.as_deref());
-    let text =
-        if args.json { serde_json::to_string_pretty(&report)? } else { Shown(&report).to_string() };
+    let text = if args.json { json(&report)? } else { Shown(&report).to_string() };
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ if report.errors.is_empty() => Ok(ExitCode::SUCCESS),

@@ -9,18 +9,15 @@ mod select;
 mod status;
 mod trace;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::daemon;
-use crate::text::Plain;
+use crate::text::{self, Plain};
 use dhcp_datapath::{self as datapath, DEFAULT_PIN_PATH};
 
 /// Answers DHCP renewals and PXE lookups in the kernel, in front of Kea
@@ -41,7 +38,7 @@ enum Command {
         #[command(flatten)]
         args: Box<daemon::Args>,
         #[command(flatten)]
-        logging: Logging,
+        logging: daemon::Logging,
     },
     /// Show the attachment, Kea's peers, the last sync and each subnet
     Status(status::Args),
@@ -73,23 +70,6 @@ struct Pins {
     pin_path: PathBuf,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Logs")]
-struct Logging {
-    /// error, warn, info, debug or trace
-    #[arg(long, env = "DHCP_FASTPATH_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
-    log_level: LevelFilter,
-    /// How lines are written to standard error
-    #[arg(long, env = "DHCP_FASTPATH_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
-    log_format: LogFormat,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
 pub fn main() -> ExitCode {
     match execute(Cli::parse().command) {
         Ok(code) => code,
@@ -113,12 +93,7 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run { args, logging } => {
-            logging.start();
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let result = runtime.block_on(daemon::run(*args));
-            // A name lookup that hangs must not hold up the exit.
-            runtime.shutdown_background();
-            result?;
+            daemon::run(*args, &logging)?;
         }
         Command::Status(args) => return status::run(&args),
         Command::Detach(Pins { pin_path }) => match datapath::detach(&pin_path)?.join(", ") {
@@ -145,20 +120,5 @@ fn execute(command: Command) -> Result<ExitCode> {
 
 /// Prints a value as JSON. Unlike a serialiser's own error, a closed pipe stays an `io::Error`.
 fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
-}
-
-impl Logging {
-    fn start(&self) {
-        // Libraries can log request headers, and with them secrets, so they stay at `error`.
-        let ours = ["dhcp_", "xdp"].map(|target| (target, self.log_level));
-        let filter =
-            Targets::new().with_targets(ours).with_default(self.log_level.min(LevelFilter::ERROR));
-        let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
-        let lines = match self.log_format {
-            LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
-            LogFormat::Json => lines.json().flatten_event(true).boxed(),
-        };
-        tracing_subscriber::registry().with(lines).with(filter).init();
-    }
+    Ok(writeln!(io::stdout(), "{}", text::json(value)?)?)
 }

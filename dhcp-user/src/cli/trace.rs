@@ -19,7 +19,7 @@ use zerocopy::FromZeros;
 
 use super::select::Selector;
 use super::{Pins, describe};
-use crate::text::{colon_hex, until_nul};
+use crate::text::{colon_hex, json_line, until_nul};
 use dhcp_datapath::NodeMaps;
 use dhcp_datapath::clock::{now_ms, wall_time};
 use dhcp_engine::forward::Message;
@@ -129,11 +129,7 @@ pub fn run(args: &Args) -> Result<()> {
                 frame,
             )?)?;
         }
-        writeln!(
-            io::stdout(),
-            "{}",
-            if args.json { serde_json::to_string(&line)? } else { line.text() }
-        )?;
+        writeln!(io::stdout(), "{}", if args.json { json_line(&line)? } else { line.text() })?;
         shown += 1;
     }
     queues.trace_until(0)

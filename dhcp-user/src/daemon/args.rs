@@ -9,10 +9,10 @@ use anyhow::{Result, ensure};
 use clap::builder::{BoolishValueParser, TypedValueParser};
 use dhcp_ebpf::maps::{MAX_INTERFACES, MAX_SERVED};
 
-use crate::kea::{Credentials, Endpoint};
+use crate::kea::{Address, Credentials};
 use crate::kubernetes;
 use dhcp_datapath::{DEFAULT_PIN_PATH, XdpMode};
-use dhcp_engine::node::Policy;
+use dhcp_engine::{Policy, Seconds};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
@@ -49,10 +49,10 @@ pub struct Args {
         env = "DHCP_FASTPATH_KEA_API",
         value_name = "URL",
         value_delimiter = ',',
-        value_parser = EndpointParser,
+        value_parser = AddressParser,
         hide_env_values = true
     )]
-    pub kea_api: Vec<Endpoint>,
+    pub kea_api: Vec<Address>,
     /// Longest lease to ask Kea for; 0 turns holds off
     #[arg(long, env = "DHCP_FASTPATH_MAX_HOLD", value_name = "TIME", default_value = "4h", value_parser = humantime::parse_duration)]
     pub max_hold: Duration,
@@ -155,27 +155,34 @@ impl Args {
 
     pub(super) fn policy(&self) -> Policy {
         Policy {
-            // The largest value of option 51 would mean "for ever".
-            max_hold: self.max_hold.as_secs().min(u64::from(u32::MAX - 1)) as u32,
+            served: self.server_ip.clone(),
+            max_hold: Seconds::rounded_up(self.max_hold).min(Seconds::MAX_FINITE),
             hold_pool_limit: self.hold_pool_limit,
             sync_interval: self.sync_interval,
+            max_leases: self.max_leases,
+            shadow: self.shadow,
+            audit: self.audit_log.is_some(),
+            on_link: self.on_link || !self.on_link_vlan.is_empty(),
+            client_miss_limit: self.client_miss_limit,
+            miss_limit: self.miss_limit,
+            drain: self.drain,
         }
     }
 }
 
 /// Unlike clap's own parsers it does not repeat a bad value, which may hold a password.
 #[derive(Clone)]
-struct EndpointParser;
+struct AddressParser;
 
-impl TypedValueParser for EndpointParser {
-    type Value = Endpoint;
+impl TypedValueParser for AddressParser {
+    type Value = Address;
 
     fn parse_ref(
         &self,
         _: &clap::Command,
         _: Option<&clap::Arg>,
         value: &OsStr,
-    ) -> Result<Endpoint, clap::Error> {
+    ) -> Result<Address, clap::Error> {
         let refuse = |why| {
             clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("--kea-api: {why}\n"))
         };

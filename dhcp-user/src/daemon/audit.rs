@@ -1,43 +1,62 @@
 //! The audit log: one line of JSON for each of the kernel's answers, which Kea's logs never see.
 //!
 //! The queue is pinned, so what is answered while the daemon is down is logged when it is back.
+//! It also holds the answers while the file cannot be written, and counts what it has no room for.
 
-use std::fs::OpenOptions;
-use std::io::Write;
+use std::fs::{File, OpenOptions};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::net::Ipv4Addr;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use dhcp_datapath::NodeMaps;
+use dhcp_datapath::clock::wall_time;
 use dhcp_ebpf::maps::Answered;
 use dhcp_ebpf::wire::UNSET;
 use serde_json::json;
-use tracing::warn;
+use tracing::{info, warn};
 
-use super::Daemon;
 use crate::text::colon_hex;
-use dhcp_datapath::clock::wall_time;
 
-const BATCH: usize = 1000;
+/// Lines for one write. A pipe takes up to 4096 bytes whole, whoever else writes to it.
+const BATCH: usize = 20;
+const POLL: Duration = Duration::from_millis(200);
 
-pub(super) async fn run(daemon: &Daemon) -> Result<()> {
-    let Some(path) = &daemon.args.audit_log else { return std::future::pending().await };
-    append(path, "")?;
-    loop {
-        let batch: Vec<_> =
-            std::iter::from_fn(|| daemon.state().maps.queues.next_answered()).take(BATCH).collect();
-        let lines: String = batch.iter().map(line).collect();
-        // Meanwhile the queue fills, and counts what it drops.
-        while !lines.is_empty()
-            && let Err(error) = write(path.clone(), lines.clone()).await
-        {
-            warn!("{error:#}");
-            tokio::time::sleep(Duration::from_secs(10)).await;
+/// Writes on a thread of its own, which a full pipe or a slow disk may hold up for ever.
+pub(super) fn start(path: PathBuf, mut maps: NodeMaps) -> Result<()> {
+    let unwritable = format!("cannot write --audit-log {}", path.display());
+    open(&path).context(unwritable.clone())?;
+    let write = move || {
+        let (mut lines, mut is_stuck) = (String::new(), false);
+        loop {
+            if lines.is_empty() {
+                let batch = std::iter::from_fn(|| maps.queues.next_answered()).take(BATCH);
+                lines.extend(batch.map(|answered| line(&answered)));
+            }
+            match (!lines.is_empty()).then(|| append(&path, &lines)) {
+                Some(Ok(())) => {
+                    lines.clear();
+                    if std::mem::take(&mut is_stuck) {
+                        info!("--audit-log {} can be written again", path.display());
+                    }
+                    continue;
+                }
+                Some(Err(error)) if !is_stuck => {
+                    warn!(
+                        "{unwritable}: {error}; answers wait in the kernel's queue until it is full"
+                    );
+                    is_stuck = true;
+                }
+                _ => {}
+            }
+            thread::sleep(POLL);
         }
-        if batch.len() < BATCH {
-            tokio::time::sleep(Duration::from_millis(200)).await;
-        }
-    }
+    };
+    thread::Builder::new().name("audit".into()).spawn(write).context("starting a thread")?;
+    Ok(())
 }
 
 fn line(answered: &Answered) -> String {
@@ -53,20 +72,24 @@ fn line(answered: &Answered) -> String {
     format!("{record}\n")
 }
 
-/// On a thread of its own, so that a slow disk cannot hold up the forwarder.
-async fn write(path: PathBuf, lines: String) -> Result<()> {
-    tokio::task::spawn_blocking(move || append(&path, &lines)).await?
+/// Opened for each write, so that the file can be rotated by renaming.
+fn open(path: &Path) -> io::Result<File> {
+    match path.to_str() {
+        Some("-") => Ok(io::stdout().as_fd().try_clone_to_owned()?.into()),
+        _ => OpenOptions::new().create(true).append(true).open(path),
+    }
 }
 
-/// Opens the file each time, so that it can be rotated by renaming.
-fn append(path: &Path, lines: &str) -> Result<()> {
-    let written = match path.to_str() {
-        Some("-") => std::io::stdout().write_all(lines.as_bytes()),
-        _ => OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(path)
-            .and_then(|mut file| file.write_all(lines.as_bytes())),
-    };
-    written.with_context(|| format!("cannot write --audit-log {}", path.display()))
+/// Writes all of `lines`, or nothing.
+fn append(path: &Path, lines: &str) -> io::Result<()> {
+    let mut file = open(path)?;
+    // A pipe has no end, and takes no part of a batch.
+    let end = file.seek(SeekFrom::End(0));
+    let written = file.write_all(lines.as_bytes());
+    if let (Err(_), Ok(end)) = (&written, end)
+        && file.metadata()?.len() > end
+    {
+        file.set_len(end)?;
+    }
+    written
 }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use axum::Router;
@@ -9,11 +10,34 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
-use tokio::net::TcpListener;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tracing::debug;
 
-use super::{Daemon, metrics};
+use super::reporter::Reporter;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// One more closes another, so a new one always gets in, and descriptors stay free for Kea's API.
+const MAX_CONNECTIONS: usize = 64;
+const MAX_REQUEST_BYTES: usize = 32 << 10;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+struct Connection {
+    task: JoinHandle<()>,
+    activity: watch::Receiver<Activity>,
+}
+
+#[derive(Clone, Copy)]
+struct Activity {
+    /// A request is being answered.
+    is_busy: bool,
+    since: Instant,
+}
 
 pub(super) async fn listen(address: SocketAddr) -> Result<TcpListener> {
     let bound = TcpListener::bind(address).await;
@@ -22,24 +46,78 @@ pub(super) async fn listen(address: SocketAddr) -> Result<TcpListener> {
     })
 }
 
-pub(super) async fn serve(listener: TcpListener, daemon: Arc<Daemon>) -> Result<()> {
-    // One thread runs everything, so an answer shows that the forwarder is not stuck.
+pub(super) async fn serve(listener: TcpListener, reporter: Arc<Reporter>) -> Result<()> {
     let routes = Router::new()
-        .route("/healthz", get("ok\n"))
+        .route("/healthz", get(alive))
         .route("/readyz", get(ready))
-        .route("/metrics", get(scrape));
-    Ok(axum::serve(listener, routes.with_state(daemon)).await?)
-}
-
-async fn ready(State(daemon): State<Arc<Daemon>>) -> impl IntoResponse {
-    match daemon.state().unready() {
-        None => (StatusCode::OK, "ready\n".to_owned()),
-        Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {cause}\n")),
+        .route("/metrics", get(scrape))
+        .with_state(reporter);
+    let mut open = Vec::<Connection>::new();
+    loop {
+        let Ok((stream, _)) =
+            listener.accept().await.inspect_err(|error| debug!("--listen: {error}"))
+        else {
+            tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+            continue;
+        };
+        open.retain(|connection| !connection.task.is_finished());
+        if open.len() >= MAX_CONNECTIONS {
+            let Connection { task, .. } = open.swap_remove(least_needed(&open));
+            task.abort();
+            // Only then is its descriptor free.
+            let _ = task.await;
+        }
+        open.push(Connection::serve(stream, routes.clone()));
     }
 }
 
-async fn scrape(State(daemon): State<Arc<Daemon>>) -> impl IntoResponse {
-    let text = metrics::render(&daemon)
-        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")));
+/// The one that has been idle longest. If most are busy, that would be a newcomer whose request is
+/// still on its way, so then it is the oldest.
+fn least_needed(open: &[Connection]) -> usize {
+    let all = Vec::from_iter(open.iter().map(|connection| *connection.activity.borrow()));
+    let spares_busy = all.iter().filter(|activity| activity.is_busy).count() <= all.len() / 2;
+    (0..all.len()).min_by_key(|&i| (spares_busy && all[i].is_busy, all[i].since)).unwrap_or(0)
+}
+
+impl Connection {
+    fn serve(stream: TcpStream, routes: Router) -> Self {
+        let now = |is_busy| Activity { is_busy, since: Instant::now() };
+        let (noted, activity) = watch::channel(now(false));
+        let routes = TowerToHyperService::new(routes);
+        let answer = service_fn(move |request| {
+            noted.send_replace(now(true));
+            let (response, noted) = (routes.call(request), noted.clone());
+            async move {
+                let response = response.await;
+                noted.send_replace(now(false));
+                response
+            }
+        });
+        let connection = http1::Builder::new()
+            .max_buf_size(MAX_REQUEST_BYTES)
+            .serve_connection(TokioIo::new(stream), answer);
+        // What goes wrong with a connection is its client's affair.
+        Self { task: tokio::spawn(async { _ = connection.await }), activity }
+    }
+}
+
+/// An answer shows that the forwarder is not stuck.
+async fn alive(State(reporter): State<Arc<Reporter>>) -> impl IntoResponse {
+    reporter.mailbox.inspect(|_, _| "ok\n").await.map_err(failure)
+}
+
+async fn ready(State(reporter): State<Arc<Reporter>>) -> impl IntoResponse {
+    match reporter.unready().await.map_err(failure)? {
+        None => Ok("ready\n"),
+        Some(cause) => Err((StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {cause}\n"))),
+    }
+}
+
+async fn scrape(State(reporter): State<Arc<Reporter>>) -> impl IntoResponse {
+    let text = reporter.metrics().await.map_err(failure);
     text.map(|text| ([(header::CONTENT_TYPE, OPEN_METRICS)], text))
+}
+
+fn failure(error: anyhow::Error) -> (StatusCode, String) {
+    (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n"))
 }

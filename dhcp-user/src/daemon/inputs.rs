@@ -5,30 +5,37 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use dhcp_datapath::sockets::own_address_towards;
+use dhcp_engine::Event;
+use dhcp_engine::kea::{Peers, Server};
+use dhcp_engine::publish::Coverage;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{info, warn};
 
 use super::Args;
+use super::mailbox::Mailbox;
+use crate::kea::Address;
 use crate::kubernetes::{self, peers::Search, resources::Watched};
 use crate::manifests;
 use dhcp_config::resources::{Finding, FindingKind, Resources};
 
+const ROUTES_EVERY: Duration = Duration::from_secs(2);
 const RESOLVE_EVERY: Duration = Duration::from_secs(10);
 /// How long a start waits for the resources, so that a ready node serves its subnets.
 const FIRST_LIST: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Peers {
-    pub addresses: Vec<Ipv4Addr>,
+struct Located {
+    addresses: Vec<Ipv4Addr>,
     /// Kubernetes reports one of them ready, as of now.
-    pub reported_ready: bool,
+    reported_ready: bool,
 }
 
 pub struct Inputs {
     /// `None` if Kea's running config alone serves. The value is `None` until it is known.
-    pub resources: Option<watch::Receiver<Option<Arc<Resources>>>>,
-    pub peers: watch::Receiver<Peers>,
+    resources: Option<watch::Receiver<Option<Arc<Resources>>>>,
+    peers: watch::Receiver<Located>,
     /// The daemon's current findings, for whoever turns them into Events.
     pub findings: watch::Sender<Vec<Finding>>,
     pub watches_expired: watch::Receiver<u64>,
@@ -70,7 +77,7 @@ impl Inputs {
             let search = Search { client, namespace, cluster, services: kea_service, memory };
             let found = search.follow().await;
             troubles.push(project(found.clone(), |found| Vec::from_iter(found.finding.clone())));
-            project(found, |found| Peers {
+            project(found, |found| Located {
                 addresses: found.addresses.clone(),
                 reported_ready: found.ready,
             })
@@ -84,6 +91,45 @@ impl Inputs {
         Ok(Self { resources, peers, findings, watches_expired, troubles })
     }
 
+    /// Tells the engine the inputs as they are now. The future that it gives goes on doing so.
+    pub async fn tell<'a>(
+        &self,
+        mailbox: &'a Mailbox,
+        apis: &'a [Address],
+    ) -> Result<impl Future<Output = Result<()>> + use<'a>> {
+        let (mut resources, mut located) = (self.resources.clone(), self.peers.clone());
+        if let Some(resources) = &mut resources {
+            mailbox.tell(coverage(resources)).await?;
+        }
+        let mut told = peers(&mut located, apis);
+        mailbox.tell(Event::Peers(told.clone())).await?;
+
+        let follow_resources = async move {
+            let Some(mut resources) = resources else { return std::future::pending().await };
+            while resources.changed().await.is_ok() {
+                mailbox.tell(coverage(&mut resources)).await?;
+            }
+            anyhow::bail!("the resources are no longer followed")
+        };
+        let follow_peers = async move {
+            while timeout(ROUTES_EVERY, located.changed())
+                .await
+                .map_or(true, |changed| changed.is_ok())
+            {
+                if std::mem::replace(&mut told, peers(&mut located, apis)) != told {
+                    mailbox.tell(Event::Peers(told.clone())).await?;
+                }
+            }
+            anyhow::bail!("Kea's addresses are no longer followed")
+        };
+        Ok(async move {
+            tokio::select! {
+                result = follow_resources => result,
+                result = follow_peers => result,
+            }
+        })
+    }
+
     /// What keeps the inputs from being known, and pools that collide with Metal3's.
     pub fn troubles(&self) -> Vec<Finding> {
         let mut all: Vec<_> = self.troubles.iter().flat_map(|some| some.borrow().clone()).collect();
@@ -91,6 +137,27 @@ impl Inputs {
         all.dedup_by(|a, b| a.kind == FindingKind::Unavailable && a.object == b.object);
         all
     }
+}
+
+fn coverage(resources: &mut watch::Receiver<Option<Arc<Resources>>>) -> Event<'static> {
+    Event::Resources(
+        resources.borrow_and_update().clone().map_or(Coverage::Unknown, Coverage::Only),
+    )
+}
+
+/// `given` is `--kea-api`.
+fn peers(located: &mut watch::Receiver<Located>, given: &[Address]) -> Peers {
+    let Located { addresses, reported_ready } = located.borrow_and_update().clone();
+    let server = |&address: &Ipv4Addr| Server {
+        address,
+        own: own_address_towards(address)
+            .map_err(|error| format!("{error}; check the node's routes")),
+    };
+    let apis = match given {
+        [] => addresses.iter().map(|&address| (&Address::beside(address)).into()).collect(),
+        given => given.iter().map(Into::into).collect(),
+    };
+    Peers { servers: addresses.iter().map(server).collect(), apis, reported_ready }
 }
 
 /// Follows one part of `whole`, and wakes nobody when only the rest changes.
@@ -110,7 +177,7 @@ where
 }
 
 /// Resolves `--kea`, and goes on doing so. A name that stops resolving keeps its addresses.
-async fn follow_hosts(hosts: Vec<String>) -> watch::Receiver<Peers> {
+async fn follow_hosts(hosts: Vec<String>) -> watch::Receiver<Located> {
     let mut known = vec![None; hosts.len()];
     let (sender, receiver) = watch::channel(resolve(&hosts, &mut known).await);
     tokio::spawn(async move {
@@ -123,7 +190,7 @@ async fn follow_hosts(hosts: Vec<String>) -> watch::Receiver<Peers> {
     receiver
 }
 
-async fn resolve(hosts: &[String], known: &mut [Option<Vec<Ipv4Addr>>]) -> Peers {
+async fn resolve(hosts: &[String], known: &mut [Option<Vec<Ipv4Addr>>]) -> Located {
     let ipv4 = |address| match address {
         SocketAddr::V4(address) => Some(*address.ip()),
         SocketAddr::V6(_) => None,
@@ -146,5 +213,5 @@ async fn resolve(hosts: &[String], known: &mut [Option<Vec<Ipv4Addr>>]) -> Peers
     }
     let addresses: std::collections::BTreeSet<_> =
         known.iter().flatten().flatten().copied().collect();
-    Peers { addresses: addresses.into_iter().collect(), reported_ready: false }
+    Located { addresses: addresses.into_iter().collect(), reported_ready: false }
 }

@@ -1,19 +1,22 @@
 //! Keeps the program attached and a socket open on each interface, as interfaces come and go.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use dhcp_datapath::netlink::{Interface, Netlink};
+use dhcp_datapath::sockets::Requests;
+use dhcp_datapath::{Attachment, Datapath, NodeMaps, XdpMode};
 use dhcp_ebpf::maps::{self, MAX_INTERFACES, OnLinkKey};
-use tokio::task::JoinSet;
+use dhcp_engine::Event;
+use tokio::sync::{Notify, watch};
 use tracing::{error, info, warn};
 use zerocopy::FromZeros;
 
-use super::sockets::Requests;
-use super::{Daemon, State, forwarder};
-use dhcp_datapath::netlink::{Interface, Netlink};
-use dhcp_datapath::{Attachment, XdpMode};
+use super::Args;
+use super::driver::{Listener, Tags};
+use super::mailbox::Mailbox;
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 
@@ -23,9 +26,7 @@ pub(super) async fn choose(netlink: &Netlink, given: &[String]) -> Result<Vec<St
     let mut names = given.to_vec();
     if names.is_empty() {
         let route = netlink.default_route().await?;
-        names.extend(
-            all.iter().filter(|link| route.contains(&link.index)).map(|link| link.name.clone()),
-        );
+        names.extend(all.iter().filter(|it| route.contains(&it.index)).map(|it| it.name.clone()));
         ensure!(
             (1..=MAX_INTERFACES).contains(&names.len()),
             "no default route tells which interface to serve on; give --interface"
@@ -34,9 +35,9 @@ pub(super) async fn choose(netlink: &Netlink, given: &[String]) -> Result<Vec<St
     names.sort();
     names.dedup();
     for name in &names {
-        match all.iter().find(|link| link.name == *name) {
-            Some(link) => ensure!(
-                link.is_ethernet,
+        match all.iter().find(|it| it.name == *name) {
+            Some(interface) => ensure!(
+                interface.is_ethernet,
                 "--interface {name} is not an Ethernet interface; give the NIC that requests arrive on"
             ),
             None => bail!("--interface {name}: no such interface; `ip link` lists them"),
@@ -45,137 +46,200 @@ pub(super) async fn choose(netlink: &Netlink, given: &[String]) -> Result<Vec<St
     Ok(names)
 }
 
+pub(super) struct Keeper<'a> {
+    args: &'a Args,
+    netlink: Netlink,
+    datapath: Datapath,
+    maps: NodeMaps,
+    mailbox: &'a Mailbox,
+    ports: Vec<Port>,
+    /// As the engine was last told them, or as an earlier daemon left them.
+    served_on: [maps::Interface; MAX_INTERFACES],
+    check_now: Arc<Notify>,
+    attachments: watch::Sender<Vec<Attachment>>,
+}
+
 /// One `--interface`.
 #[derive(Default)]
-pub(super) struct Port {
+struct Port {
     name: String,
-    /// The index that `reader` listens on, or 0.
+    /// The index that its socket listens on, or 0.
     index: u32,
-    reader: JoinSet<()>,
-    saw_tag: Arc<AtomicBool>,
+    tags: Arc<Tags>,
+    /// A change of socket that the driver has yet to get.
+    unsent: Option<Option<Listener>>,
     attachment: Option<Attachment>,
 }
 
-/// A fault here ends the daemon. Later, forwarding is worth more.
-pub(super) async fn attach(
-    daemon: &Arc<Daemon>,
-    netlink: &Netlink,
-    names: &[String],
-) -> Result<Vec<Port>> {
-    let mut ports: Vec<_> =
-        names.iter().map(|name| Port { name: name.clone(), ..Port::default() }).collect();
-    check(daemon, netlink, &mut ports, true).await?;
-    Ok(ports)
-}
+impl<'a> Keeper<'a> {
+    /// A fault here ends the daemon. Later, forwarding is worth more.
+    pub async fn attach(
+        args: &'a Args,
+        names: Vec<String>,
+        netlink: Netlink,
+        datapath: Datapath,
+        mailbox: &'a Mailbox,
+    ) -> Result<Self> {
+        let maps = datapath.node_maps()?;
+        let mut keeper = Self {
+            served_on: maps.control()?.interfaces,
+            ports: names.into_iter().map(|name| Port { name, ..Port::default() }).collect(),
+            check_now: Arc::default(),
+            attachments: watch::Sender::default(),
+            args,
+            netlink,
+            datapath,
+            maps,
+            mailbox,
+        };
+        keeper.check(true, false).await?;
+        Ok(keeper)
+    }
 
-pub(super) async fn keep_attached(
-    daemon: &Arc<Daemon>,
-    netlink: &Netlink,
-    mut ports: Vec<Port>,
-) -> Result<()> {
-    loop {
-        let _ = tokio::time::timeout(CHECK_EVERY, daemon.attach_now.notified()).await;
-        if let Err(error) = check(daemon, netlink, &mut ports, false).await {
-            warn!("cannot check the interfaces: {error:#}");
+    pub fn attachments(&self) -> watch::Receiver<Vec<Attachment>> {
+        self.attachments.subscribe()
+    }
+
+    /// Requests wait in the sockets until this starts. `synced` says that a sync has completed.
+    pub async fn run(mut self, mut synced: watch::Receiver<bool>) -> Result<()> {
+        loop {
+            for (place, port) in self.ports.iter_mut().enumerate() {
+                if let Some(listener) = port.unsent.take() {
+                    self.mailbox.listen(place, listener).await?;
+                }
+            }
+            tokio::select! {
+                () = tokio::time::sleep(CHECK_EVERY) => {}
+                () = self.check_now.notified() => {}
+                _ = synced.changed(), if !self.datapath.is_pinned() => {}
+            }
+            let lost = "the pins were removed, and cannot be made again";
+            if self.datapath.is_pinned() && self.datapath.restore_pins().context(lost)? {
+                warn!(
+                    "the pins in {} were removed, and have been made again",
+                    self.args.pin_path.display()
+                );
+            }
+            let has_synced = *synced.borrow();
+            if let Err(error) = self.check(false, has_synced).await {
+                warn!("cannot check the interfaces: {error:#}");
+            }
         }
     }
-}
 
-async fn check(
-    daemon: &Arc<Daemon>,
-    netlink: &Netlink,
-    ports: &mut [Port],
-    is_first: bool,
-) -> Result<()> {
-    let all = netlink.interfaces().await?;
-    let found: Vec<_> =
-        ports.iter().map(|port| all.iter().find(|link| link.name == port.name)).collect();
-    let on_link = on_link_entries(daemon, netlink, &found).await?;
+    async fn check(&mut self, is_first: bool, has_synced: bool) -> Result<()> {
+        let all = self.netlink.interfaces().await?;
+        let found: Vec<_> =
+            self.ports.iter().map(|port| all.iter().find(|it| it.name == port.name)).collect();
+        self.describe(&found, &all).await?;
 
-    let state = &mut *daemon.state();
-    state.maps.set_on_link(&on_link)?;
-    state.node.on_link = on_link;
-    let mut entries = [maps::Interface::new_zeroed(); MAX_INTERFACES];
-    for ((port, link), entry) in ports.iter_mut().zip(&found).zip(&mut entries) {
-        port.listen(daemon, *link)?;
-        let Some(link) = link else { continue };
-        let has_tags = port.saw_tag.load(Ordering::Relaxed)
-            || !daemon.args.on_link_vlan.is_empty()
-            || state
-                .node
-                .control
-                .interface(link.index)
-                .is_some_and(|before| before.hides_tags != 0)
-            || all.iter().any(|other| other.is_vlan_on(link));
-        *entry = maps::Interface {
-            index: link.index,
-            mac: link.mac,
-            hides_tags: (has_tags && link.strips_vlan_tags()).into(),
-        };
-    }
-    state.node.control.interfaces = entries;
-    state.write_control()?;
-
-    let waits = state.datapath.replaces_other_layout && state.sync.completed == 0;
-    if !waits && !state.datapath.is_pinned() {
-        state.datapath.pin()?;
-        state
-            .datapath
-            .detach_others(&ports.iter().map(|port| port.name.clone()).collect::<Vec<_>>())?;
-    }
-    let mut attachments = Vec::new();
-    for ((port, link), entry) in ports.iter_mut().zip(found).zip(entries) {
-        let mode = daemon.args.xdp_mode;
-        let mut attachment = match link {
-            None => port.detached(format!("the interface {} is gone", port.name)),
-            Some(_) if waits => port.detached(
-                "the program of another release serves until a sync has filled the new maps".into(),
-            ),
-            // Whoever names a mode wants to hear at the start that it cannot be had.
-            Some(link) if is_first && mode != XdpMode::Auto => port.attach(state, link, mode)?,
-            Some(link) => port
-                .attach(state, link, mode)
-                .unwrap_or_else(|error| port.detached(format!("{error:#}"))),
-        };
-        if entry.hides_tags != 0 && attachment.mode.is_some() {
-            let cure = format!("run `ethtool -K {} rxvlan off`", port.name);
-            attachment.problem =
-                Some(format!("the NIC hides VLAN tags from XDP, so requests go to Kea; {cure}"));
+        let waits = self.datapath.replaces_other_layout && !has_synced;
+        if !waits && !self.datapath.is_pinned() {
+            self.datapath.pin()?;
+            self.datapath
+                .detach_others(&Vec::from_iter(self.ports.iter().map(|port| port.name.clone())))?;
         }
-        attachments.push(attachment);
+        let (mode, mut attachments) = (self.args.xdp_mode, Vec::new());
+        for ((port, interface), entry) in self.ports.iter_mut().zip(found).zip(self.served_on) {
+            let mut attachment = match interface {
+                None => port.detached(format!("the interface {} is gone", port.name)),
+                Some(_) if waits => port.detached(
+                    "the program of another release serves until a sync has filled the new maps"
+                        .into(),
+                ),
+                Some(interface) => match port.attach(&mut self.datapath, interface, mode) {
+                    Ok(attachment) => attachment,
+                    // Whoever names a mode wants to hear at the start that it cannot be had.
+                    Err(error) if is_first && mode != XdpMode::Auto => return Err(error),
+                    Err(error) => port.detached(format!("{error:#}")),
+                },
+            };
+            if entry.hides_tags != 0 && attachment.mode.is_some() {
+                let cure = format!("run `ethtool -K {} rxvlan off`", port.name);
+                attachment.problem = Some(format!(
+                    "the NIC hides VLAN tags from XDP, so requests go to Kea; {cure}"
+                ));
+            }
+            attachments.push(attachment);
+        }
+        let before = self.attachments.send_replace(attachments.clone());
+        attachments.iter().filter(|new| !before.contains(new)).for_each(log);
+        Ok(())
     }
-    attachments.iter().filter(|new| !state.attachments.contains(new)).for_each(log);
-    state.attachments = attachments;
-    Ok(())
+
+    /// Opens the sockets, and brings the maps up to date before a program is attached to them.
+    async fn describe(&mut self, found: &[Option<&Interface>], all: &[Interface]) -> Result<()> {
+        let mut served_on = [maps::Interface::new_zeroed(); MAX_INTERFACES];
+        for ((port, interface), entry) in self.ports.iter_mut().zip(found).zip(&mut served_on) {
+            port.listen(*interface, &self.check_now)?;
+            let Some(interface) = interface else { continue };
+            let has_tags = port.tags.seen.load(Ordering::Relaxed)
+                || !self.args.on_link_vlan.is_empty()
+                || self
+                    .served_on
+                    .iter()
+                    .any(|it| it.index == interface.index && it.hides_tags != 0)
+                || all.iter().any(|other| other.is_vlan_on(interface));
+            // In doubt, the requests go to Kea.
+            let hides_tags =
+                has_tags && self.netlink.strips_vlan_tags(interface).await.unwrap_or(true);
+            *entry = maps::Interface {
+                index: interface.index,
+                mac: interface.mac,
+                hides_tags: hides_tags.into(),
+            };
+        }
+        let on_link = self.on_link_entries(found).await?;
+        self.maps.set_on_link(&on_link)?;
+        self.served_on = served_on;
+        self.mailbox.tell(Event::Interfaces { served_on, on_link }).await?;
+        self.mailbox.inspect(|_, _| ()).await
+    }
+
+    async fn on_link_entries(
+        &self,
+        found: &[Option<&Interface>],
+    ) -> Result<Vec<(OnLinkKey, maps::Ipv4)>> {
+        let (args, mut entries) = (self.args, Vec::new());
+        for interface in found.iter().flatten() {
+            let mut vlans = args.on_link_vlan.clone();
+            if args.on_link {
+                let own = self
+                    .netlink
+                    .address(interface.index, |address| !args.server_ip.contains(&address));
+                vlans.push((0, own.await?.unwrap_or(args.server_ip[0])));
+            }
+            entries.extend(vlans.into_iter().map(|(vlan, address)| {
+                (OnLinkKey { interface: interface.index, vlan: vlan.into() }, address.octets())
+            }));
+        }
+        Ok(entries)
+    }
 }
 
 impl Port {
-    fn listen(&mut self, daemon: &Arc<Daemon>, link: Option<&Interface>) -> Result<()> {
-        let index = link.map_or(0, |link| link.index);
-        // A reader ends only by a panic.
-        if index == self.index && self.reader.try_join_next().is_none() {
-            return Ok(());
-        }
-        *self = Self { name: std::mem::take(&mut self.name), ..Self::default() };
-        if link.is_some() {
-            let requests =
-                Requests::open(index).with_context(|| format!("cannot listen on {}", self.name))?;
-            self.reader.spawn(forwarder::relay_requests(
-                daemon.clone(),
-                requests,
-                index,
-                self.saw_tag.clone(),
-            ));
-            self.index = index;
+    fn listen(&mut self, interface: Option<&Interface>, check_now: &Arc<Notify>) -> Result<()> {
+        let index = interface.map_or(0, |interface| interface.index);
+        if index != self.index {
+            let requests = interface.map(|_| Requests::open(index)).transpose();
+            let requests = requests.with_context(|| format!("cannot listen on {}", self.name))?;
+            let tags = Arc::new(Tags { seen: false.into(), first_seen: check_now.clone() });
+            self.unsent = Some(requests.map(|requests| Listener { requests, tags: tags.clone() }));
+            (self.index, self.tags, self.attachment) = (index, tags, None);
         }
         Ok(())
     }
 
-    fn attach(&mut self, state: &mut State, link: &Interface, mode: XdpMode) -> Result<Attachment> {
-        let current = state.datapath.mode_on(link)?;
+    fn attach(
+        &mut self,
+        datapath: &mut Datapath,
+        interface: &Interface,
+        mode: XdpMode,
+    ) -> Result<Attachment> {
+        let current = datapath.mode_on(interface)?;
         let attachment = match self.attachment.take().filter(|before| before.mode == current) {
             Some(unchanged) => unchanged,
-            None => state.datapath.attach(link, mode)?,
+            None => datapath.attach(interface, mode)?,
         };
         Ok(self.attachment.insert(attachment).clone())
     }
@@ -196,24 +260,4 @@ fn log(Attachment { interface, mode, problem }: &Attachment) {
             )
         }
     }
-}
-
-async fn on_link_entries(
-    daemon: &Daemon,
-    netlink: &Netlink,
-    links: &[Option<&Interface>],
-) -> Result<Vec<(OnLinkKey, maps::Ipv4)>> {
-    let (args, mut entries) = (&daemon.args, Vec::new());
-    for link in links.iter().flatten() {
-        let mut vlans = args.on_link_vlan.clone();
-        if args.on_link {
-            let own =
-                netlink.address(link.index, |address| !args.server_ip.contains(&address)).await?;
-            vlans.push((0, own.unwrap_or(args.server_ip[0])));
-        }
-        entries.extend(vlans.into_iter().map(|(vlan, address)| {
-            (OnLinkKey { interface: link.index, vlan: vlan.into() }, address.octets())
-        }));
-    }
-    Ok(entries)
 }

@@ -6,36 +6,49 @@ use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::{Daemon, reporter};
-use crate::report::{Report, SubnetReport};
-use dhcp_datapath::clock::now_ms;
-use dhcp_engine::node::KeaState;
+use super::reporter::Observed;
+use crate::report::Report;
+use dhcp_datapath::NodeMaps;
+use dhcp_engine::forward::Dropped;
+use dhcp_engine::{KeaState, NoHolds, SubnetReport};
+
+/// So many subnets have all of their series. Past that, a subnet has those that show it in trouble.
+const MAX_SUBNETS: usize = 1000;
+
+/// What the engine does not know.
+pub(super) struct Extras {
+    pub forward_seconds: Histogram,
+    pub log_lines_dropped: u64,
+    pub watches_expired: u64,
+}
 
 type Labels = Vec<(&'static str, String)>;
 type FloatGauge = Gauge<f64, std::sync::atomic::AtomicU64>;
 
-pub(super) fn render(daemon: &Daemon) -> Result<String> {
-    let state = daemon.state();
-    let (report, now) = (reporter::report(daemon, &state), now_ms());
+pub(super) fn render(observed: &Observed, maps: &NodeMaps, extras: Extras) -> Result<String> {
+    let &Observed { report, now, deadline, outlook } = observed;
     let mut out = Metrics(Registry::with_prefix("dhcp_fastpath"));
 
-    let counters = state.maps.counters()?;
+    let counters = maps.counters()?;
     out.counter("hits", "Requests that the kernel answered", counters[&Ok(())]);
     let misses =
         counters.iter().filter_map(|(outcome, count)| Some((outcome.err()?.label(), *count)));
     out.counters("misses", "Requests that the kernel did not answer", "reason", misses);
-    forwarder(&mut out, &report);
+    forwarder(&mut out, report);
     out.counter(
         "audit_dropped",
         "Answers missing from the audit log, as its queue was full",
-        state.maps.queues.drops().audit,
+        maps.queues.drops().audit,
     );
+    let help = "Lines missing from the log, as nobody was reading it";
+    out.counter("log_dropped", help, extras.log_lines_dropped);
     out.0.register(
         "forward_duration_seconds",
         "Time from forwarding a request to Kea's reply",
-        daemon.forward_seconds.clone(),
+        extras.forward_seconds,
     );
 
     let sync = &report.sync;
@@ -45,18 +58,18 @@ pub(super) fn render(daemon: &Daemon) -> Result<String> {
         "result",
         [("ok", sync.completed), ("error", sync.failed)],
     );
-    let age = sync.last_began_ms.map_or(f64::INFINITY, |began| seconds(now - began));
+    out.counter("config_reads", "Times that Kea was asked for its config", sync.config_reads);
+    let age = sync.last_began.map_or(f64::INFINITY, |began| (now - began).as_secs_f64());
     out.gauge("sync_age_seconds", "Time since the last complete sync began", age);
     out.gauge(
         "sync_duration_seconds",
         "How long the last complete sync took",
-        seconds(sync.last_took_ms),
+        sync.last_took_ms as f64 / 1000.0,
     );
-    let deadline = seconds(state.node.control.sync_deadline_ms.saturating_sub(now));
     out.gauge(
         "sync_deadline_seconds",
         "Time until the kernel stops answering, unless a sync completes",
-        deadline,
+        (deadline - now).as_secs_f64(),
     );
     out.gauge("kea_leases", "Leases that the last complete sync listed", sync.kea_leases as f64);
     out.gauge(
@@ -65,9 +78,13 @@ pub(super) fn render(daemon: &Daemon) -> Result<String> {
         sync.overflow as f64,
     );
     out.gauge("leases_max", "Room in the map of leases", report.max_leases.into());
-    let (mapped, ride_out) = state.node.leases.outlook(now);
+    let (mapped, ride_out) = outlook;
     out.gauge("leases", "Leases in the map", mapped as f64);
-    out.gauge("ride_out_seconds", "Time left of the median lease in the map", seconds(ride_out));
+    out.gauge(
+        "ride_out_seconds",
+        "Time left of the median lease in the map",
+        ride_out.as_secs_f64(),
+    );
 
     out.gauge("ready", "Whether /readyz says ready", report.ready.into());
     out.gauges(
@@ -76,38 +93,15 @@ pub(super) fn render(daemon: &Daemon) -> Result<String> {
         "state",
         KeaState::ALL.map(|state| (state.label(), (state == report.state).into())),
     );
-    let attached =
-        report.interfaces.iter().map(|link| (&link.interface, link.mode.is_some().into()));
+    let attached = report.interfaces.iter().map(|it| (&it.interface, it.mode.is_some().into()));
     out.gauges("attached", "Whether the program is on the interface", "interface", attached);
     out.gauge("findings", "Faults and obstacles that status lists", report.findings.len() as f64);
     out.counter(
         "watches_expired",
         "Watches of the Kubernetes API that expired, and were listed again",
-        *daemon.inputs.watches_expired.borrow(),
+        extras.watches_expired,
     );
-    let mut by_subnet = |name, help, value: fn(&SubnetReport) -> f64| {
-        out.gauges(
-            name,
-            help,
-            "subnet",
-            report.subnets.iter().map(|subnet| (subnet.prefix, value(subnet))),
-        );
-    };
-    by_subnet("pool_addresses", "Addresses in the subnet's pools", |subnet| {
-        subnet.pools.size as f64
-    });
-    by_subnet("pool_addresses_taken", "Those that are leased or declined", |subnet| {
-        subnet.pools.taken as f64
-    });
-    by_subnet("subnet_served", "Whether the kernel serves the subnet", |subnet| {
-        subnet.forwarded.is_none().into()
-    });
-    by_subnet("subnet_holds", "Whether the subnet's leases earn holds", |subnet| {
-        subnet.no_holds.is_none().into()
-    });
-    by_subnet("subnet_drift", "Whether drift has stopped some of the subnet's answers", |subnet| {
-        subnet.drift.into()
-    });
+    subnets(&mut out, &report.subnets);
 
     let mut text = String::new();
     encode(&mut text, &out.0)?;
@@ -123,15 +117,7 @@ fn forwarder(out: &mut Metrics, report: &Report) {
         "Requests and probes that Kea did not answer",
         counts.unanswered,
     );
-    let dropped = [
-        ("malformed_request", counts.malformed_requests),
-        ("looping_request", counts.looping_requests),
-        ("unroutable_request", counts.unroutable_requests),
-        ("unsolicited_reply", counts.unsolicited_replies),
-        ("foreign_reply", counts.foreign_replies),
-        ("oversized_reply", counts.oversized_replies),
-        ("doubtful_nak", counts.doubtful_naks),
-    ];
+    let dropped = Dropped::ALL.map(|why| (why.label(), counts.dropped(why)));
     out.counters("dropped", "Messages that the daemon did not pass on", "reason", dropped);
     out.counter(
         "holds_asked",
@@ -157,8 +143,44 @@ fn forwarder(out: &mut Metrics, report: &Report) {
     );
 }
 
-fn seconds(ms: u64) -> f64 {
-    ms as f64 / 1000.0
+fn subnets(out: &mut Metrics, subnets: &[SubnetReport]) {
+    type Test = fn(&SubnetReport) -> bool;
+    let is_forwarded: Test = |subnet| subnet.forwarded.is_some();
+    let drifts: Test = |subnet| subnet.drift;
+    // The alert on a full pool must fire whatever else keeps the subnet from holds.
+    let is_crowded: Test = |subnet| {
+        subnet.no_holds == Some(NoHolds::PoolTooFull)
+            || subnet.pools.taken * 5 > subnet.pools.size * 4
+    };
+    let mut ranked = Vec::from_iter(subnets);
+    ranked.sort_by_key(|subnet| !(drifts(subnet) || is_crowded(subnet) || is_forwarded(subnet)));
+    let (whole, rest) = ranked.split_at(MAX_SUBNETS.min(ranked.len()));
+
+    out.gauge("subnets", "Subnets in Kea's config", subnets.len() as f64);
+    let help = "Subnets past the limit, which have only the series that show trouble";
+    out.gauge("subnets_omitted", help, rest.len() as f64);
+    let mut by_subnet = |name, help, in_trouble: Test, value: fn(&SubnetReport) -> f64| {
+        let shown = whole.iter().chain(rest.iter().filter(|subnet| in_trouble(subnet)));
+        out.gauges(name, help, "subnet", shown.map(|subnet| (subnet.prefix, value(subnet))));
+    };
+    by_subnet("pool_addresses", "Addresses in the subnet's pools", is_crowded, |subnet| {
+        subnet.pools.size as f64
+    });
+    by_subnet("pool_addresses_taken", "Those that are leased or declined", is_crowded, |subnet| {
+        subnet.pools.taken as f64
+    });
+    by_subnet("subnet_served", "Whether the kernel serves the subnet", is_forwarded, |subnet| {
+        subnet.forwarded.is_none().into()
+    });
+    by_subnet("subnet_holds", "Whether the subnet's leases earn holds", is_crowded, |subnet| {
+        subnet.no_holds.is_none().into()
+    });
+    by_subnet(
+        "subnet_drift",
+        "Whether drift has stopped some of the subnet's answers",
+        drifts,
+        |subnet| subnet.drift.into(),
+    );
 }
 
 /// A registry of values that are read at the moment of the scrape.
@@ -201,5 +223,36 @@ impl Metrics {
                 .set(value);
         }
         self.0.register(name, help, family);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dhcp_engine::PoolUse;
+
+    use super::*;
+
+    #[test]
+    fn past_the_limit_only_series_that_show_trouble_are_added() {
+        let subnet = |id: u32| SubnetReport {
+            id,
+            prefix: format!("10.{}.{}.0/24", id / 256, id % 256).parse().unwrap(),
+            forwarded: (id < 2000).then(String::new),
+            drift: id == 15_000,
+            pools: PoolUse { size: 100, taken: if id == 15_001 { 95 } else { 5 } },
+            ..SubnetReport::default()
+        };
+        let (mut out, mut text) = (Metrics(Registry::default()), String::new());
+
+        subnets(&mut out, &Vec::from_iter((0..16_000).map(subnet)));
+
+        encode(&mut text, &out.0).unwrap();
+        let count = |name: &str| text.matches(&format!("\n{name}{{")).count();
+        assert_eq!(
+            ["subnet_served", "subnet_drift", "pool_addresses"].map(count),
+            [2000, 1001, 1001]
+        );
+        assert!(text.contains(r#"subnet_drift{subnet="10.58.152.0/24"} 1"#));
+        assert!(text.contains(r#"pool_addresses_taken{subnet="10.58.153.0/24"} 95"#));
     }
 }

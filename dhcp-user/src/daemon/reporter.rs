@@ -1,146 +1,147 @@
-//! Keeps the map `report` current, and logs each finding once.
+//! Turns snapshots of the engine into the map `report`, the metrics, and one log line for each
+//! finding. Whoever has seen something over HTTP finds it in `status` too.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
+use dhcp_datapath::{Attachment, NodeMaps};
+use dhcp_engine::{Instant, Snapshot, Unready};
+use prometheus_client::metrics::histogram::Histogram;
+use tokio::sync::{Mutex, watch};
 use tracing::warn;
+use tracing_appender::non_blocking::ErrorCounter;
 
-use super::{Daemon, State};
-use crate::report::{Report, SubnetReport};
+use super::inputs::Inputs;
+use super::mailbox::Mailbox;
+use super::metrics::{self, Extras};
+use crate::report::Report;
 use crate::text::Plain;
-use dhcp_config::resources::{Finding, FindingKind, Resources};
-use dhcp_datapath::clock::now_ms;
-use dhcp_engine::node::NoHolds;
 
-/// More would not be read, and would not fit the map.
-const MAX_FINDINGS: usize = 1000;
+const EVERY: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(daemon: &Daemon) -> Result<()> {
-    let mut advised = Vec::new();
-    loop {
-        let Report { findings, advice, .. } = write(daemon, &mut daemon.state());
-        advice
-            .iter()
-            .filter(|advice| !advised.contains(*advice))
-            .for_each(|advice| warn!("{}", Plain(advice)));
-        advised = advice;
-        daemon.inputs.findings.send_if_modified(|before| {
-            let known: BTreeSet<_> = before.iter().collect();
-            findings
-                .iter()
-                .filter(|finding| !known.contains(finding))
-                .for_each(|finding| warn!("{finding}"));
-            std::mem::replace(before, findings) != *before
-        });
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
+pub(super) struct Reporter {
+    pub mailbox: Mailbox,
+    pub inputs: Inputs,
+    pub attachments: watch::Receiver<Vec<Attachment>>,
+    pub forward_seconds: Histogram,
+    pub log_lines_dropped: ErrorCounter,
+    /// One report is made at a time, however many are asked for.
+    pub desk: Arc<Mutex<Desk>>,
+    /// As in the map `report`.
+    pub reported_ready: AtomicBool,
 }
 
-pub(super) fn write(daemon: &Daemon, state: &mut State) -> Report {
-    let report = report(daemon, state);
-    if let Err(error) = serde_json::to_vec(&report)
-        .map_err(Into::into)
-        .and_then(|json| state.maps.set_report(&json))
-    {
-        warn!("`status` will be out of date: {error:#}");
-    }
-    report
+pub(super) struct Desk {
+    pub maps: NodeMaps,
+    pub last: Report,
 }
 
-pub(super) fn report(daemon: &Daemon, state: &State) -> Report {
-    let (node, now) = (&state.node, now_ms());
-    let subnets = node.site.tables.subnets.values().map(|subnet| {
-        let facts = node.site.subnets.get(&subnet.id);
-        SubnetReport {
-            id: subnet.id,
-            prefix: ipnet::Ipv4Net::new(subnet.network.into(), subnet.prefix as u8)
-                .unwrap_or_default(),
-            pools: node.pool_use(subnet.id),
-            forwarded: facts.and_then(|facts| facts.forwarded.clone()),
-            witnessed_only: facts.and_then(|facts| facts.witnessed_only.clone()),
-            no_holds: node.longest_hold(subnet, subnet.lifetime, now).err(),
-            drift: !subnet.drift.is_empty(),
+pub(super) struct Observed<'a> {
+    pub report: &'a Report,
+    pub now: Instant,
+    pub deadline: Instant,
+    /// How many leases are in the map, and how long the median one has left.
+    pub outlook: (usize, Duration),
+}
+
+impl Reporter {
+    /// `syncs` changes at the end of each.
+    pub async fn run(self: &Arc<Self>, mut syncs: watch::Receiver<bool>) -> Result<()> {
+        loop {
+            self.report(|_, _| ()).await?;
+            let _ = tokio::time::timeout(EVERY, syncs.changed()).await;
         }
-    });
-    let subnets: Vec<_> = subnets.collect();
-    Report {
-        version: env!("CARGO_PKG_VERSION").into(),
-        state: node.health.state,
-        ready: state.unready().is_none(),
-        max_leases: daemon.args.max_leases,
-        interfaces: state.attachments.clone(),
-        peers: state.peers.clone(),
-        sync: state.sync.clone(),
-        forwarder: node.counts.clone(),
-        findings: findings(daemon, state, &subnets),
-        advice: advice(daemon, state),
-        subnets,
     }
-}
 
-fn findings(daemon: &Daemon, state: &State, subnets: &[SubnetReport]) -> Vec<Finding> {
-    let resources =
-        daemon.inputs.resources.as_ref().and_then(|resources| resources.borrow().clone());
-    let resources: &Resources = &resources.unwrap_or_default();
-    let (site, object_of) = (&state.node.site, resources.objects_by_prefix());
+    pub async fn unready(self: &Arc<Self>) -> Result<Option<Unready>> {
+        let unready = self.mailbox.inspect(|engine, _| engine.unready()).await?;
+        if unready.is_none() != self.reported_ready.load(Ordering::Relaxed) {
+            return self.report(|snapshot, _| snapshot.unready).await;
+        }
+        Ok(unready)
+    }
 
-    let witnessed = state.node.drifts.by_subnet.iter().filter_map(|((id, _), drift)| {
-        Some(object_of(site.subnets.get(id)?.prefix).finding(FindingKind::Drift, drift.to_string()))
-    });
-    let without_holds = subnets.iter().filter_map(|subnet| {
-        let why = subnet.no_holds?;
-        let kind = match why {
-            NoHolds::NoRoom => FindingKind::NoRoomForHolds,
-            NoHolds::PoolTooFull => FindingKind::PoolTooFull,
-            _ => return None,
+    pub async fn metrics(self: &Arc<Self>) -> Result<String> {
+        let extras = Extras {
+            forward_seconds: self.forward_seconds.clone(),
+            log_lines_dropped: self.log_lines_dropped.dropped_lines() as u64,
+            watches_expired: *self.inputs.watches_expired.borrow(),
         };
-        Some(object_of(subnet.prefix).finding(kind, why.meaning()))
-    });
-    let of_resources = resources.findings.iter().chain(&state.disagreements).cloned();
-    let of_inputs = daemon.inputs.troubles().into_iter().chain(of_resources);
-    of_inputs.chain(witnessed).chain(without_holds).take(MAX_FINDINGS).collect()
+        let desk = self.desk.clone().lock_owned().await;
+        let look = self
+            .mailbox
+            .inspect(|engine, now| (engine.snapshot(now), engine.leases().outlook(now)));
+        let (snapshot, outlook) = look.await?;
+        self.write(desk, snapshot, move |&Snapshot { now, deadline, .. }, Desk { maps, last }| {
+            metrics::render(&Observed { report: last, now, deadline, outlook }, maps, extras)
+        })
+        .await?
+    }
+
+    async fn report<T: Send + 'static>(
+        self: &Arc<Self>,
+        then: fn(&Snapshot, &Desk) -> T,
+    ) -> Result<T> {
+        let desk = self.desk.clone().lock_owned().await;
+        let snapshot = self.mailbox.inspect(|engine, now| engine.snapshot(now)).await?;
+        self.write(desk, snapshot, then).await
+    }
+
+    /// With thousands of subnets this takes long enough to keep `/readyz` waiting.
+    async fn write<T: Send + 'static>(
+        self: &Arc<Self>,
+        mut desk: tokio::sync::OwnedMutexGuard<Desk>,
+        snapshot: Snapshot,
+        then: impl FnOnce(&Snapshot, &Desk) -> T + Send + 'static,
+    ) -> Result<T> {
+        let reporter = self.clone();
+        let write = move || {
+            reporter.file(reporter.in_words(&snapshot), &mut desk);
+            then(&snapshot, &desk)
+        };
+        Ok(tokio::task::spawn_blocking(write).await?)
+    }
+
+    fn in_words(&self, snapshot: &Snapshot) -> Report {
+        let subnets = snapshot.subnets();
+        Report {
+            version: env!("CARGO_PKG_VERSION").into(),
+            state: snapshot.state,
+            ready: snapshot.unready.is_none(),
+            max_leases: snapshot.max_leases,
+            interfaces: self.attachments.borrow().clone(),
+            peers: snapshot.peers.clone(),
+            sync: snapshot.sync.clone(),
+            forwarder: snapshot.counts,
+            findings: snapshot.findings(self.inputs.troubles(), &subnets),
+            advice: snapshot.advice(),
+            subnets,
+        }
+    }
+
+    fn file(&self, report: Report, Desk { maps, last }: &mut Desk) {
+        if report == *last {
+            return;
+        }
+        let written =
+            serde_json::to_vec(&report).map_err(Into::into).and_then(|json| maps.set_report(&json));
+        if let Err(error) = written {
+            warn!("`status` will be out of date: {error:#}");
+        }
+        self.reported_ready.store(report.ready, Ordering::Relaxed);
+        news(&report.advice, &last.advice).for_each(|advice| warn!("{}", Plain(advice)));
+        if report.findings != last.findings {
+            news(&report.findings, &last.findings).for_each(|finding| warn!("{finding}"));
+            self.inputs.findings.send_replace(report.findings.clone());
+        }
+        *last = report;
+    }
 }
 
-fn advice(daemon: &Daemon, state: &State) -> Vec<String> {
-    let node = &state.node;
-    let classes = node.site.doubtful_classes.iter().take(MAX_FINDINGS);
-    let mut advice: Vec<_> = classes
-        .map(|(name, why)| format!("class {name}: {why}; requests that it might affect go to Kea"))
-        .collect();
-    advice.extend(node.site.hidden_subnets.iter().take(MAX_FINDINGS).map(|prefix| {
-        format!(
-            "subnet {prefix} overlaps one with a lower id, which Kea will serve its relay's \
-             clients from; remove the overlap, or give it the lower id"
-        )
-    }));
-    advice.extend(state.unusable_peers.iter().cloned());
-    if node.counts.doubtful_naks > 0 && node.site.subnets.is_empty() {
-        advice.push(
-            "NAKs to relays are dropped until Kea's config has been read, so a client that has \
-             moved waits longer; check --kea-api"
-                .into(),
-        );
-    }
-    if node.site.stashes_agent_options {
-        advice.push(
-            "Kea's stash-agent-options has no effect behind a node, so a unicast renewal has no \
-             circuit id; reserve by MAC or client id, and do not test relay4"
-                .into(),
-        );
-    }
-    if state.sync.overflow > 0 {
-        advice.push(format!(
-            "the map is full at {} leases, so the rest go to Kea; raise --max-leases",
-            daemon.args.max_leases
-        ));
-    }
-    let window = Duration::from_millis(node.sync_window_ms());
-    if state.sync.completed > 0 && node.sync_interval() >= window {
-        let window = humantime::format_duration(window);
-        advice.push(format!(
-            "the kernel answers for only {window} after a sync; lower --sync-interval"
-        ));
-    }
-    advice
+fn news<'a, T: Ord>(now: &'a [T], before: &'a [T]) -> impl Iterator<Item = &'a T> {
+    let known = BTreeSet::from_iter(before);
+    now.iter().filter(move |item| !known.contains(item))
 }

@@ -1,30 +1,33 @@
 //! The three commands that the daemon sends.
 
 use std::net::Ipv4Addr;
-use std::time::Duration;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::json;
-use serde_json::value::RawValue;
-
-use super::transport::{Api, Endpoint, Response};
-use super::{KeaClock, PeerStatus};
+use dhcp_engine::kea::{Answer, Command, Failure, KeaClock, PeerStatus, Question};
 use dhcp_engine::leases::KeaLease;
+use dhcp_engine::{Instant, Seconds};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::transport::{Api, Response};
 
 /// A page of this size stalls a single-threaded Kea for about 17 ms. Ten times more starves DHCP.
 const PAGE_SIZE: usize = 1000;
 
+const NOT_KEAS: &str = "the answer is not Kea's";
 const SUCCESS: i64 = 0;
 const UNSUPPORTED: i64 = 2;
 const EMPTY: i64 = 3;
 
-pub struct RunningConfig {
-    /// The value of `Dhcp4`.
-    pub dhcp4: dhcp_config::model::Dhcp4,
-    /// Of all that can bear on an answer, so that it is the same for both peers.
-    pub digest: u64,
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    result: i64,
+    #[serde(default)]
+    text: String,
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -49,42 +52,88 @@ struct StoredLease {
 }
 
 impl Api {
-    pub async fn status(&self, endpoint: &Endpoint, timeout: Duration) -> Result<PeerStatus> {
-        let status = arguments(self.call(endpoint, "status-get", None, timeout).await?)?;
-        Ok(PeerStatus::read(&status))
+    pub async fn ask(&self, question: &Question) -> Answer {
+        let (request, timeout) = (request(question.command), question.timeout);
+        let Ok(response) = tokio::time::timeout(timeout, self.call(&question.peer, &request)).await
+        else {
+            return question.failed(Failure::Silence(timeout));
+        };
+        let (command, asked) = (question.command, question.asked);
+        let read = move || read(command, &response?, asked);
+        let answer = match command {
+            // It may be so long that the HTTP listener would have to wait.
+            Command::Config => {
+                tokio::task::spawn_blocking(read).await.unwrap_or_else(|panic| Err(panic.into()))
+            }
+            _ => read(),
+        };
+        answer.unwrap_or_else(|error| question.failed(Failure::Error(format!("{error:#}"))))
     }
+}
 
-    pub async fn config(&self, endpoint: &Endpoint) -> Result<RunningConfig> {
-        let config: Box<RawValue> =
-            arguments(self.call(endpoint, "config-get", None, Duration::from_secs(30)).await?)?;
-        let config = dhcp_config::running::RunningConfig::new(config.get())?;
-        Ok(RunningConfig { digest: config.digest()?, dhcp4: config.model()? })
-    }
-
-    /// The leases after `from`, and none at the end. `asked_ms` is the time of this call.
-    pub async fn lease_page(
-        &self,
-        endpoint: &Endpoint,
-        from: Option<Ipv4Addr>,
-        asked_ms: u64,
-    ) -> Result<Vec<KeaLease>> {
-        let page = json!({ "from": from.map_or("start".into(), |from| from.to_string()), "limit": PAGE_SIZE });
-        let response =
-            self.call(endpoint, "lease4-get-page", Some(page), Duration::from_secs(10)).await?;
-        ensure!(
-            response.result != UNSUPPORTED,
-            "Kea does not know the command; load its lease_cmds hook"
-        );
-        if response.result == EMPTY {
-            return Ok(Vec::new());
+fn request(command: Command) -> Value {
+    let named = |name: &str| json!({ "command": name, "service": ["dhcp4"] });
+    match command {
+        Command::Status(_) => named("status-get"),
+        Command::Config => named("config-get"),
+        Command::Page { after } => {
+            let from = after.map_or("start".into(), |after| after.to_string());
+            let mut request = named("lease4-get-page");
+            request["arguments"] = json!({ "from": from, "limit": PAGE_SIZE });
+            request
         }
-        let clock = KeaClock::new(response.date, asked_ms);
-        let Page { leases } = arguments(response)?;
-        ensure!(
-            leases.last().is_none_or(|last| Some(last.ip_address) > from),
-            "the pages do not advance"
-        );
-        leases.into_iter().map(|lease| lease.on_our_clock(clock)).collect()
+    }
+}
+
+fn read(command: Command, Response { body, date }: &Response, asked: Instant) -> Result<Answer> {
+    // Over HTTP the answer is a list, with one item for each service.
+    let envelope = match body.trim_ascii_start().first() {
+        Some(b'[') => serde_json::from_slice(body).map(|[only]: [Envelope<'_>; 1]| only),
+        _ => serde_json::from_slice(body),
+    };
+    let envelope = envelope.context(NOT_KEAS)?;
+    Ok(match command {
+        Command::Status(asker) => {
+            let status = serde_json::from_str(envelope.arguments()?).context(NOT_KEAS)?;
+            Answer::Status(asker, Ok(PeerStatus::read(&status)))
+        }
+        Command::Config => Answer::Config(Ok(envelope.arguments()?.to_owned())),
+        Command::Page { after } => {
+            // Without a `Date`, as on a unix socket, Kea shares our clock.
+            let clock = match *date {
+                Some(date) => KeaClock::from_date(date, asked),
+                None => KeaClock::new(SystemTime::now(), asked),
+            };
+            Answer::Page(Ok(page(&envelope, after, clock)?))
+        }
+    })
+}
+
+fn page(
+    envelope: &Envelope<'_>,
+    after: Option<Ipv4Addr>,
+    clock: KeaClock,
+) -> Result<Vec<KeaLease>> {
+    ensure!(
+        envelope.result != UNSUPPORTED,
+        "Kea does not know the command; load its lease_cmds hook"
+    );
+    if envelope.result == EMPTY {
+        return Ok(Vec::new());
+    }
+    let Page { leases } = serde_json::from_str(envelope.arguments()?).context(NOT_KEAS)?;
+    ensure!(
+        leases.last().is_none_or(|last| Some(last.ip_address) > after),
+        "the pages do not advance"
+    );
+    leases.into_iter().map(|lease| lease.on_our_clock(clock)).collect()
+}
+
+impl Envelope<'_> {
+    fn arguments(&self) -> Result<&str> {
+        let text: String = self.text.chars().take(300).collect();
+        ensure!(self.result == SUCCESS, "Kea says {text:?}");
+        Ok(self.arguments.context("the answer has no arguments")?.get())
     }
 }
 
@@ -94,30 +143,23 @@ impl StoredLease {
             hex::decode(text.replace(':', "")).with_context(|| format!("lease {}", self.ip_address))
         };
         // 1 is declined: taken, but nobody's. The later states are free addresses.
-        let is_taken = self.state <= 1;
+        let (is_taken, lifetime) = (self.state <= 1, Seconds(self.valid_lft));
         Ok(KeaLease {
             address: self.ip_address,
             subnet: self.subnet_id,
             mac: bytes(&self.hw_address)?.try_into().ok(),
             client_id: bytes(&self.client_id)?,
-            expires_ms: if is_taken { clock.expiry_ms(self.cltt, self.valid_lft) } else { 0 },
-            lifetime: self.valid_lft,
+            expires: if is_taken { clock.expiry(self.cltt, lifetime) } else { Instant::LONG_AGO },
+            lifetime,
             assigned: self.state == 0,
             host_name: self.hostname,
         })
     }
 }
 
-fn arguments<T: DeserializeOwned>(response: Response) -> Result<T> {
-    let text: String = response.text.chars().take(300).collect();
-    ensure!(response.result == SUCCESS, "Kea says {text:?}");
-    serde_json::from_str(response.arguments.context("the answer has no arguments")?.get())
-        .context("the answer is not Kea's")
-}
-
 #[cfg(test)]
 mod tests {
-    use std::time::UNIX_EPOCH;
+    use std::time::{Duration, UNIX_EPOCH};
 
     use super::*;
 
@@ -125,7 +167,11 @@ mod tests {
         let lease = json!({"ip-address": "10.0.0.1", "subnet-id": 1, "cltt": cltt, "valid-lft": 1200, "state": state});
         let lease: StoredLease = serde_json::from_value(lease).unwrap();
         let date = UNIX_EPOCH + Duration::from_secs(kea_s - 1);
-        lease.on_our_clock(KeaClock::new(Some(date), 5000)).unwrap().expires_ms
+        lease
+            .on_our_clock(KeaClock::from_date(date, Instant::from_millis(5000)))
+            .unwrap()
+            .expires
+            .as_millis()
     }
 
     #[test]

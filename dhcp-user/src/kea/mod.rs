@@ -1,8 +1,6 @@
-//! Kea's control API. Every command here only reads.
+//! Carries the engine's questions to Kea's control API, and reads the answers.
 
 mod commands;
 mod transport;
 
-pub use commands::RunningConfig;
-pub use dhcp_engine::kea::{KeaClock, PeerStatus};
-pub use transport::{Api, Credentials, Endpoint};
+pub use transport::{Address, Api, Credentials};

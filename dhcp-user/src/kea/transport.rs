@@ -1,29 +1,28 @@
 //! Carries a command to Kea, over HTTP, HTTPS or a unix socket.
 
-use std::fmt::{self, Display};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use dhcp_engine::kea::Endpoint;
 use reqwest::{Certificate, Client, Identity, StatusCode, Url, header, redirect};
-use serde::Deserialize;
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
 /// Room for a config with some hundred thousand reservations.
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
+/// Where a control API is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Endpoint {
+pub enum Address {
     Http(Url),
     Unix(PathBuf),
 }
 
-impl Endpoint {
+impl Address {
     pub fn uses_tls(&self) -> bool {
         matches!(self, Self::Http(url) if url.scheme() == "https")
     }
@@ -34,7 +33,7 @@ impl Endpoint {
     }
 }
 
-impl FromStr for Endpoint {
+impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -47,12 +46,17 @@ impl FromStr for Endpoint {
     }
 }
 
-/// Never shows a user or a password that the URL holds.
-impl Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Http(url) => write!(f, "{}{}", url.origin().ascii_serialization(), url.path()),
-            Self::Unix(path) => write!(f, "unix://{}", path.display()),
+impl From<&Address> for Endpoint {
+    fn from(address: &Address) -> Self {
+        match address {
+            Address::Http(url) => {
+                // The user and the password that a URL may hold are never shown.
+                Self::new(&(url.origin().ascii_serialization() + url.path()), url.as_str())
+            }
+            Address::Unix(path) => {
+                let url = format!("unix://{}", path.display());
+                Self::new(&url, &url)
+            }
         }
     }
 }
@@ -102,14 +106,9 @@ pub struct Api {
     credentials: Credentials,
 }
 
-#[derive(Deserialize)]
 pub(super) struct Response {
-    pub result: i64,
-    #[serde(default)]
-    pub text: String,
-    pub arguments: Option<Box<RawValue>>,
+    pub body: Vec<u8>,
     /// The `Date` header.
-    #[serde(skip)]
     pub date: Option<SystemTime>,
 }
 
@@ -151,36 +150,16 @@ impl Api {
         Ok(api)
     }
 
-    pub(super) async fn call(
-        &self,
-        endpoint: &Endpoint,
-        command: &str,
-        arguments: Option<Value>,
-        timeout: Duration,
-    ) -> Result<Response> {
-        let mut request = json!({ "command": command, "service": ["dhcp4"] });
-        if let Some(arguments) = arguments {
-            request["arguments"] = arguments;
-        }
-        let exchange = async {
-            match endpoint {
-                Endpoint::Http(url) => self.post(url, &request).await,
-                Endpoint::Unix(path) => Ok((send_unix(path, &request).await?, None)),
+    pub(super) async fn call(&self, peer: &Endpoint, request: &Value) -> Result<Response> {
+        match peer.url().parse().map_err(anyhow::Error::msg)? {
+            Address::Http(url) => self.post(&url, request).await,
+            Address::Unix(path) => {
+                Ok(Response { body: send_unix(&path, request).await?, date: None })
             }
-        };
-        let (bytes, date) = tokio::time::timeout(timeout, exchange)
-            .await
-            .map_err(|_| anyhow!("no answer in {timeout:?}"))??;
-        // Over HTTP the answer is a list, with one item for each service.
-        let response = match bytes.trim_ascii_start().first() {
-            Some(b'[') => serde_json::from_slice(&bytes).map(|[only]: [Response; 1]| only),
-            _ => serde_json::from_slice(&bytes),
         }
-        .context("the answer is not Kea's")?;
-        Ok(Response { date, ..response })
     }
 
-    async fn post(&self, url: &Url, body: &Value) -> Result<(Vec<u8>, Option<SystemTime>)> {
+    async fn post(&self, url: &Url, body: &Value) -> Result<Response> {
         let mut request = self.http.post(url.clone()).json(body);
         if let Some(user) = &self.credentials.user {
             request = request.basic_auth(user, self.password()?);
@@ -212,7 +191,7 @@ impl Api {
             bytes.extend_from_slice(&chunk);
             within_limit(&bytes)?;
         }
-        Ok((bytes, date))
+        Ok(Response { body: bytes, date })
     }
 
     fn password(&self) -> Result<Option<String>> {

@@ -4,6 +4,7 @@
 
 use arbitrary::Unstructured;
 use dhcp_ebpf::maps::Timers;
+use dhcp_engine::Seconds;
 use dhcp_engine::forward::{Cut, Message, Selection, for_client, for_kea};
 use fastrand::Rng;
 
@@ -38,7 +39,12 @@ impl Case {
             header,
             selection: if by_link { Selection::Link(LINK) } else { Selection::Subnet(LINK) },
             lease_time: holds.then_some(asked),
-            cut: cuts.then_some(Cut { asked, ordinary, certain, timers }),
+            cut: cuts.then_some(Cut {
+                asked: Seconds(asked),
+                ordinary: Seconds(ordinary),
+                certain,
+                timers,
+            }),
         })
     }
 
@@ -126,7 +132,7 @@ impl Property for Edits {
         let (request, reply) = (case.message(bytes), case.message(keas));
         let (asked, keas) = (Options(split_options(bytes)), Options(split_options(keas)));
 
-        let sent = for_kea(&request, case.selection, SERVED.octets(), case.lease_time);
+        let sent = for_kea(&request, case.selection, SERVED.octets(), case.lease_time.map(Seconds));
         check_request(&case, &asked, &sent.to_bytes());
         let told = for_client(reply, &request, SERVED.octets(), case.cut);
         check_reply(&case, &asked, &keas, &told.to_bytes())
@@ -190,13 +196,13 @@ fn check_reply(case: &Case, asked: &Options, keas: &Options, payload: &[u8]) -> 
     let (granted, time) = (keas.time(51), told.time(51));
     assert!(time <= granted && time.is_some() == granted.is_some(), "more than Kea granted");
     if let Some(cut) = case.cut.filter(|cut| cut.certain) {
-        assert!(time <= Some(cut.ordinary), "the client sees its hold");
+        assert!(time <= Some(cut.ordinary.0), "the client sees its hold");
     }
     if time == granted {
         assert_eq!([58, 59].map(|code| told.all(code)), [58, 59].map(|code| keas.all(code)));
         return false;
     }
-    assert_eq!(time, case.cut.map(|cut| cut.ordinary));
+    assert_eq!(time, case.cut.map(|cut| cut.ordinary.0));
     let times = [58, 59, 51].into_iter().filter_map(|code| told.time(code));
     assert!(times.is_sorted_by(|a, b| a < b), "T1 and T2 do not fit the lease");
     true

@@ -3,8 +3,8 @@
 use std::iter::repeat_with;
 use std::mem::offset_of;
 use std::net::Ipv4Addr;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -120,23 +120,21 @@ fn no_reply_mixes_two_configs() {
         hit(&bytecode, &renewal);
         bytecode.run(&frame).frame
     });
-    let tables = configs.map(|config| site::compile(&config).tables);
-    let (options, id) = (bytecode.batch_map("options"), tables[0].subnets[&13].options);
-    let mut generation = bytecode.maps.control().unwrap().generation;
+    let sites = configs.map(|config| Arc::new(site::compile(&config)));
+    let (options, id) = (bytecode.batch_map("options"), sites[0].tables.subnets[&13].options);
+    let (mut turn, mut retired) = (0, bytecode.maps.control().unwrap().retired);
 
-    // The daemon's steps, with no pause from retiring a generation to reusing its element.
+    // There is no pause from retiring a generation to reusing its element.
     race(&mut bytecode, &frame, &whole, 2000, |bytecode| {
-        let [next, after] = [1, 2].map(|step| &tables[(generation + step) as usize % 3]);
-        let keys = [generation, generation + 2].map(|generation| Key { generation, id });
-        let ([old, new], value) =
-            (keys.each_ref().map(Key::as_bytes), after.options[&id].as_bytes());
-        bytecode.config_maps.write(next, generation + 1).unwrap();
-        bytecode.control(|control| control.generation = generation + 1);
-        bytecode.control(|control| control.retired = generation);
-        options.delete(old);
-        options.update(new, value);
-        generation += 1;
-        bytecode.config_maps.delete_others(generation);
+        let other = sites[(turn + 1) % 3].tables.options[&id].as_bytes();
+        bytecode.publish(sites[turn % 3].clone(), |control| {
+            if std::mem::replace(&mut retired, control.retired) != retired {
+                let [old, new] = [retired, u32::MAX].map(|generation| Key { generation, id });
+                options.delete(old.as_bytes());
+                options.update(new.as_bytes(), other);
+            }
+        });
+        turn += 1;
     });
 }
 

@@ -81,6 +81,10 @@ pub struct Findings {
     pub breaches: BTreeMap<Breach, (String, u64)>,
     pub kernel_acks: u64,
     pub kea_acks: u64,
+    pub config_reads: u64,
+    pub syncs: u64,
+    /// How often a node that had synced took Kea for gone, or itself for cut off.
+    pub alarms: u64,
     /// Kernel ACKs that reached past Kea's lease, by how long after its early end they came.
     late_acks: BTreeMap<Basis, Spells>,
     /// By how much leases were shortened.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use dhcp_ebpf::wire::{BOOT_REPLY, Header, UNSET, code::message};
-use dhcp_engine::{forward::Message, kea::KeaClock, leases::KeaLease};
+use dhcp_engine::{Instant, Seconds, forward::Message, kea::KeaClock, leases::KeaLease};
 use serde_json::{Value, json};
 
 const MAX_LIFETIME: u32 = 86_400;
@@ -148,17 +148,17 @@ impl Kea {
         }
     }
 
-    /// A page of leases, as a node reads it that has asked at `asked_ms`.
+    /// A page of leases, as a node reads it that has asked at `asked`.
     pub fn page(
         &self,
         after: Option<Ipv4Addr>,
         limit: usize,
-        asked_ms: u64,
+        asked: Instant,
         now_ms: u64,
     ) -> Vec<KeaLease> {
         let seconds = |ms: u64| (self.epoch_ms + ms) / 1000;
         let date = UNIX_EPOCH + Duration::from_secs(seconds(now_ms));
-        let clock = KeaClock::new(Some(date), asked_ms);
+        let clock = KeaClock::from_date(date, asked);
         let leases = self.leases_from(after.map_or(0, |after| index_of(after) + 1)).take(limit);
         let mut page = Vec::with_capacity(limit);
         page.extend(leases.map(|(address, lease)| KeaLease {
@@ -167,8 +167,8 @@ impl Kea {
             mac: Some(lease.mac),
             client_id: lease.id.clone(),
             host_name: String::new(),
-            expires_ms: clock.expiry_ms(seconds(lease.written_ms()) as i64, lease.lifetime),
-            lifetime: lease.lifetime,
+            expires: clock.expiry(seconds(lease.written_ms()) as i64, Seconds(lease.lifetime)),
+            lifetime: Seconds(lease.lifetime),
             assigned: lease.free_ms() > now_ms,
         }));
         page

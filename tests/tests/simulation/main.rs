@@ -1,4 +1,4 @@
-//! The product's own decision, hold and sync code on a virtual clock, through days of failures.
+//! The product's own engine and decision on a virtual clock, through days of failures.
 //!
 //! `DHCP_LAB_SEEDS` and `DHCP_LAB_HOURS` set how much is simulated, and `DHCP_LAB_SEED` the first seed.
 
@@ -77,5 +77,19 @@ fn the_checks_notice_a_missing_safeguard() {
             findings.breaches.contains_key(&breach)
         });
         assert!(noticed, "{removed:?} is not missed");
+    }
+}
+
+#[test]
+fn a_config_that_blocks_kea_for_seconds_is_read_once_by_each_node_and_alarms_none() {
+    for seed in 0..5 {
+        let mut findings = Findings::default();
+        let setup = Setup { seed, hours: 1, config_ms: 7000, has_faults: false, ..Setup::of(0) };
+
+        World::run(setup, &mut findings);
+
+        assert_eq!((findings.config_reads, findings.alarms), (3, 0), "seed {seed}");
+        // Each of the three has one due every 150 s.
+        assert!((69..=75).contains(&findings.syncs), "{} syncs", findings.syncs);
     }
 }

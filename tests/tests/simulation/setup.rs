@@ -1,6 +1,9 @@
 //! The site that a seed stands for.
 
-use dhcp_engine::node::Policy;
+use std::time::Duration;
+
+use dhcp_engine::{Policy, Seconds};
+use dhcp_lab::SERVED;
 
 pub const MACHINES: usize = 200;
 
@@ -42,7 +45,10 @@ pub struct Setup {
     pub pool: Pool,
     /// Kea's `valid-lifetime`.
     pub lifetime: u32,
-    /// The nodes are plain relays. Clients and faults follow the same plot.
+    /// How long a `config-get` keeps Kea from answering anything.
+    pub config_ms: u64,
+    pub has_faults: bool,
+    /// The nodes only forward, as with `--shadow`. Clients and faults follow the same plot.
     pub kea_alone: bool,
     pub removed: Option<Removed>,
 }
@@ -52,14 +58,31 @@ impl Setup {
     pub fn of(seed: u64) -> Self {
         let pool = POOLS[seed as usize % POOLS.len()];
         let lifetime = LIFETIMES[seed as usize % LIFETIMES.len()];
-        Self { seed, hours: 24, pool, lifetime, kea_alone: false, removed: None }
+        Self {
+            seed,
+            hours: 24,
+            pool,
+            lifetime,
+            config_ms: 20,
+            has_faults: true,
+            kea_alone: false,
+            removed: None,
+        }
     }
 
     pub fn policy(self) -> Policy {
         Policy {
-            max_hold: if self.kea_alone { 0 } else { 4 * 3600 },
+            served: vec![SERVED],
+            max_hold: Seconds(4 * 3600),
             hold_pool_limit: self.pool.limit,
             sync_interval: None,
+            max_leases: 65_536,
+            shadow: self.kea_alone,
+            audit: false,
+            on_link: false,
+            client_miss_limit: 20,
+            miss_limit: 1000,
+            drain: Duration::from_secs(5),
         }
     }
 }

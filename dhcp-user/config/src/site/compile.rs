@@ -11,7 +11,7 @@ use dhcp_ebpf::maps::{
 use ipnet::Ipv4Net;
 use zerocopy::FromZeros;
 
-use super::hooks::unknown_hook;
+use super::hooks::{can_change_unseen, unknown_hook};
 use super::inherit::{self, Placed};
 use super::option_sets::{OptionSets, Options};
 use super::reservations::{Collector, Impact};
@@ -121,6 +121,7 @@ impl<'a> Compiler<'a> {
                 ignores_link_selection: config.compatibility.ignore_rai_link_selection,
                 stashes_agent_options: config.stash_agent_options,
                 offers_shorten_leases: config.has_offer_lifetime(),
+                can_change_unseen: can_change_unseen(config),
                 ..Site::default()
             },
         }

@@ -52,6 +52,8 @@ pub struct Site {
     pub stashes_agent_options: bool,
     /// Kea has an `offer-lifetime` somewhere, to which an OFFER cuts a reserved client's lease.
     pub offers_shorten_leases: bool,
+    /// As [`can_change_unseen`] says.
+    pub can_change_unseen: bool,
 }
 
 /// What the daemon knows of a subnet beyond its entry in [`Tables::subnets`].

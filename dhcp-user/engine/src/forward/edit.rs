@@ -5,13 +5,14 @@ use dhcp_ebpf::wire::code::{self, message, relay};
 use dhcp_ebpf::wire::{BROADCAST_FLAG, UNSET};
 
 use super::Message;
+use crate::Seconds;
 
 /// How to tell a client its ordinary time, when Kea was asked for more.
 #[derive(Clone, Copy, Debug)]
 pub struct Cut {
     /// What Kea was asked for.
-    pub asked: u32,
-    pub ordinary: u32,
+    pub asked: Seconds,
+    pub ordinary: Seconds,
     /// No class that only Kea can evaluate might set another lifetime.
     pub certain: bool,
     pub timers: Timers,
@@ -39,7 +40,7 @@ pub fn for_kea(
     request: &Message,
     selection: Selection,
     server_id: Ipv4,
-    lease_time: Option<u32>,
+    lease_time: Option<Seconds>,
 ) -> Message {
     let mut out = request.clone();
     out.header.hops = out.header.hops.saturating_add(1);
@@ -47,7 +48,7 @@ pub fn for_kea(
         // Otherwise Kea answers the client directly.
         out.header.ciaddr = UNSET;
     }
-    if let Some(time) = lease_time {
+    if let Some(Seconds(time)) = lease_time {
         out.set(code::LEASE_TIME, &time.to_be_bytes());
     }
 
@@ -107,12 +108,12 @@ pub fn for_client(
     if kind.is_some() {
         reply.set(code::SERVER_ID, &server_id);
     }
-    if let Some((cut, granted)) = cut.zip(reply.lease_time())
+    if let Some((cut, granted)) = cut.zip(reply.lease_time().map(Seconds))
         && granted > cut.ordinary
         && (cut.certain || granted <= cut.asked)
     {
-        reply.set(code::LEASE_TIME, &cut.ordinary.to_be_bytes());
-        let (renew, rebind) = cut.timers.for_lease(cut.ordinary);
+        reply.set(code::LEASE_TIME, &cut.ordinary.0.to_be_bytes());
+        let (renew, rebind) = cut.timers.for_lease(cut.ordinary.0);
         for (code, time) in [(code::RENEWAL_TIME, renew), (code::REBINDING_TIME, rebind)] {
             reply.remove(code);
             time.into_iter().for_each(|time| reply.push(code, &time.to_be_bytes()));

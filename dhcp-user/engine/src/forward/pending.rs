@@ -2,17 +2,20 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::BuildHasher;
+use std::time::Duration;
+
+use crate::Instant;
 
 /// Far more than Kea's own queue holds. Beyond it the oldest request is forgotten.
 const CAPACITY: usize = 4096;
-const TIMEOUT_MS: u64 = 10_000;
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Requests by the `xid` under which they went to Kea. That is the client's own unless it is in
 /// use, as for a retransmission or a duplicate, so that each reply belongs to one request.
 pub struct Pending<T> {
     by_xid: HashMap<[u8; 4], (u64, T)>,
     /// The `xid` and the time of sending, by serial number.
-    by_age: BTreeMap<u64, ([u8; 4], u64)>,
+    by_age: BTreeMap<u64, ([u8; 4], Instant)>,
     serial: u64,
     /// How many were forgotten without an answer. Kea drops some on purpose.
     pub unanswered: u64,
@@ -26,8 +29,8 @@ impl<T> Default for Pending<T> {
 
 impl<T> Pending<T> {
     /// Returns the `xid` to use.
-    pub fn insert(&mut self, mut xid: [u8; 4], request: T, now_ms: u64) -> [u8; 4] {
-        self.expire(now_ms);
+    pub fn insert(&mut self, mut xid: [u8; 4], request: T, now: Instant) -> [u8; 4] {
+        self.expire(now);
         self.serial += 1;
         for attempt in 0_u32.. {
             if !self.by_xid.contains_key(&xid) {
@@ -36,12 +39,16 @@ impl<T> Pending<T> {
             xid = (self.by_xid.hasher().hash_one((self.serial, attempt)) as u32).to_ne_bytes();
         }
         self.by_xid.insert(xid, (self.serial, request));
-        self.by_age.insert(self.serial, (xid, now_ms));
+        self.by_age.insert(self.serial, (xid, now));
         xid
     }
 
     /// Removes the request that `is_answered` accepts, and returns it with its time of sending.
-    pub fn take(&mut self, xid: [u8; 4], is_answered: impl FnOnce(&T) -> bool) -> Option<(T, u64)> {
+    pub fn take(
+        &mut self,
+        xid: [u8; 4],
+        is_answered: impl FnOnce(&T) -> bool,
+    ) -> Option<(T, Instant)> {
         self.by_xid.get(&xid).filter(|(_, request)| is_answered(request))?;
         let (serial, request) = self.by_xid.remove(&xid)?;
         Some((request, self.by_age.remove(&serial)?.1))
@@ -58,9 +65,9 @@ impl<T> Pending<T> {
         }
     }
 
-    pub fn expire(&mut self, now_ms: u64) {
-        while let Some((&serial, &(xid, sent_ms))) = self.by_age.first_key_value()
-            && (self.by_age.len() >= CAPACITY || sent_ms + TIMEOUT_MS < now_ms)
+    pub fn expire(&mut self, now: Instant) {
+        while let Some((&serial, &(xid, sent))) = self.by_age.first_key_value()
+            && (self.by_age.len() >= CAPACITY || sent + TIMEOUT < now)
         {
             self.by_age.remove(&serial);
             self.by_xid.remove(&xid);

@@ -2,27 +2,34 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::{Instant, Seconds};
+
 /// The latest that Kea's clock can have shown, paired with the earliest that ours did. That makes
 /// every expiry early, whatever the skew.
 #[derive(Clone, Copy, Debug)]
 pub struct KeaClock {
-    kea_ms: i128,
-    our_ms: u64,
+    /// Since 1970.
+    keas: Duration,
+    ours: Instant,
 }
 
 impl KeaClock {
-    /// From the `Date` of the answer to a command that was sent at `asked_ms`.
-    pub fn new(date: Option<SystemTime>, asked_ms: u64) -> Self {
-        // A `Date` is rounded down. Without one, as on a unix socket, Kea shares our clock.
-        let bound = date.map_or_else(SystemTime::now, |date| date + Duration::from_secs(1));
-        let kea_ms = bound.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i128;
-        Self { kea_ms, our_ms: asked_ms }
+    /// For a command that was sent at `asked`, and answered by `latest` on Kea's clock.
+    pub fn new(latest: SystemTime, asked: Instant) -> Self {
+        Self { keas: latest.duration_since(UNIX_EPOCH).unwrap_or_default(), ours: asked }
     }
 
-    /// When a lease that Kea last wrote at `cltt` ends, or 0 if it may be over.
-    pub fn expiry_ms(self, cltt: i64, lifetime: u32) -> u64 {
-        let lifetime_ms = i128::from(lifetime) * 1000;
-        let left_ms = (i128::from(cltt) * 1000 + lifetime_ms - self.kea_ms).clamp(0, lifetime_ms);
-        if left_ms > 0 { self.our_ms + left_ms as u64 } else { 0 }
+    /// The same from the answer's `Date`, which is rounded down.
+    pub fn from_date(date: SystemTime, asked: Instant) -> Self {
+        Self::new(date + Duration::from_secs(1), asked)
+    }
+
+    /// When a lease that Kea last wrote at `cltt` ends, or long ago if it may be over.
+    pub fn expiry(self, cltt: i64, lifetime: Seconds) -> Instant {
+        let end = u64::try_from(cltt.saturating_add(lifetime.0.into())).unwrap_or(0);
+        match Duration::from_secs(end).saturating_sub(self.keas).min(lifetime.duration()) {
+            Duration::ZERO => Instant::LONG_AGO,
+            left => self.ours + left,
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PeerStatus {
     /// Its HA state, if it is one of a pair.
     pub ha_state: Option<String>,
@@ -13,6 +13,26 @@ pub struct PeerStatus {
     pub partner_served: Option<Duration>,
     /// Why the kernel must not answer from its leases, with the cure.
     pub unfit: Option<&'static str>,
+    pub life: Option<Life>,
+}
+
+/// Which run of a peer this is, and which of its configs. Kea counts in whole seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Life {
+    pub pid: u64,
+    pub uptime: Duration,
+    pub since_reload: Duration,
+}
+
+impl Life {
+    fn read(status: &Value) -> Option<Self> {
+        let time = |name: &str| status[name].as_u64().map(Duration::from_secs);
+        Some(Self {
+            pid: status["pid"].as_u64()?,
+            uptime: time("uptime")?,
+            since_reload: time("reload")?,
+        })
+    }
 }
 
 impl PeerStatus {
@@ -46,6 +66,7 @@ impl PeerStatus {
                 .find_map(|remote| remote["age"].as_u64())
                 .map(Duration::from_secs),
             unfit,
+            life: Life::read(status),
         }
     }
 

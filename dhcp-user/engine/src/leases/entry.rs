@@ -68,8 +68,8 @@ impl KeaLease {
         let entry = Lease {
             address: self.address.octets(),
             subnet: self.subnet,
-            expires_ms: self.expires_ms,
-            lifetime: self.lifetime,
+            expires_ms: self.expires.as_millis(),
+            lifetime: self.lifetime.0,
             link,
             witnessed: learnt.witnessed,
             names_digest: learnt.names_digest,

@@ -1,11 +1,14 @@
 //! How long a lease to ask Kea for.
 
+use std::time::Duration;
+
 use super::Record;
+use crate::{Instant, Seconds};
 
 /// A sync places an expiry early by Kea's rounding of its clock, and by the time that its page took.
-const ROUNDING_MS: u64 = 1000;
+const ROUNDING: Duration = Duration::from_secs(1);
 /// Allowed for even on a node that has seen no such page: it may have adopted one's leases.
-const QUICK_PAGE_MS: u64 = 1000;
+const QUICK_PAGE: Duration = Duration::from_secs(1);
 
 /// The option 51 for a forwarded REQUEST, or `None` to leave the request as it is.
 ///
@@ -13,25 +16,25 @@ const QUICK_PAGE_MS: u64 = 1000;
 /// none may be asked for.
 pub fn ask(
     record: &Record,
-    ordinary: u32,
-    longest: u32,
-    slowest_page_ms: u64,
-    now_ms: u64,
-) -> Option<u32> {
+    ordinary: Seconds,
+    longest: Seconds,
+    slowest_page: Duration,
+    now: Instant,
+) -> Option<Seconds> {
     // Until a sync has shown the lease to be over, another node may have renewed it just in time.
-    let left_ms = (record.expires_ms != 0).then(|| record.expires_ms.saturating_sub(now_ms))?;
+    let left = (record.expires != Instant::LONG_AGO).then(|| record.expires - now)?;
     // Never shorten. A whole lifetime from now is always enough, and keeps a client that loops
     // from creeping upwards.
-    let at_most_ms = left_ms + ROUNDING_MS + slowest_page_ms.max(QUICK_PAGE_MS);
-    let remains = at_most_ms.div_ceil(1000).min(record.lifetime.into()) as u32;
+    let at_most = left + ROUNDING + slowest_page.max(QUICK_PAGE);
+    let remains = Seconds::rounded_up(at_most).min(record.lifetime);
 
     // Any REQUEST earns a hold on a lease this old, not only a renewal: another node may have
     // doubled it since the last sync, and asking for less would shorten that hold.
-    let age_ms = (u64::from(record.lifetime) * 1000).saturating_sub(left_ms);
-    let earned = if age_ms >= u64::from(ordinary) * 250 {
-        record.lifetime.saturating_mul(2).min(longest)
+    let age = record.lifetime.duration().saturating_sub(left);
+    let earned = if age >= ordinary.duration() / 4 {
+        Seconds(record.lifetime.0.saturating_mul(2)).min(longest)
     } else {
-        0
+        Seconds(0)
     };
 
     Some(remains.max(earned)).filter(|&time| time > ordinary)
@@ -41,12 +44,15 @@ pub fn ask(
 mod tests {
     use super::*;
 
-    fn lasting(lifetime: u32, expires_ms: u64) -> Record {
-        Record { lifetime, expires_ms, ..Record::default() }
+    fn asks_at(record: Record, second: u64, longest: u32) -> Option<u32> {
+        let now = Instant::from_millis(second * 1000);
+        ask(&record, Seconds(1200), Seconds(longest), Duration::ZERO, now).map(|time| time.0)
     }
 
     fn asks(lifetime: u32, age: u64, longest: u32) -> Option<u32> {
-        ask(&lasting(lifetime, u64::from(lifetime) * 1000), 1200, longest, 0, age * 1000)
+        let lifetime = Seconds(lifetime);
+        let expires = Instant::LONG_AGO + lifetime.duration();
+        asks_at(Record { lifetime, expires, ..Record::default() }, age, longest)
     }
 
     #[test]
@@ -58,7 +64,10 @@ mod tests {
     #[test]
     fn a_young_or_expired_lease_earns_nothing() {
         assert_eq!(asks(1200, 299, 14_400), None);
-        assert_eq!(ask(&lasting(1200, 0), 1200, 14_400, 0, 5000), None);
+        assert_eq!(
+            asks_at(Record { lifetime: Seconds(1200), ..Record::default() }, 5, 14_400),
+            None
+        );
     }
 
     #[test]

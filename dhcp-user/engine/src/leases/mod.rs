@@ -13,6 +13,7 @@ use std::net::Ipv4Addr;
 
 use dhcp_ebpf::maps::{ClientKey, Ipv4, Lease, Mac};
 
+use crate::{Instant, Seconds};
 pub use entry::{Learnt, names_field};
 pub use record::Record;
 pub use table::Leases;
@@ -27,8 +28,8 @@ pub struct KeaLease {
     pub client_id: Vec<u8>,
     pub host_name: String,
     /// On this node's clock, and never later than the truth.
-    pub expires_ms: u64,
-    pub lifetime: u32,
+    pub expires: Instant,
+    pub lifetime: Seconds,
     /// Neither declined, released nor reclaimed.
     pub assigned: bool,
 }

@@ -5,16 +5,17 @@ use dhcp_ebpf::maps::{Lease, Mac};
 use dhcp_ebpf::wire::ETHERNET;
 
 use super::KeaLease;
+use crate::{Instant, Seconds};
 
 /// One of Kea's leases, whether or not it is in the map.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Record {
-    pub expires_ms: u64,
+    pub expires: Instant,
     /// When an ACK or an eviction last told us of it. A page asked for earlier is out of date.
-    pub(super) touched_ms: u64,
+    pub(super) touched: Instant,
     /// A digest of the client id, or 0.
     pub(super) id: u64,
-    pub lifetime: u32,
+    pub lifetime: Seconds,
     pub(super) link: u32,
     pub(super) mac: Option<Mac>,
     pub(super) marks: Marks,
@@ -26,7 +27,7 @@ const _: () = assert!(size_of::<Record>() == 40);
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default)]
     pub(super) struct Marks: u8 {
-        /// `touched_ms` is that of an eviction.
+        /// `touched` is that of an eviction.
         const EVICTED = 1;
         const DIFFERS = 1 << 1;
         /// The running sync has listed it.
@@ -39,8 +40,8 @@ bitflags::bitflags! {
 impl Record {
     pub(super) fn of_lease(lease: &KeaLease, link: u32) -> Self {
         Self {
-            expires_ms: lease.expires_ms,
-            touched_ms: 0,
+            expires: lease.expires,
+            touched: Instant::LONG_AGO,
             id: id_digest(&lease.client_id),
             lifetime: lease.lifetime,
             link,
@@ -51,10 +52,10 @@ impl Record {
 
     pub(super) fn of_entry(entry: &Lease) -> Self {
         Self {
-            expires_ms: entry.expires_ms,
-            touched_ms: 0,
+            expires: Instant::from_millis(entry.expires_ms),
+            touched: Instant::LONG_AGO,
             id: id_digest(entry.client_id()),
-            lifetime: entry.lifetime,
+            lifetime: Seconds(entry.lifetime),
             link: entry.link,
             mac: Some(entry.mac),
             marks: Marks::MAPPED,

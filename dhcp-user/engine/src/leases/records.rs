@@ -163,7 +163,11 @@ mod tests {
     }
 
     fn record(client: u8) -> Record {
-        Record { mac: Some([client; 6]), lifetime: client.into(), ..Record::default() }
+        Record {
+            mac: Some([client; 6]),
+            lifetime: crate::Seconds(client.into()),
+            ..Record::default()
+        }
     }
 
     proptest! {
@@ -185,7 +189,7 @@ mod tests {
 
             prop_assert_eq!(records.len(), plain.len());
             prop_assert_eq!(records.index.len(), plain.len());
-            let listed = records.starting_at(first).map(|(at, record)| (at, record.lifetime as u8));
+            let listed = records.starting_at(first).map(|(at, record)| (at, record.lifetime.0 as u8));
             prop_assert!(listed.eq(plain.range(first..).map(|(at, client)| (*at, *client))));
             for client in 0..9 {
                 let theirs = plain.iter().filter(|entry| *entry.1 == client && *entry.0 != first);

@@ -1,6 +1,7 @@
 //! Keeps the kernel's map in step with ACKs, evictions and syncs.
 
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use dhcp_ebpf::maps::{ClientKey, Lease, Mac};
@@ -8,21 +9,24 @@ use dhcp_ebpf::maps::{ClientKey, Lease, Mac};
 use super::record::{Marks, mac_key};
 use super::records::Records;
 use super::{KeaLease, Learnt, LeaseMap, Record};
+use crate::Instant;
 use dhcp_config::site::{Client, Site, Standing};
 
 /// Kea does not answer a RELEASE or a DECLINE, so it gets this long to act on one.
-const EVICTION_GRACE_MS: u64 = 1000;
+const EVICTION_GRACE: Duration = Duration::from_secs(1);
 /// Two syncs place the same expiry this far apart, as Kea tells its time in whole seconds.
-const SAME_EXPIRY_MS: u64 = 1500;
+const SAME_EXPIRY: Duration = Duration::from_millis(1500);
+/// How many records one step of a sweep looks at. Dropping them all takes about 3 ms.
+const SWEEP_STEP: usize = 1000;
 
 pub struct Leases<M> {
     pub map: M,
     records: Records,
     max_records: usize,
     /// What was learnt from Kea's answers before this was learnt under another config.
-    config_changed_ms: u64,
+    config_changed: Instant,
     /// The same, as of the last complete sync, which has dropped all that was older.
-    config_synced_ms: u64,
+    config_synced: Instant,
     /// A sync has completed, so there is a record of every lease.
     complete: bool,
     /// How many leases found the map full since the running sync began.
@@ -35,8 +39,8 @@ impl<M: LeaseMap> Leases<M> {
             map,
             records: Records::from_iter([]),
             max_records,
-            config_changed_ms: 0,
-            config_synced_ms: 0,
+            config_changed: Instant::LONG_AGO,
+            config_synced: Instant::LONG_AGO,
             complete: false,
             overflow: 0,
         }
@@ -59,103 +63,105 @@ impl<M: LeaseMap> Leases<M> {
     }
 
     /// How many addresses from `first` to `last` are taken.
-    pub fn taken(&self, first: Ipv4Addr, last: Ipv4Addr, now_ms: u64) -> u64 {
+    pub fn taken(&self, first: Ipv4Addr, last: Ipv4Addr, now: Instant) -> u64 {
         let pool = self.records.starting_at(first).take_while(|(address, _)| *address <= last);
-        pool.filter(|(_, record)| record.expires_ms > now_ms).count() as u64
+        pool.filter(|(_, record)| record.expires > now).count() as u64
     }
 
-    /// How many leases are in the map, and how many milliseconds the median one has left.
-    pub fn outlook(&self, now_ms: u64) -> (usize, u64) {
+    /// How many leases are in the map, and how long the median one has left.
+    pub fn outlook(&self, now: Instant) -> (usize, Duration) {
         let mapped = self.records.all().filter(|record| record.is(Marks::MAPPED));
-        let mut left: Vec<_> =
-            mapped.map(|record| record.expires_ms.saturating_sub(now_ms)).collect();
-        let count = left.len();
-        (count, if count == 0 { 0 } else { *left.select_nth_unstable(count / 2).1 })
+        let mut ends: Vec<_> = mapped.map(|record| record.expires).collect();
+        match ends.len() {
+            0 => (0, Duration::ZERO),
+            count => (count, *ends.select_nth_unstable(count / 2).1 - now),
+        }
     }
 
-    /// Takes in an ACK to a request sent at `sent_ms`. `learnt` is `None` if the witness found that
+    /// Takes in an ACK to a request sent at `sent`. `learnt` is `None` if the witness found that
     /// the kernel would have answered differently.
     pub fn acked(
         &mut self,
         site: &Site,
         lease: &KeaLease,
         learnt: Option<Learnt>,
-        sent_ms: u64,
-        now_ms: u64,
+        sent: Instant,
+        now: Instant,
     ) {
         if let Some(mac) = lease.mac.filter(|_| lease.client_id.is_empty()) {
-            self.moved(record_of(site, lease).link, mac, lease.address, now_ms);
+            self.moved(record_of(site, lease).link, mac, lease.address, now);
         }
         let before = self.records.get(lease.address);
         let released_since = before.is_some_and(|record| {
-            record.is(Marks::EVICTED) && record.touched_ms >= sent_ms + EVICTION_GRACE_MS
+            record.is(Marks::EVICTED) && record.touched >= sent + EVICTION_GRACE
         });
         if released_since || (before.is_none() && self.records.len() >= self.max_records) {
             return;
         }
-        let mut record = Record { touched_ms: now_ms, ..record_of(site, lease) };
+        let mut record = Record { touched: now, ..record_of(site, lease) };
         record.marks.set(Marks::DIFFERS, learnt.is_none());
         self.store(lease.address, Some(record));
         let current = self.map.get(lease.address.octets());
-        self.update_entry(site, lease, current, learnt.unwrap_or(Learnt::NOTHING), now_ms);
+        self.update_entry(site, lease, current, learnt.unwrap_or(Learnt::NOTHING), now);
     }
 
     /// Stops answering for an address. The record stays, so that a hold is not shortened if Kea
     /// turns out to have kept it.
-    pub fn evict(&mut self, address: Ipv4Addr, now_ms: u64) {
+    pub fn evict(&mut self, address: Ipv4Addr, now: Instant) {
         if let Some(record) = self.records.get_mut(address) {
             record.marks.insert(Marks::EVICTED);
-            record.touched_ms = now_ms + EVICTION_GRACE_MS;
+            record.touched = now + EVICTION_GRACE;
         }
         self.remove_entry(address);
     }
 
     /// The same for a lease that Kea has just changed, without saying how.
-    pub fn doubt(&mut self, address: Ipv4Addr, now_ms: u64) {
+    pub fn doubt(&mut self, address: Ipv4Addr, now: Instant) {
         if let Some(record) = self.records.get_mut(address) {
-            record.touched_ms = record.touched_ms.max(now_ms);
+            record.touched = record.touched.max(now);
         }
         self.remove_entry(address);
     }
 
     /// Kea has given `address` to a request without a client id, and so has deleted the lease that
     /// it found by `mac`, if that was another. One with a client id would otherwise still hit.
-    pub fn moved(&mut self, link: u32, mac: Mac, address: Ipv4Addr, now_ms: u64) {
+    pub fn moved(&mut self, link: u32, mac: Mac, address: Ipv4Addr, now: Instant) {
         let others = self.records.under(mac_key(link, mac), Some(address)).map(|other| other.0);
-        others.collect::<Vec<_>>().into_iter().for_each(|other| self.doubt(other, now_ms));
+        others.collect::<Vec<_>>().into_iter().for_each(|other| self.doubt(other, now));
     }
 
-    pub fn config_changed(&mut self, now_ms: u64) {
-        self.config_changed_ms = now_ms;
+    pub fn config_changed(&mut self, now: Instant) {
+        self.config_changed = now;
     }
 
-    pub fn begin_sync(&mut self, now_ms: u64) {
+    pub fn begin_sync(&mut self, now: Instant) {
         if self.records.len() >= self.max_records {
             // No sync can complete, and so make room, unless some records go first.
-            self.forget(|record| record.expires_ms < now_ms);
+            self.forget(Ipv4Addr::UNSPECIFIED, usize::MAX, |record| record.expires < now);
         }
         self.records.all_mut().for_each(|record| record.marks.remove(Marks::SEEN));
         self.overflow = 0;
     }
 
-    /// Takes in a lease from a page that was asked for at `asked_ms`.
-    pub fn synced(&mut self, site: &Site, mut lease: KeaLease, asked_ms: u64) -> Result<()> {
+    /// Takes in a lease from a page that was asked for at `asked`.
+    pub fn synced(&mut self, site: &Site, mut lease: KeaLease, asked: Instant) -> Result<()> {
         let mut record = record_of(site, &lease);
         let mut still_true = false;
         match self.records.get_mut(lease.address) {
-            Some(before) if before.touched_ms >= asked_ms => {
+            Some(before) if before.touched >= asked => {
                 before.marks.insert(Marks::SEEN);
                 return Ok(());
             }
             Some(before) if (before.mac, before.id) == (record.mac, record.id) => {
                 if before.lifetime == lease.lifetime
-                    && before.expires_ms.abs_diff(lease.expires_ms) <= SAME_EXPIRY_MS
+                    && (before.expires - lease.expires).max(lease.expires - before.expires)
+                        <= SAME_EXPIRY
                 {
-                    (record.expires_ms, lease.expires_ms) = (before.expires_ms, before.expires_ms);
+                    (record.expires, lease.expires) = (before.expires, before.expires);
                 }
-                still_true = self.config_changed_ms == self.config_synced_ms
-                    || before.touched_ms > self.config_changed_ms;
-                record.touched_ms = before.touched_ms;
+                still_true = self.config_changed == self.config_synced
+                    || before.touched > self.config_changed;
+                record.touched = before.touched;
                 record.marks.set(Marks::DIFFERS, before.differs() && still_true);
             }
             Some(_) => {}
@@ -176,23 +182,44 @@ impl<M: LeaseMap> Leases<M> {
             &lease,
             current,
             learnt.with_stored_name(&lease.host_name, echoes),
-            asked_ms,
+            asked,
         );
         Ok(())
     }
 
-    /// Ends a complete sync that began at `began_ms`: what it did not list, Kea no longer has.
-    pub fn end_sync(&mut self, began_ms: u64) {
-        self.forget(|record| !record.is(Marks::SEEN) && record.touched_ms < began_ms);
-        self.complete = true;
-        self.config_synced_ms = self.config_changed_ms;
+    /// One step in ending a complete sync that began at `began`: what it did not list, Kea no longer
+    /// has. Returns where the next step starts, if one is needed.
+    pub fn sweep(&mut self, from: Ipv4Addr, began: Instant) -> Option<Ipv4Addr> {
+        let next = self
+            .forget(from, SWEEP_STEP, |record| !record.is(Marks::SEEN) && record.touched < began);
+        if next.is_none() {
+            (self.complete, self.config_synced) = (true, self.config_changed);
+        }
+        next
     }
 
-    fn forget(&mut self, is_gone: impl Fn(&Record) -> bool) {
-        let gone =
-            self.records.starting_at(Ipv4Addr::UNSPECIFIED).filter(|(_, record)| is_gone(record));
-        for address in gone.map(|(address, _)| address).collect::<Vec<_>>() {
-            self.store(address, None);
+    /// Looks at `limit` records, and returns the address of the next.
+    fn forget(
+        &mut self,
+        from: Ipv4Addr,
+        limit: usize,
+        is_gone: impl Fn(&Record) -> bool,
+    ) -> Option<Ipv4Addr> {
+        let mut records = self.records.starting_at(from);
+        let gone = records.by_ref().take(limit).filter(|(_, record)| is_gone(record));
+        let gone: Vec<_> = gone.map(|(address, _)| address).collect();
+        let next = records.next().map(|(address, _)| address);
+        drop(records);
+        gone.into_iter().for_each(|address| self.store(address, None));
+        next
+    }
+
+    /// Drops the index entries whose lease the kernel evicted while no daemon ran.
+    pub fn drop_orphans(&mut self, suspects: Vec<ClientKey>) {
+        for key in suspects {
+            if self.map.client(key).is_some_and(|address| self.map.get(address).is_none()) {
+                self.map.set_client(key, None);
+            }
         }
     }
 
@@ -222,7 +249,7 @@ impl<M: LeaseMap> Leases<M> {
         lease: &KeaLease,
         current: Option<Lease>,
         learnt: Learnt,
-        now_ms: u64,
+        now: Instant,
     ) {
         let Some(&record) = self.records.get(lease.address) else { return };
         let served =
@@ -238,7 +265,7 @@ impl<M: LeaseMap> Leases<M> {
         };
         let answerable = served
             && lease.assigned
-            && lease.expires_ms > now_ms
+            && lease.expires > now
             && !record.differs()
             && lease.mac.is_some_and(certain);
         self.write_entry(

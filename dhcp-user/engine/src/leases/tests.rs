@@ -9,6 +9,10 @@ use dhcp_config::site::{self, Site};
 const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 const WITNESSED: Learnt = Learnt { witnessed: 7, ..Learnt::NOTHING };
 
+fn at(second: u64) -> Instant {
+    Instant::from_millis(second * 1000)
+}
+
 fn site() -> Site {
     let subnet =
         json!({"id": 1, "subnet": "10.0.0.0/24", "pools": [{"pool": "10.0.0.10-10.0.0.99"}]});
@@ -23,8 +27,8 @@ fn lease(host: u8, expires_s: u64) -> KeaLease {
         mac: Some(MAC),
         client_id: Vec::new(),
         host_name: String::new(),
-        expires_ms: expires_s * 1000,
-        lifetime: 1200,
+        expires: at(expires_s),
+        lifetime: Seconds(1200),
         assigned: true,
     }
 }
@@ -37,13 +41,13 @@ impl Table {
     }
 
     fn ack(&mut self, lease: KeaLease, learnt: Option<Learnt>, sent_s: u64, now_s: u64) {
-        self.0.acked(&self.1, &lease, learnt, sent_s * 1000, now_s * 1000);
+        self.0.acked(&self.1, &lease, learnt, at(sent_s), at(now_s));
     }
 
     fn sync(&mut self, page: &[KeaLease], at_s: u64) {
-        self.0.begin_sync(at_s * 1000);
-        page.iter().for_each(|lease| self.0.synced(&self.1, lease.clone(), at_s * 1000).unwrap());
-        self.0.end_sync(at_s * 1000);
+        self.0.begin_sync(at(at_s));
+        page.iter().for_each(|lease| self.0.synced(&self.1, lease.clone(), at(at_s)).unwrap());
+        assert_eq!(self.0.sweep(Ipv4Addr::UNSPECIFIED, at(at_s)), None);
     }
 
     fn entry(&self, host: u8) -> Option<Lease> {
@@ -71,7 +75,7 @@ fn a_page_from_before_an_ack_neither_changes_nor_evicts_its_lease() {
 fn neither_a_late_ack_nor_an_old_page_brings_a_released_lease_back() {
     let mut table = Table::new();
     table.sync(&[lease(10, 2400)], 50);
-    table.0.evict(Ipv4Addr::new(10, 0, 0, 10), 100_000);
+    table.0.evict(Ipv4Addr::new(10, 0, 0, 10), at(100));
 
     table.ack(lease(10, 2400), Some(Learnt::NOTHING), 99, 101);
     table.sync(&[lease(10, 2400)], 100);
@@ -84,7 +88,7 @@ fn neither_a_late_ack_nor_an_old_page_brings_a_released_lease_back() {
 #[test]
 fn a_mac_is_offered_its_lease_only_while_it_has_just_one() {
     let mut table = Table::new();
-    let expired = KeaLease { expires_ms: 0, assigned: false, ..lease(11, 0) };
+    let expired = KeaLease { assigned: false, ..lease(11, 0) };
     table.sync(&[lease(10, 2400), expired], 1);
     assert_eq!((table.offered(), table.entry(10).unwrap().shares_mac), (None, 1));
 
@@ -110,7 +114,7 @@ fn what_the_witness_found_lasts_until_keas_config_changes() {
     table.sync(&page, 2);
     assert_eq!((table.entry(10).unwrap().witnessed, table.entry(11)), (7, None));
 
-    table.0.config_changed(3000);
+    table.0.config_changed(at(3));
     table.sync(&page, 4);
     assert_eq!((table.entry(10).unwrap().witnessed, table.entry(11).is_some()), (0, true));
 }
@@ -119,7 +123,7 @@ fn what_the_witness_found_lasts_until_keas_config_changes() {
 fn a_full_table_refuses_more_and_recovers_when_its_leases_expire() {
     let mut table = Table::new();
     table.sync(&[lease(10, 100), lease(11, 100), lease(12, 100)], 1);
-    let refusal = table.0.synced(&table.1, lease(13, 900), 2000).unwrap_err();
+    let refusal = table.0.synced(&table.1, lease(13, 900), at(2)).unwrap_err();
     assert!(refusal.to_string().contains("--max-leases"));
 
     table.sync(&[lease(13, 900)], 200);

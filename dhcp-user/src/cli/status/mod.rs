@@ -14,10 +14,11 @@ use dhcp_ebpf::reason::{Outcome, Reason};
 use serde::Serialize;
 
 use super::{Pins, print_json};
-use crate::report::{Report, SubnetReport};
+use crate::report::Report;
+use crate::text;
 use dhcp_datapath::clock::now_ms;
 use dhcp_datapath::{LeaseMaps, NodeMaps};
-use dhcp_engine::node::KeaState;
+use dhcp_engine::{KeaState, SubnetReport};
 
 #[derive(clap::Args)]
 #[command(
@@ -76,7 +77,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     loop {
         let status = Status::read(&args.pins.pin_path)?;
         match (args.json, args.watch) {
-            (true, true) => writeln!(out, "{}", serde_json::to_string(&status)?)?,
+            (true, true) => writeln!(out, "{}", text::json_line(&status)?)?,
             (true, false) => print_json(&status)?,
             (false, _) => {
                 if args.watch && out.is_terminal() {

@@ -48,8 +48,8 @@ impl Status {
             ("", format!("{} {role}{}", peer.api, ha_state.unwrap_or_default()))
         }));
 
-        let last = report.sync.last_began_ms.map_or("none yet".into(), |began| {
-            format!("{} ago", span(self.now_ms.saturating_sub(began) / 1000))
+        let last = report.sync.last_began.map_or("none yet".into(), |began| {
+            format!("{} ago", span(self.now_ms.saturating_sub(began.as_millis()) / 1000))
         });
         let deadline = self.sync_deadline_ms.checked_sub(self.now_ms);
         let deadline = deadline

@@ -24,7 +24,7 @@ impl World<'_> {
     pub(super) fn reaches_kea(&self, node: usize) -> bool {
         let cut =
             [true, false].iter().any(|&reported| self.has(Fault::Partition { node, reported }));
-        !cut && !self.has(Fault::KeaDown) && !self.has(Fault::Crash(node))
+        !cut && !self.has(Fault::KeaDown)
     }
 
     pub(super) fn reaches_api(&self, node: usize) -> bool {
@@ -42,6 +42,11 @@ impl World<'_> {
         };
         if !self.has(fault) {
             self.faults.push(fault);
+            match fault {
+                Fault::Crash(node) => self.crash(node),
+                Fault::Partition { node, .. } => self.tell_peers(node),
+                _ => {}
+            }
             let lasts_ms = self.plot.u64(1000..longest_minutes * MINUTE_MS);
             self.after(lasts_ms, Event::Repair(fault));
         }
@@ -50,8 +55,11 @@ impl World<'_> {
 
     pub(super) fn repair(&mut self, fault: Fault) {
         self.faults.retain(|other| *other != fault);
-        if let Fault::Crash(node) = fault {
-            self.restart(node);
+        match fault {
+            Fault::Crash(node) => self.start(node),
+            Fault::KeaDown => self.api.started_ms = self.now_ms,
+            Fault::Partition { node, .. } => self.tell_peers(node),
+            Fault::Failover | Fault::ApiDown(_) => {}
         }
     }
 }

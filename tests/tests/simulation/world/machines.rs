@@ -2,11 +2,11 @@
 
 use std::net::Ipv4Addr;
 
-use dhcp_engine::{forward::Message, node::KeaState};
+use dhcp_engine::forward::Message;
 use dhcp_lab::Request;
 use fastrand::Rng;
 
-use super::{Event, NODES, World};
+use super::{Event, NODES, Packet, World};
 use crate::{
     checks::{Basis, Limit},
     setup::MACHINES,
@@ -29,13 +29,13 @@ impl World<'_> {
         self.machines.iter().position(|machine| machine.client.mac.0 == mac)
     }
 
-    /// ECMP over the nodes that are not cut off. A client's relayed and unicast flows differ.
+    /// ECMP over the nodes that are ready. A client's relayed and unicast flows differ.
     pub(super) fn route(&mut self, machine: usize, request: &Request) {
-        let is_ready = |&node: &usize| self.hosts[node].node.health.state != KeaState::CutOff;
+        let is_ready = |&node: &usize| self.hosts[node].is_ready;
         let ready: Vec<_> = (0..NODES).filter(is_ready).collect();
         let flow = self.ecmp_salt ^ u64::from(request.source.ip().to_bits());
         if let Some(node) = Rng::with_seed(flow).choice(ready) {
-            self.send(Event::AtNode { node, machine, frame: request.arriving() });
+            self.send(Packet::AtNode { node, machine, frame: request.arriving() });
         }
     }
 

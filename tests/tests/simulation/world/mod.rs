@@ -1,14 +1,20 @@
 //! Clients, nodes and Kea on a virtual clock, and the network between them.
 
+mod api;
 mod faults;
+mod kernel;
 mod machines;
 mod nodes;
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::collections::BTreeMap;
 
-use dhcp_config::site::Site;
 use dhcp_ebpf::{decide::Work, wire::code::message};
-use dhcp_engine::{forward::Message, host, leases::KeaLease};
+use dhcp_engine::{
+    forward::Message,
+    host,
+    kea::{Answer, Question},
+    publish::Job,
+};
 use fastrand::Rng;
 
 use crate::{
@@ -17,12 +23,12 @@ use crate::{
     kea::{End, Kea},
     setup::{MACHINES, Setup},
 };
+use api::Api;
 use faults::Fault;
 use machines::Clash;
-use nodes::Host;
+use nodes::{Daemon, Host};
 
 const NODES: usize = 3;
-const PAGE: usize = 100;
 const ROUND_MS: u64 = 2000;
 const MINUTE_MS: u64 = 60_000;
 /// The longest that one packet is on its way.
@@ -33,7 +39,6 @@ const KEEP_EXPIRED_MS: u64 = 60 * MINUTE_MS;
 const CENTURY_MS: u64 = 36_525 * 24 * 60 * MINUTE_MS;
 const START_MS: u64 = 1_000_000;
 
-#[derive(Clone)]
 enum Event {
     Wake(usize),
     Upset,
@@ -41,13 +46,22 @@ enum Event {
     Reroute,
     Fault,
     Repair(Fault),
+    Start(usize),
+    /// The checks look at which nodes cannot hear Kea.
     Round,
+    Packet(Packet),
+    Timer(Daemon),
+    Job(Daemon, Box<Job>),
+    AtApi(Daemon, Box<Question>),
+    Answer(Daemon, Box<Answer>),
+}
+
+#[derive(Clone)]
+enum Packet {
     AtNode { node: usize, machine: usize, frame: Vec<u8> },
     AtKea { node: usize, request: Box<Message>, sender: Sender },
     FromKea { node: usize, payload: Vec<u8> },
     AtMachine(usize, Box<Message>, Basis),
-    PageAsked { node: usize, began_ms: u64, from: Option<Ipv4Addr>, asked_ms: u64 },
-    Page { node: usize, began_ms: u64, leases: Vec<KeaLease>, asked_ms: u64 },
 }
 
 pub struct World<'a> {
@@ -62,7 +76,7 @@ pub struct World<'a> {
     /// Changes the routers' choice of node for every flow.
     ecmp_salt: u64,
     kea: Kea,
-    site: Site,
+    api: Api,
     hosts: Vec<Host>,
     machines: Vec<Machine>,
     clashes: Vec<Clash>,
@@ -74,10 +88,6 @@ impl<'a> World<'a> {
     pub fn run(setup: Setup, findings: &'a mut Findings) {
         let mut rng = Rng::with_seed(setup.seed);
         let kea = Kea::new(setup.pool.size, setup.lifetime, rng.u64(..CENTURY_MS));
-        let site = dhcp_lab::site::compile(&kea.config());
-        let hosts =
-            (0..NODES).map(|_| Host::new(setup, &site, &kea, START_MS + rng.u64(..MINUTE_MS)));
-        let hosts = hosts.collect();
         let machines = (0..MACHINES).map(|_| {
             let wakes_ms = START_MS + rng.u64(..20 * MINUTE_MS);
             Machine::new(&mut rng, wakes_ms)
@@ -93,14 +103,19 @@ impl<'a> World<'a> {
             faults: Vec::new(),
             ecmp_salt: 0,
             kea,
-            site,
-            hosts,
+            api: Api::default(),
+            hosts: (0..NODES).map(|_| Host::new(setup)).collect(),
             clashes: Vec::new(),
             work: host::new_work(),
             findings,
         };
         (0..MACHINES).for_each(|machine| world.set_alarm(machine));
-        for event in [Event::Round, Event::Upset, Event::Delete, Event::Reroute, Event::Fault] {
+        for node in 0..NODES {
+            let delay_ms = world.plot.u64(..MINUTE_MS);
+            world.after(delay_ms, Event::Start(node));
+        }
+        let events = [Event::Round, Event::Upset, Event::Delete, Event::Reroute];
+        for event in events.into_iter().chain(setup.has_faults.then_some(Event::Fault)) {
             world.after(0, event);
         }
         let end_ms = START_MS + setup.hours * 60 * MINUTE_MS;
@@ -112,7 +127,7 @@ impl<'a> World<'a> {
             world.end_clashes(false);
         }
         world.end_clashes(true);
-        (0..NODES).for_each(|node| world.check_witness(node));
+        (0..NODES).for_each(|node| world.crash(node));
     }
 
     fn service(&mut self) -> &mut Service {
@@ -129,19 +144,24 @@ impl<'a> World<'a> {
         self.after(delay_ms, event);
     }
 
-    fn delayed(&mut self, event: Event) {
+    fn delay_ms(&mut self) -> u64 {
         let longest = if self.rng.u8(..20) == 0 { MAX_DELAY_MS } else { 10 };
-        let delay_ms = self.rng.u64(1..=longest);
+        self.rng.u64(1..=longest)
+    }
+
+    fn delayed(&mut self, event: Event) {
+        let delay_ms = self.delay_ms();
         self.after(delay_ms, event);
     }
 
     /// One datagram in a hundred is lost, and one arrives twice.
-    fn send(&mut self, event: Event) {
-        match self.rng.u8(..100) {
-            0 => {}
-            1 => [event.clone(), event].into_iter().for_each(|copy| self.delayed(copy)),
-            _ => self.delayed(event),
-        }
+    fn send(&mut self, packet: Packet) {
+        let copies = match self.rng.u8(..100) {
+            0 => 0,
+            1 => 2,
+            _ => 1,
+        };
+        std::iter::repeat_n(packet, copies).for_each(|copy| self.delayed(Event::Packet(copy)));
     }
 
     fn handle(&mut self, event: Event) {
@@ -182,26 +202,33 @@ impl<'a> World<'a> {
             }
             Event::Fault => self.break_something(),
             Event::Repair(fault) => self.repair(fault),
+            Event::Start(node) => self.start(node),
             Event::Round => {
-                (0..NODES).for_each(|node| self.round(node));
+                (0..NODES).for_each(|node| self.excuse(node));
                 self.after(ROUND_MS, Event::Round);
             }
-            Event::AtNode { node, machine, frame } => self.at_node(node, machine, &frame),
-            Event::AtKea { node, request, sender } => self.at_kea(node, &request, sender),
-            Event::FromKea { node, payload } => self.reply_at_node(node, &payload),
-            Event::AtMachine(machine, reply, basis) => self.at_machine(machine, &reply, basis),
-            Event::PageAsked { node, began_ms, from, asked_ms } => {
-                let leases = self.kea.page(from, PAGE, asked_ms, now_ms);
-                self.delayed(Event::Page { node, began_ms, leases, asked_ms });
-            }
-            Event::Page { node, began_ms, leases, asked_ms } => {
-                self.page(node, began_ms, leases, asked_ms)
-            }
+            Event::Packet(packet) => self.deliver(packet),
+            Event::Timer(daemon) => self.ring(daemon),
+            Event::Job(daemon, job) => self.work(daemon, *job),
+            Event::AtApi(daemon, question) => self.at_api(daemon, &question),
+            Event::Answer(daemon, answer) => self.tell(daemon, dhcp_engine::Event::Answer(*answer)),
+        }
+    }
+
+    fn deliver(&mut self, packet: Packet) {
+        match packet {
+            Packet::AtNode { node, machine, frame } => self.at_node(node, machine, &frame),
+            Packet::AtKea { node, request, sender } => self.at_kea(node, &request, sender),
+            Packet::FromKea { node, payload } => self.reply_at_node(node, &payload),
+            Packet::AtMachine(machine, reply, basis) => self.at_machine(machine, &reply, basis),
         }
     }
 
     fn at_kea(&mut self, node: usize, request: &Message, sender: Sender) {
-        if !self.reaches_kea(node) || self.has(Fault::Failover) {
+        if !self.reaches_kea(node)
+            || self.has(Fault::Failover)
+            || self.now_ms < self.api.busy_until_ms
+        {
             return;
         }
         let Some(reply) = self.kea.answer(request, self.now_ms) else {
@@ -215,6 +242,6 @@ impl<'a> World<'a> {
         if reply.kind() == Some(message::ACK) && reply.lease_time().is_some() {
             self.findings.kea_acked(&mut self.kea, sender, reply.header.yiaddr.into(), self.now_ms);
         }
-        self.send(Event::FromKea { node, payload: reply.to_bytes() });
+        self.send(Packet::FromKea { node, payload: reply.to_bytes() });
     }
 }

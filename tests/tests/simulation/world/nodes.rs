@@ -1,196 +1,224 @@
-//! The nodes are the product's own. This stands in for their daemon's timers and sockets.
+//! The simulation's driver of the engine. Like the daemon's it only carries events and actions.
 
-use dhcp_config::site::Site;
-use dhcp_ebpf::{
-    decide::{Kind, decide},
-    maps::Control,
-};
+use dhcp_ebpf::maps::Control;
 use dhcp_engine::{
-    forward::{Received, message_in, reply_of},
-    host::HostMaps,
-    leases::{KeaLease, LeaseMap, Leases, MemoryLeases},
-    node::{Node, PoolUse, Probes},
+    Action, Engine, Inherited, Instant, KeaState, PoolUse,
+    forward::{Arrived, Message, message_in},
+    kea::{Endpoint, Peers, Server},
+    leases::{LeaseMap, Leases},
+    publish::Job,
 };
-use dhcp_lab::SERVED;
+use dhcp_lab::site::{FIRST_KEA, FIRST_NODE};
 use zerocopy::FromZeros;
 
-use super::{Event, Fault, MINUTE_MS, ROUND_MS, World};
+use super::{
+    Event, Fault, Packet, ROUND_MS, World,
+    kernel::{Maps, PinnedLeases},
+};
 use crate::{
     checks::{Basis, Breach, Knowledge, Sender},
-    kea::Kea,
     setup::{Removed, Setup},
 };
 
-const SYNC_RETRY_MS: u64 = 5000;
 const UDP_AT: usize = 34;
+const LONGEST_JOB_MS: u64 = 100;
 
 pub(super) struct Host {
-    pub node: Node<MemoryLeases>,
-    knows: Knowledge,
-    /// When the running sync began.
-    syncing: Option<u64>,
-    next_sync_ms: u64,
+    pub maps: Maps,
+    engine: Option<Engine<PinnedLeases>>,
+    starts: u32,
+    timer: Instant,
+    worker_free_ms: u64,
+    synced_config: u64,
+    /// As its daemon last said. A crash leaves the route in place.
+    pub is_ready: bool,
+    pub knows: Knowledge,
+    /// Its last sync completed.
+    syncs: bool,
+}
+
+/// One run of a node's daemon. What was meant for an earlier one is lost.
+#[derive(Clone, Copy)]
+pub(super) struct Daemon {
+    pub node: usize,
+    start: u32,
 }
 
 impl Host {
-    pub(super) fn new(setup: Setup, site: &Site, kea: &Kea, next_sync_ms: u64) -> Self {
-        let control =
-            Control { generation: 1, served: [SERVED.octets(); _], ..Control::new_zeroed() };
-        let node = daemon(setup, control, site, MemoryLeases::default(), kea);
-        let knows =
-            Knowledge { synced_ms: 0, excused_until_ms: 0, window_ms: node.sync_window_ms() };
-        Self { node, knows, syncing: None, next_sync_ms }
+    pub(super) fn new(setup: Setup) -> Self {
+        let control = Control::new_zeroed();
+        // As the manual has it: three quarters of T1.
+        let window_ms = u64::from(setup.lifetime) * 1000 / 2 * 3 / 4;
+        Self {
+            maps: Maps { control, config: Default::default(), leases: Default::default() },
+            engine: None,
+            starts: 0,
+            timer: Instant::NEVER,
+            worker_free_ms: 0,
+            synced_config: 0,
+            is_ready: false,
+            knows: Knowledge { synced_ms: 0, excused_until_ms: 0, window_ms },
+            syncs: false,
+        }
     }
 }
 
 impl World<'_> {
-    pub(super) fn restart(&mut self, node: usize) {
-        self.check_witness(node);
-        let host = &mut self.hosts[node];
-        let pinned = host.node.leases.map.clone();
-        host.node = daemon(self.setup, host.node.control, &self.site, pinned, &self.kea);
-        (host.syncing, host.next_sync_ms) = (None, self.now_ms);
+    fn now(&self) -> Instant {
+        Instant::from_millis(self.now_ms)
     }
 
-    pub(super) fn check_witness(&mut self, node: usize) {
-        let node = &self.hosts[node].node;
-        if node.counts.witness_differed > 0 {
-            self.findings.breach(Breach::Drift, || format!("{:?}", node.drifts.by_subnet));
-        }
+    fn daemon(&self, node: usize) -> Daemon {
+        Daemon { node, start: self.hosts[node].starts }
     }
 
-    /// A daemon's heartbeat, its probes, and the start of a sync when one is due.
-    pub(super) fn round(&mut self, node: usize) {
+    /// Starts a daemon on the maps that an earlier one has left.
+    pub(super) fn start(&mut self, node: usize) {
         if self.has(Fault::Crash(node)) {
             return;
         }
-        let (now_ms, answers, silent) =
-            (self.now_ms, self.reaches_api(node), !self.reaches_kea(node));
-        let probes = Probes {
-            partner_served: None,
-            any_answers: answers,
-            any_serves: answers && !self.has(Fault::Failover),
-            any_has_leases: answers,
+        self.crash(node);
+        let (now, policy, host) = (self.now(), self.setup.policy(), &mut self.hosts[node]);
+        let Maps { control, config, leases: pinned } = &host.maps;
+        let mut leases = Leases::new(pinned.clone(), policy.max_records());
+        leases
+            .adopt(self.kea.addresses().filter_map(|at| pinned.get(at.octets())).map(Ok))
+            .unwrap();
+        let tables = config.get(&control.generation).cloned().unwrap_or_default();
+        let inherited =
+            Inherited { control: *control, tables, leases, synced_config: host.synced_config };
+        host.engine = Some(Engine::new(policy, inherited, now));
+        self.tell_peers(node);
+    }
+
+    pub(super) fn crash(&mut self, node: usize) {
+        let (now, host) = (self.now(), &mut self.hosts[node]);
+        (host.starts, host.timer, host.syncs) = (host.starts + 1, Instant::NEVER, false);
+        let last = host.engine.take().map(|engine| engine.snapshot(now));
+        if let Some(last) = last.filter(|last| last.counts.witness_differed > 0) {
+            self.findings.breach(Breach::Drift, || format!("{:?}", last.findings(Vec::new(), &[])));
+        }
+    }
+
+    pub(super) fn tell_peers(&mut self, node: usize) {
+        let peers = Peers {
+            servers: vec![Server { address: FIRST_KEA, own: Ok(FIRST_NODE) }],
+            apis: vec![Endpoint::new("Kea", "Kea")],
             reported_ready: self.has(Fault::Partition { node, reported: true }),
         };
-        // A standby whose control API is down is as silent as no Kea at all.
-        let silent = silent || (!answers && self.has(Fault::Failover));
-        let host = &mut self.hosts[node];
-        if silent && now_ms <= host.knows.excused_until_ms {
-            host.knows.excused_until_ms = now_ms + host.knows.window_ms + 2 * ROUND_MS;
-        }
-        host.node.beat(now_ms);
-        host.node.probed(probes, now_ms);
-        host.node.health.begin_round();
-        if host.syncing.is_none() && now_ms >= host.next_sync_ms && !self.setup.kea_alone {
-            host.syncing = Some(now_ms);
-            host.node.leases.begin_sync(now_ms);
-            self.delayed(Event::PageAsked { node, began_ms: now_ms, from: None, asked_ms: now_ms });
-        }
-        if !probes.any_serves {
-            let request = self.hosts[node].node.probe(0, now_ms).into();
-            self.send(Event::AtKea { node, request, sender: Sender::default() });
-        }
+        self.tell(self.daemon(node), dhcp_engine::Event::Peers(peers));
     }
 
-    pub(super) fn page(
-        &mut self,
-        node: usize,
-        began_ms: u64,
-        leases: Vec<KeaLease>,
-        asked_ms: u64,
-    ) {
-        let (now_ms, answers) = (self.now_ms, self.reaches_api(node));
-        let host = &mut self.hosts[node];
-        if host.syncing != Some(began_ms) {
-            return;
-        }
-        if !answers {
-            host.node.health.sync_works = false;
-            (host.syncing, host.next_sync_ms) = (None, began_ms + SYNC_RETRY_MS);
-        } else if let Some(from) = leases.last().map(|lease| lease.address) {
-            for lease in leases {
-                host.node.leases.synced(&self.site, lease, asked_ms).unwrap();
-            }
-            self.delayed(Event::PageAsked { node, began_ms, from: Some(from), asked_ms: now_ms });
-        } else {
-            host.node.sync_completed(began_ms, now_ms);
-            host.node.crowded.apply(&mut host.node.site.tables);
-            (host.syncing, host.next_sync_ms) =
-                (None, began_ms + host.node.sync_interval().as_millis() as u64);
-            (host.knows.synced_ms, host.knows.excused_until_ms) =
-                (began_ms, began_ms + host.knows.window_ms);
-        }
-    }
-
-    pub(super) fn at_node(&mut self, index: usize, machine: usize, frame: &[u8]) {
-        let (now_ms, removed, crashed) =
-            (self.now_ms, self.setup.removed, self.has(Fault::Crash(index)));
-        let Host { node, knows, .. } = &mut self.hosts[index];
-        let (mut control, mut clock_ms) = (node.control, now_ms);
-        match removed {
-            Some(Removed::SyncDeadline) => control.sync_deadline_ms = u64::MAX,
-            Some(Removed::Margin) => clock_ms -= 1000,
-            Some(Removed::Expiry) => clock_ms -= 10 * MINUTE_MS,
-            _ => {}
-        }
-        let (received, work) =
-            (Received::recognise(frame, &control, 1, &[]).unwrap(), &mut self.work);
-        received.load_into(work);
-        let maps = HostMaps { tables: &node.site.tables, leases: Some(&node.leases.map) };
-        let hit = decide(work, &maps, &control, clock_ms).is_ok();
-        let (mac, address) = (work.request.frame.dhcp.chaddr, work.state.address);
-        if hit {
-            let basis = if work.state.kind == Kind::DISCOVER {
-                Basis::Current
-            } else {
-                let (kea, time) = (&self.kea, work.granted);
-                self.findings.kernel_acked(kea, *knows, mac, address.into(), time, now_ms)
-            };
-            let reply = reply_of(work).unwrap().into();
-            return self.send(Event::AtMachine(machine, reply, basis));
-        }
-        if work.state.kind == Kind::RELEASE
-            && node.leases.map.get(address).is_some_and(|lease| lease.mac == mac)
-        {
-            node.leases.map.remove(address);
-        }
-        if !crashed && let Some(mut request) = node.on_request(frame, 1, &[], now_ms) {
-            if removed == Some(Removed::NeverShorten) && request.header.ciaddr == [0; 4] {
-                request.remove(51);
-            }
-            let is_current = |&ms: &u64| node.health.sync_works && now_ms - ms < knows.window_ms;
-            let PoolUse { size, taken } = node.pool_use(1);
-            let sender = Sender {
-                synced_ms: Some(knows.synced_ms).filter(is_current),
-                pool_too_full: taken as f64 > size as f64 * self.setup.pool.limit,
-            };
-            self.send(Event::AtKea { node: index, request: request.into(), sender });
+    pub(super) fn at_node(&mut self, node: usize, machine: usize, frame: &[u8]) {
+        let arrived = Arrived { frame, interface: 1, udp_is_vouched_for: false };
+        if !self.in_kernel(node, machine, arrived) {
+            self.tell(self.daemon(node), dhcp_engine::Event::Request(arrived));
         }
     }
 
     pub(super) fn reply_at_node(&mut self, node: usize, payload: &[u8]) {
-        if self.reaches_kea(node)
-            && let Some((answer, _)) = self.hosts[node].node.on_reply(payload, self.now_ms)
-            && let Some(reply) = message_in(&answer.frame, UDP_AT)
-            && let Some(machine) = self.machine_with(reply.header.chaddr)
-        {
-            self.send(Event::AtMachine(machine, reply.into(), Basis::Current));
+        if self.reaches_kea(node) {
+            self.tell(self.daemon(node), dhcp_engine::Event::Reply { from: FIRST_KEA, payload });
         }
     }
-}
 
-/// A daemon that has just started, on the maps that an earlier one has left.
-fn daemon(
-    setup: Setup,
-    control: Control,
-    site: &Site,
-    pinned: MemoryLeases,
-    kea: &Kea,
-) -> Node<MemoryLeases> {
-    let entries: Vec<_> =
-        kea.addresses().filter_map(|address| pinned.get(address.octets())).collect();
-    let mut leases = Leases::new(pinned, usize::MAX);
-    leases.adopt(entries.into_iter().map(Ok)).unwrap();
-    Node::new(setup.policy(), control, site.clone(), leases)
+    pub(super) fn ring(&mut self, daemon: Daemon) {
+        let (now, host) = (self.now(), &mut self.hosts[daemon.node]);
+        if host.starts == daemon.start && host.timer <= now {
+            host.timer = Instant::NEVER;
+            self.tell(daemon, dhcp_engine::Event::Timer);
+        }
+    }
+
+    pub(super) fn work(&mut self, daemon: Daemon, job: Job) {
+        let host = &mut self.hosts[daemon.node];
+        if host.starts == daemon.start
+            && let Some(done) = job.run(&mut host.maps.config)
+        {
+            self.tell(daemon, dhcp_engine::Event::Done(done));
+        }
+    }
+
+    pub(super) fn tell(&mut self, daemon: Daemon, event: dhcp_engine::Event<'_>) {
+        let (now, host) = (self.now(), &mut self.hosts[daemon.node]);
+        let Some(engine) = host.engine.as_mut().filter(|_| host.starts == daemon.start) else {
+            return;
+        };
+        let was_normal = engine.state() == KeaState::Normal;
+        let actions = Vec::from_iter(engine.handle(event, now));
+        self.findings.alarms +=
+            u64::from(host.syncs && was_normal && engine.state() != KeaState::Normal);
+        host.is_ready = engine.unready().is_none();
+        let wake_at = engine.wake_at().max(now);
+        if wake_at < host.timer {
+            host.timer = wake_at;
+            self.after(wake_at.as_millis() - self.now_ms, Event::Timer(daemon));
+        }
+        actions.into_iter().for_each(|action| self.perform(daemon, action));
+    }
+
+    fn perform(&mut self, daemon: Daemon, action: Action) {
+        let (now, node) = (self.now(), daemon.node);
+        let host = &mut self.hosts[node];
+        match action {
+            Action::ToKea { payload, .. } => {
+                let mut request = Box::new(Message::parse(&payload).unwrap());
+                if self.setup.removed == Some(Removed::NeverShorten)
+                    && request.header.ciaddr == [0; 4]
+                {
+                    request.remove(51);
+                }
+                self.send(Packet::AtKea { node, request, sender: self.sender(node) });
+            }
+            Action::ToClient { frame, .. } => {
+                let reply = message_in(&frame, UDP_AT).unwrap();
+                if let Some(machine) = self.machine_with(reply.header.chaddr) {
+                    self.send(Packet::AtMachine(machine, reply.into(), Basis::Current));
+                }
+            }
+            Action::WriteControl(control) => host.maps.control = control,
+            Action::Ask(question) => self.delayed(Event::AtApi(daemon, question.into())),
+            Action::Work(job) => {
+                host.worker_free_ms =
+                    host.worker_free_ms.max(self.now_ms) + self.rng.u64(..LONGEST_JOB_MS);
+                let delay_ms = host.worker_free_ms - self.now_ms;
+                self.after(delay_ms, Event::Job(daemon, job.into()));
+            }
+            Action::SyncEnded { completed } => {
+                let sync = host.engine.as_ref().unwrap().snapshot(now).sync;
+                (host.syncs, host.synced_config) = (completed, sync.kea_config_digest);
+                if let Some(began_ms) =
+                    sync.last_began.filter(|_| completed).map(Instant::as_millis)
+                {
+                    (host.knows.synced_ms, host.knows.excused_until_ms) =
+                        (began_ms, began_ms + host.knows.window_ms);
+                    self.findings.syncs += 1;
+                }
+            }
+            Action::Exit => unreachable!("nobody asks a daemon to stop"),
+        }
+    }
+
+    fn sender(&self, node: usize) -> Sender {
+        let Host { engine, knows, syncs, .. } = &self.hosts[node];
+        let subnets = engine.as_ref().unwrap().snapshot(self.now()).subnets();
+        let PoolUse { size, taken } =
+            subnets.first().map(|subnet| subnet.pools).unwrap_or_default();
+        Sender {
+            synced_ms: Some(knows.synced_ms)
+                .filter(|&ms| *syncs && self.now_ms - ms < knows.window_ms),
+            pool_too_full: taken as f64 > size as f64 * self.setup.pool.limit,
+        }
+    }
+
+    /// A running daemon that cannot hear Kea may ride out what it takes for an outage.
+    pub(super) fn excuse(&mut self, node: usize) {
+        // A standby whose control API is down is as silent as no Kea at all.
+        let silent =
+            !self.reaches_kea(node) || (!self.reaches_api(node) && self.has(Fault::Failover));
+        let Host { engine, knows, .. } = &mut self.hosts[node];
+        if silent && engine.is_some() && self.now_ms <= knows.excused_until_ms {
+            knows.excused_until_ms = self.now_ms + knows.window_ms + 2 * ROUND_MS;
+        }
+    }
 }

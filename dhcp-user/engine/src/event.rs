@@ -1,0 +1,63 @@
+//! What a driver tells the engine, and what it is told to do.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use dhcp_ebpf::maps::{ClientKey, Control, Interface, Ipv4, MAX_INTERFACES, OnLinkKey};
+
+use crate::forward::Arrived;
+use crate::kea::{Answer, Peers, Question};
+use crate::publish::{Coverage, Done, Job};
+
+pub enum Event<'a> {
+    /// A frame that the kernel has not answered.
+    Request(Arrived<'a>),
+    /// A datagram to port 67 that looks like a reply.
+    Reply {
+        from: Ipv4Addr,
+        payload: &'a [u8],
+    },
+    /// [`Engine::wake_at`](crate::Engine::wake_at) has come.
+    Timer,
+    /// What became of an [`Action::Ask`].
+    Answer(Answer),
+    /// What became of an [`Action::Work`].
+    Done(Done),
+    /// Where Kea is. Probes, and so syncs, begin with the first of these.
+    Peers(Peers),
+    Resources(Coverage),
+    Interfaces {
+        served_on: [Interface; MAX_INTERFACES],
+        on_link: Vec<(OnLinkKey, Ipv4)>,
+    },
+    /// Entries of the map `clients` that seem to have lost their lease.
+    Orphans(Vec<ClientKey>),
+    /// Become unready, and stop once the route has had time to drain. A second one stops at once.
+    Drain,
+    Stop,
+}
+
+/// To be done in the order given.
+pub enum Action {
+    /// A datagram from port 67 to port 67.
+    ToKea {
+        peer: Ipv4Addr,
+        payload: Vec<u8>,
+    },
+    /// `waited` is the time that Kea took.
+    ToClient {
+        interface: u32,
+        frame: Vec<u8>,
+        waited: Duration,
+    },
+    WriteControl(Control),
+    /// A command for Kea's control API. Each must end in one [`Event::Answer`].
+    Ask(Question),
+    /// Slow work for another thread, one job after the other.
+    Work(Job),
+    /// What a snapshot says has changed in a way that others may be waiting for.
+    SyncEnded {
+        completed: bool,
+    },
+    Exit,
+}

@@ -1,0 +1,87 @@
+//! What the forwarder and the witness have done since the daemon started.
+
+use serde::{Deserialize, Serialize};
+
+/// `status --json` shows these fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counts {
+    pub forwarded: u64,
+    pub answered: u64,
+    pub unanswered: u64,
+    // One for each of `Dropped`.
+    pub corrupt_requests: u64,
+    pub malformed_requests: u64,
+    pub looping_requests: u64,
+    pub unroutable_requests: u64,
+    pub unsolicited_replies: u64,
+    pub foreign_replies: u64,
+    pub oversized_replies: u64,
+    pub doubtful_naks: u64,
+
+    pub holds_asked: u64,
+    pub witness_agreed: u64,
+    pub witness_differed: u64,
+    /// In shadow mode: requests that would have hit, by whether Kea then answered the same.
+    pub shadow_agreed: u64,
+    pub shadow_differed: u64,
+}
+
+/// Why a message was not passed on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dropped {
+    CorruptRequest,
+    MalformedRequest,
+    LoopingRequest,
+    /// No subnet can be named for it.
+    UnroutableRequest,
+    UnsolicitedReply,
+    ForeignReply,
+    OversizedReply,
+    DoubtfulNak,
+}
+
+impl Dropped {
+    pub const ALL: [Self; 8] = [
+        Self::CorruptRequest,
+        Self::MalformedRequest,
+        Self::LoopingRequest,
+        Self::UnroutableRequest,
+        Self::UnsolicitedReply,
+        Self::ForeignReply,
+        Self::OversizedReply,
+        Self::DoubtfulNak,
+    ];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::CorruptRequest => "corrupt_request",
+            Self::MalformedRequest => "malformed_request",
+            Self::LoopingRequest => "looping_request",
+            Self::UnroutableRequest => "unroutable_request",
+            Self::UnsolicitedReply => "unsolicited_reply",
+            Self::ForeignReply => "foreign_reply",
+            Self::OversizedReply => "oversized_reply",
+            Self::DoubtfulNak => "doubtful_nak",
+        }
+    }
+}
+
+impl Counts {
+    pub fn dropped(mut self, why: Dropped) -> u64 {
+        *self.dropped_mut(why)
+    }
+
+    pub(super) fn dropped_mut(&mut self, why: Dropped) -> &mut u64 {
+        match why {
+            Dropped::CorruptRequest => &mut self.corrupt_requests,
+            Dropped::MalformedRequest => &mut self.malformed_requests,
+            Dropped::LoopingRequest => &mut self.looping_requests,
+            Dropped::UnroutableRequest => &mut self.unroutable_requests,
+            Dropped::UnsolicitedReply => &mut self.unsolicited_replies,
+            Dropped::ForeignReply => &mut self.foreign_replies,
+            Dropped::OversizedReply => &mut self.oversized_replies,
+            Dropped::DoubtfulNak => &mut self.doubtful_naks,
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! A frame that the kernel has passed on, and the one place where it is parsed.
+
+use dhcp_config::site::Tables;
+use dhcp_ebpf::decide::Work;
+use dhcp_ebpf::maps::{Control, Ipv4, OnLinkKey};
+use dhcp_ebpf::wire::{Arrival, BOOT_REQUEST, IP_LEN, Layers, Request, UDP_LEN, layers, recognise};
+
+use super::{Dropped, Message, checksum};
+
+/// A frame as it was on the wire.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrived<'a> {
+    pub frame: &'a [u8],
+    pub interface: u32,
+    /// The NIC has checked the UDP checksum, or a virtual device has left it unfinished.
+    pub udp_is_vouched_for: bool,
+}
+
+/// Where the parts of a request to this node are.
+#[derive(Clone, Copy)]
+pub struct Received {
+    layers: Layers,
+    arrival: Arrival,
+}
+
+/// A request, in the two forms that it is needed in.
+pub struct Miss {
+    pub interface: u32,
+    /// As Kea will read it.
+    pub message: Message,
+    /// As the kernel's decision reads it. Its headers are always valid.
+    pub request: Request,
+    /// The digest of the config under which the kernel's stricter parser took the options.
+    parsed_under: Option<u64>,
+}
+
+impl Received {
+    /// `None` if the frame is not ours, by the kernel's own test.
+    pub fn recognise(
+        Arrived { frame, interface, .. }: Arrived<'_>,
+        control: &Control,
+        on_link: &[(OnLinkKey, Ipv4)],
+    ) -> Option<Self> {
+        let layers = layers(frame)?;
+        let on_link = |key| on_link.iter().find(|entry| entry.0 == key).map(|entry| entry.1);
+        Some(Self { layers, arrival: recognise(frame, layers, control, interface, on_link)? })
+    }
+
+    /// Copies `frame` into `work`, where a decision can start from it.
+    pub fn load(self, frame: &[u8], work: &mut Work) {
+        let Layers { ip_at, udp_at, .. } = self.layers;
+        match frame.split_at_checked(udp_at) {
+            // IP options go, so that the headers are where `Frame` has them.
+            Some((headers, udp)) if udp_at > ip_at + IP_LEN => {
+                work.request.load(&[&headers[..ip_at + IP_LEN], udp].concat(), self.arrival)
+            }
+            _ => work.request.load(frame, self.arrival),
+        }
+    }
+
+    /// Also leaves the request in `work`.
+    pub(super) fn parse(
+        self,
+        arrived: Arrived<'_>,
+        tables: &Tables,
+        work: &mut Work,
+    ) -> Result<Miss, Dropped> {
+        if !checksum::is_intact(&arrived, self.layers) {
+            return Err(Dropped::CorruptRequest);
+        }
+        let message = message_in(arrived.frame, self.layers.udp_at)
+            .filter(|message| message.header.op == BOOT_REQUEST)
+            .ok_or(Dropped::MalformedRequest)?;
+        self.load(arrived.frame, work);
+        let parsed = work.request.parse(&tables.settings.lengths);
+        let parsed_under = parsed.ok().map(|()| tables.settings.kea_config_digest);
+        Ok(Miss { interface: arrived.interface, message, request: work.request, parsed_under })
+    }
+}
+
+impl Miss {
+    /// Whether the kernel's decision can go on from [`Miss::request`].
+    pub fn is_parsed_for(&self, tables: &Tables) -> bool {
+        self.parsed_under == Some(tables.settings.kea_config_digest)
+    }
+}
+
+/// The message in a reply that the decision built.
+pub fn reply_of(work: &Work) -> Option<Message> {
+    message_in(work.reply.bytes(), work.request.arrival.link_len as usize + IP_LEN)
+}
+
+/// The message in the UDP datagram that starts at `udp_at`.
+pub fn message_in(frame: &[u8], udp_at: usize) -> Option<Message> {
+    let udp = frame.get(udp_at..)?;
+    let len = u16::from_be_bytes(*udp.get(4..)?.first_chunk()?);
+    Message::parse(udp.get(UDP_LEN..len.into())?)
+}

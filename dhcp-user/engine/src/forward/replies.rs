@@ -1,0 +1,183 @@
+//! Kea's reply on its way to the client.
+
+use std::net::Ipv4Addr;
+
+use dhcp_config::site::Site;
+use dhcp_ebpf::wire::code::{self, message, port, relay};
+use dhcp_ebpf::wire::{BOOT_REPLY, Destination, MAX_OPTIONS_LEN, UNSET};
+use tracing::warn;
+
+use super::{Context, Dropped, Errand, Forwarded, Forwarder, Message, Miss, edit};
+use crate::leases::{KeaLease, Learnt, LeaseMap};
+use crate::witness::{self, Verdict, Witness};
+use crate::{Action, Instant, Seconds, host};
+
+impl Forwarder {
+    /// Returns whether it was Kea's answer to one of our requests.
+    pub fn reply<M: LeaseMap>(
+        &mut self,
+        from: Ipv4Addr,
+        payload: &[u8],
+        mut cx: Context<'_, M>,
+    ) -> bool {
+        let matched = self.match_reply(from, payload);
+        let was_awaited = matched.is_ok();
+        let passed = matched.and_then(|(reply, errand, sent)| match errand {
+            Errand::Probe => Ok(()),
+            Errand::Client(forwarded) => self.pass_on(reply, &forwarded, sent, &mut cx),
+        });
+        if let Err(why) = passed {
+            *self.counts.dropped_mut(why) += 1;
+            if why == Dropped::ForeignReply && self.counts.foreign_replies.is_power_of_two() {
+                warn!("dropped a DHCP reply from {from}, which is not a --kea address");
+            }
+        }
+        was_awaited
+    }
+
+    /// The reply, the request that it answers, and when that was sent.
+    fn match_reply(
+        &mut self,
+        from: Ipv4Addr,
+        payload: &[u8],
+    ) -> Result<(Message, Errand, Instant), Dropped> {
+        if !self.routes.iter().any(|route| route.peer == from) {
+            return Err(Dropped::ForeignReply);
+        }
+        let reply = Message::parse(payload).filter(|reply| reply.header.op == BOOT_REPLY);
+        let reply = reply.ok_or(Dropped::UnsolicitedReply)?;
+        let taken = self.pending.take(reply.header.xid, |errand| answers(&reply, errand));
+        taken.map(|(errand, sent)| (reply, errand, sent)).ok_or(Dropped::UnsolicitedReply)
+    }
+
+    /// The maps are updated before the client can act on the answer.
+    fn pass_on<M: LeaseMap>(
+        &mut self,
+        reply: Message,
+        forwarded: &Forwarded,
+        sent: Instant,
+        cx: &mut Context<'_, M>,
+    ) -> Result<(), Dropped> {
+        let (site, now, miss) = (cx.site, cx.now, &forwarded.miss);
+        let request = &miss.message;
+        if reply.kind() == Some(message::NAK) && may_have_misplaced(request, site) {
+            return Err(Dropped::DoubtfulNak);
+        }
+        let lease = lease_in(&reply, request, sent, site);
+        let reply = edit::for_client(reply, request, forwarded.server_id, forwarded.cut);
+        let learnt = self.witness(forwarded, &reply, lease.as_ref(), cx);
+
+        match (reply.kind(), lease) {
+            (Some(message::ACK), Some(lease)) => {
+                cx.holds.count_assigned(&lease, site, cx.leases, now);
+                cx.leases.acked(site, &lease, learnt, sent, now);
+            }
+            (Some(message::OFFER), Some(lease)) if site.offers_shorten_leases => {
+                cx.leases.doubt(lease.address, now)
+            }
+            (Some(message::NAK), _) => cx.evict_for(request, request.requested_address()),
+            // BOOTP.
+            (None, _) => {
+                let address = reply.header.yiaddr;
+                if let Some((link, mac)) = host::link_of(&site.tables, address).zip(request.mac()) {
+                    cx.leases.moved(link.link, mac, address.into(), now);
+                }
+            }
+            _ => {}
+        }
+
+        let frame = self.frame(miss, &reply)?;
+        self.counts.answered += 1;
+        cx.actions.push(Action::ToClient { interface: miss.interface, frame, waited: now - sent });
+        Ok(())
+    }
+
+    /// Returns what the reply taught about the client, or `None` if the kernel's would have differed.
+    fn witness<M: LeaseMap>(
+        &mut self,
+        forwarded: &Forwarded,
+        reply: &Message,
+        lease: Option<&KeaLease>,
+        cx: &mut Context<'_, M>,
+    ) -> Option<Learnt> {
+        match forwarded.shadow.as_ref().map(|held_back| witness::agree(held_back, reply)) {
+            Some(true) => self.counts.shadow_agreed += 1,
+            Some(false) => self.counts.shadow_differed += 1,
+            None => {}
+        }
+        let (site, control, leases) = (cx.site, cx.control, &cx.leases.map);
+        let witness = Witness { work: &mut self.work, site, control, leases, now: cx.now };
+        match witness.judge(&forwarded.miss, reply, lease, cx.drifts) {
+            Verdict::None => Some(Learnt::NOTHING),
+            Verdict::Agreed(learnt) => {
+                self.counts.witness_agreed += 1;
+                Some(learnt)
+            }
+            Verdict::Differed => {
+                self.counts.witness_differed += 1;
+                None
+            }
+        }
+    }
+
+    /// The reply in a frame that is addressed as the kernel would address its own.
+    fn frame(&mut self, miss: &Miss, reply: &Message) -> Result<Vec<u8>, Dropped> {
+        let options = reply.raw_options();
+        if options.len() >= MAX_OPTIONS_LEN {
+            return Err(Dropped::OversizedReply);
+        }
+        let (request, out) = (&miss.request, &mut self.work.reply);
+        out.frame.dhcp = reply.header;
+        out.frame.options[..options.len()].copy_from_slice(options);
+        out.options_len = options.len() as u32;
+
+        let mut to = Destination::of(&request.frame, &request.arrival, &reply.header);
+        if to.port == port::SERVER && miss.message.relay_option(relay::SOURCE_PORT).is_some() {
+            to.port = u16::from_be_bytes(request.frame.udp.source);
+        }
+        out.finish(&request.frame, &request.arrival, to);
+        Ok(out.bytes().to_vec())
+    }
+}
+
+fn answers(reply: &Message, errand: &Errand) -> bool {
+    let Errand::Client(forwarded) = errand else { return true };
+    let request = &forwarded.miss.message;
+    let same_client = request.mac().is_none_or(|mac| mac == reply.header.chaddr);
+    match request.kind() {
+        Some(message::DISCOVER) => same_client && reply.kind() != Some(message::ACK),
+        Some(message::REQUEST | message::INFORM) => {
+            same_client && reply.kind() != Some(message::OFFER)
+        }
+        _ => true,
+    }
+}
+
+/// Until Kea's config has been read, a relay may be in a `relay` list that we do not know. Kea's
+/// NAK is then our doing, and would make the client drop a good lease.
+fn may_have_misplaced(request: &Message, site: &Site) -> bool {
+    let giaddr = request.header.giaddr;
+    let is_known = match site.relays.get(&giaddr.into()) {
+        Some(ids) => ids.iter().all(|id| site.tables.subnets.contains_key(id)),
+        None => host::subnet_of(&site.tables, giaddr).is_some(),
+    };
+    site.subnets.is_empty() && giaddr != UNSET && !is_known
+}
+
+/// The lease that an ACK commits or an OFFER proposes.
+fn lease_in(reply: &Message, request: &Message, sent: Instant, site: &Site) -> Option<KeaLease> {
+    matches!(request.kind(), Some(message::DISCOVER | message::REQUEST)).then_some(())?;
+    let lifetime = Seconds(reply.lease_time()?);
+    let subnet = host::subnet_of(&site.tables, reply.header.yiaddr);
+    let stores_id = subnet.is_none_or(|subnet| subnet.match_client_id != 0);
+    Some(KeaLease {
+        address: reply.header.yiaddr.into(),
+        subnet: subnet.map_or(0, |subnet| subnet.id),
+        mac: request.mac(),
+        client_id: if stores_id { request.get(code::CLIENT_ID) } else { Vec::new() },
+        host_name: String::new(),
+        expires: sent + lifetime.duration(),
+        lifetime,
+        assigned: true,
+    })
+}

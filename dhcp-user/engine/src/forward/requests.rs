@@ -1,0 +1,186 @@
+//! A miss on its way to Kea.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use dhcp_config::site::Client;
+use dhcp_ebpf::decide::decide_parsed;
+use dhcp_ebpf::maps::Ipv4;
+use dhcp_ebpf::reason::Reason;
+use dhcp_ebpf::wire::code::{self, message, port};
+
+use super::{
+    Arrived, Context, Cut, Dropped, Errand, Forwarded, Forwarder, Message, Miss, Received, edit,
+    reply_of, selection,
+};
+use crate::host::{self, HostMaps};
+use crate::leases::{LeaseMap, hold};
+use crate::{Action, Instant, Seconds};
+
+/// RFC 1542, section 4.1.1.
+const MAX_HOPS: u8 = 16;
+/// Kea's silence for this long means that the subnet does not admit the client.
+const SILENCE: Duration = Duration::from_millis(500);
+
+impl Forwarder {
+    pub fn request<M: LeaseMap>(&mut self, arrived: Arrived<'_>, mut cx: Context<'_, M>) {
+        let Some(received) = Received::recognise(arrived, cx.control, &self.on_link) else {
+            return;
+        };
+        let miss = received.parse(arrived, &cx.site.tables, &mut self.work);
+        match miss.and_then(|miss| self.forward(miss, &mut cx)) {
+            Ok(()) => self.counts.forwarded += 1,
+            Err(why) => *self.counts.dropped_mut(why) += 1,
+        }
+    }
+
+    fn forward<M: LeaseMap>(
+        &mut self,
+        mut miss: Miss,
+        cx: &mut Context<'_, M>,
+    ) -> Result<(), Dropped> {
+        let (site, header) = (cx.site, &miss.message.header);
+        let is_ours = self.routes.iter().any(|route| route.own.octets() == header.giaddr);
+        if header.hops > MAX_HOPS || is_ours || cx.control.serves(header.giaddr) {
+            return Err(Dropped::LoopingRequest);
+        }
+
+        // What the kernel's decision can tell of it.
+        let is_parsed = miss.is_parsed_for(&site.tables);
+        let shadow = is_parsed.then(|| self.held_back_reply(cx)).flatten();
+        let rules = is_parsed.then(|| host::rules_of(&mut self.work, &site.tables)).flatten();
+
+        // What Kea must be told: the client's subnet, the served address, and a hold.
+        let mut subnets = selection::subnets_for(&miss, rules, site).into_iter();
+        let subnet = subnets.next().ok_or(Dropped::UnroutableRequest)?;
+        as_kea_serves_it(&mut miss)?;
+        let request = &miss.message;
+        let server_id = edit::server_id(request, miss.request.arrival.served, cx.control);
+        let cut = match request.kind() {
+            Some(message::REQUEST) => self.hold_for(request, subnet, rules.is_some(), cx),
+            _ => None,
+        };
+        let named = |subnet| selection::naming(subnet, site);
+        let mut out = edit::for_kea(request, named(subnet), server_id, cut.map(|cut| cut.asked));
+
+        match request.kind() {
+            // Kea answers neither.
+            Some(message::RELEASE) => cx.evict_for(request, Some(request.header.ciaddr)),
+            Some(message::DECLINE) => cx.evict_for(request, request.requested_address()),
+            _ => {
+                let untried = Vec::from_iter(subnets.map(named)).into_iter();
+                let forwarded = Forwarded { miss, server_id, cut, shadow, untried, asked: cx.now };
+                let errand = Errand::Client(Box::new(forwarded));
+                out.header.xid = self.pending.insert(out.header.xid, errand, cx.now);
+            }
+        }
+        self.send(out, cx.actions);
+        Ok(())
+    }
+
+    /// Sends to every peer: the idle one stays quiet, and needs the traffic to detect a failure.
+    fn send(&self, mut request: Message, actions: &mut Vec<Action>) {
+        for route in &self.routes {
+            request.header.giaddr = route.own.octets();
+            actions.push(Action::ToKea { peer: route.peer, payload: request.to_bytes() });
+        }
+    }
+
+    fn held_back_reply<M: LeaseMap>(&mut self, cx: &Context<'_, M>) -> Option<Message> {
+        let maps = HostMaps { tables: &cx.site.tables, leases: Some(&cx.leases.map) };
+        let would_hit = cx.control.shadow != 0
+            && decide_parsed(&mut self.work, &maps, cx.control, cx.now.as_millis())
+                == Err(Reason::Shadow);
+        would_hit.then(|| reply_of(&self.work))?
+    }
+
+    /// What to ask Kea for in place of the ordinary time, if anything. `near` is an address in the
+    /// client's subnet. `classified` says that `self.work` holds the request's classes.
+    fn hold_for<M: LeaseMap>(
+        &mut self,
+        request: &Message,
+        near: Ipv4,
+        classified: bool,
+        cx: &Context<'_, M>,
+    ) -> Option<Cut> {
+        let tables = &cx.site.tables;
+        // Given no address, Kea renews whichever lease the client has.
+        let by_mac = || cx.leases.address_of(host::subnet_of(tables, near)?.link, request.mac()?);
+        let address = request.requested_address().map(Ipv4Addr::from).or_else(by_mac)?;
+        let record = cx.leases.record(address)?;
+        let id = &request.get(code::CLIENT_ID);
+        record.might_be_of(request.mac(), id).then_some(())?;
+
+        let subnet = host::subnet_of(tables, address)?;
+
+        let is_hidden = |mac| cx.site.reservations.hide_lifetime(subnet.id, Client { mac, id });
+        let lifetime = (classified && !request.mac().is_some_and(is_hidden))
+            .then(|| host::lifetime_of(&mut self.work, tables, subnet))
+            .flatten();
+        let ordinary = Seconds(lifetime.unwrap_or(subnet.lifetime).ordinary(request.lease_time()));
+        // A hold is of no use to a client whose requests the kernel will not answer.
+        let longest = lifetime
+            .filter(|_| !record.differs())
+            .and_then(|lifetime| cx.holds.longest(subnet, lifetime, cx.freshness).ok());
+        let slowest_page = cx.freshness.slowest_page;
+        let asked = hold::ask(record, ordinary, longest.unwrap_or_default(), slowest_page, cx.now)?;
+        self.counts.holds_asked += 1;
+        Some(Cut { asked, ordinary, certain: lifetime.is_some(), timers: subnet.timers })
+    }
+
+    /// Sends the INFORM of the `round`th probe. Each is for the next subnet, as a class guard may
+    /// keep Kea silent in one.
+    pub fn probe<M>(&mut self, round: usize, cx: Context<'_, M>) {
+        let (subnets, served) = (&cx.site.tables.subnets, cx.control.served[0]);
+        // Kea answers an INFORM even from a subnet that it does not know.
+        let subnet = subnets.values().nth(round % subnets.len().max(1));
+        let named = selection::naming(subnet.map_or(served, |subnet| subnet.first_host()), cx.site);
+        let mut inform = edit::probe(cx.control.interfaces[0].mac, named, served);
+        let xid = (cx.now.as_millis() as u32).to_be_bytes();
+        inform.header.xid = self.pending.insert(xid, Errand::Probe, cx.now);
+        self.send(inform, cx.actions);
+    }
+
+    /// Forgets old requests, and repeats each DISCOVER that Kea has left unanswered for its next
+    /// subnet.
+    pub fn beat(&mut self, now: Instant, actions: &mut Vec<Action>) {
+        self.pending.expire(now);
+        let mut retries = Vec::new();
+        self.pending.for_each(|xid, errand| {
+            if let Errand::Client(forwarded) = errand
+                && now >= forwarded.asked + SILENCE
+                && let Some(next) = forwarded.untried.next()
+            {
+                forwarded.asked = now;
+                let mut out =
+                    edit::for_kea(&forwarded.miss.message, next, forwarded.server_id, None);
+                out.header.xid = xid;
+                retries.push(out);
+            }
+        });
+        retries.into_iter().for_each(|retry| self.send(retry, actions));
+    }
+}
+
+impl<M: LeaseMap> Context<'_, M> {
+    /// Evicts a lease, unless the request is plainly another client's.
+    pub(super) fn evict_for(&mut self, request: &Message, address: Option<Ipv4>) {
+        if let Some(address) = address.map(Ipv4Addr::from)
+            && let Some(record) = self.leases.record(address)
+            && record.might_be_of(request.mac(), &request.get(code::CLIENT_ID))
+        {
+            self.leases.evict(address, self.now);
+        }
+    }
+}
+
+/// Kea has no port 4011, but what a client wants there is what an INFORM gets.
+fn as_kea_serves_it(miss: &mut Miss) -> Result<(), Dropped> {
+    if miss.request.frame.udp.destination == port::BOOT_SERVER.to_be_bytes() {
+        if !matches!(miss.message.kind(), Some(message::REQUEST | message::INFORM)) {
+            return Err(Dropped::UnroutableRequest);
+        }
+        miss.message.set(code::MESSAGE_TYPE, &[message::INFORM]);
+    }
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! What the operator has chosen.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use dhcp_ebpf::maps::{Control, LAYOUT_VERSION};
+
+use crate::Seconds;
+
+/// The flags of `run` that bear on a decision.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub served: Vec<Ipv4Addr>,
+    /// 0 turns holds off.
+    pub max_hold: Seconds,
+    /// The share of a subnet's pools, from 0 to 1, above which its holds drain.
+    pub hold_pool_limit: f64,
+    pub sync_interval: Option<Duration>,
+    pub max_leases: u32,
+    pub shadow: bool,
+    pub audit: bool,
+    pub on_link: bool,
+    pub client_miss_limit: u32,
+    pub miss_limit: u32,
+    pub drain: Duration,
+}
+
+impl Policy {
+    /// How many of Kea's leases a node remembers, whether or not they are in the map.
+    pub fn max_records(&self) -> usize {
+        (self.max_leases as usize * 4).max(1 << 20)
+    }
+
+    /// `inherited`, with the fields that only the flags set.
+    pub(crate) fn control(&self, inherited: Control) -> Control {
+        // Shadow mode must change nothing that Kea sees.
+        let limit = |given| if self.shadow { 0 } else { given };
+        let served = |i| self.served.get(i).or(self.served.first()).map(Ipv4Addr::octets);
+        Control {
+            layout_version: LAYOUT_VERSION,
+            shadow: self.shadow.into(),
+            audit: self.audit.into(),
+            on_link: self.on_link.into(),
+            client_miss_limit: limit(self.client_miss_limit),
+            miss_limit: limit(self.miss_limit),
+            served: std::array::from_fn(|i| served(i).unwrap_or_default()),
+            ..inherited
+        }
+    }
+}

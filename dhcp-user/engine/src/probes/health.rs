@@ -1,0 +1,148 @@
+//! From what each round of probes has found, to the state that Kea is taken to be in.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Instant;
+
+/// One silent round may be one lost packet.
+const SILENT_ROUNDS: u32 = 2;
+/// A standby must hear its serving partner for this long, and we not, to prove the fault ours.
+/// Until then the partner may only have a new address.
+const PROOF: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum KeaState {
+    #[default]
+    Starting,
+    Normal,
+    /// A peer answers, but none is serving.
+    Failover,
+    /// No peer answers either probe.
+    RideOut,
+    /// No serving peer answers, though Kubernetes or the standby reports one.
+    CutOff,
+    /// DHCP answers, and the control API does not.
+    ApiDown,
+}
+
+impl KeaState {
+    pub const ALL: [Self; 6] =
+        [Self::Starting, Self::Normal, Self::Failover, Self::RideOut, Self::CutOff, Self::ApiDown];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Normal => "normal",
+            Self::Failover => "failover",
+            Self::RideOut => "ride-out",
+            Self::CutOff => "cut-off",
+            Self::ApiDown => "api-down",
+        }
+    }
+
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Starting => "no peer has answered yet",
+            Self::Normal => "a Kea peer is serving",
+            Self::Failover => {
+                "no Kea peer is serving; renewals go to the standby so that it takes over, and the kernel answers rebinds"
+            }
+            Self::RideOut => "no Kea peer answers; the kernel grants what is left of each hold",
+            Self::CutOff => {
+                "no serving Kea peer answers though Kubernetes or the standby reports one, so this node is not ready; check its network"
+            }
+            Self::ApiDown => {
+                "Kea answers DHCP but not its control API, so after the sync deadline everything goes to Kea"
+            }
+        }
+    }
+}
+
+/// The result of one round of probes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Found {
+    pub any_answers: bool,
+    pub any_serves: bool,
+    /// A peer has the whole lease table, so that a sync can go on.
+    pub any_has_leases: bool,
+    /// How long ago a peer heard from a partner that was serving.
+    pub partner_served: Option<Duration>,
+    /// Kubernetes reports a peer ready.
+    pub reported_ready: bool,
+    /// Kea has answered a request or an INFORM.
+    pub heard_dhcp: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Health {
+    pub state: KeaState,
+    silent_rounds: u32,
+    judged: Option<Instant>,
+    /// Since when only a peer's word has shown that its partner serves.
+    hearsay_since: Option<Instant>,
+}
+
+impl Health {
+    /// Returns for how long this round shows that Kea has assigned nothing. That is never more than
+    /// its own length, as the silence may be two lost probes.
+    pub fn judge(&mut self, found: Found, now: Instant) -> Duration {
+        let round = now - self.judged.replace(now).unwrap_or(now);
+        let silent = !found.any_answers && !found.heard_dhcp;
+        self.silent_rounds = if silent { self.silent_rounds.saturating_add(1) } else { 0 };
+        let since = self.hearsay_since.take().unwrap_or(now);
+        let is_hearsay = found.partner_served.is_some() && !found.any_serves && !found.heard_dhcp;
+        self.hearsay_since = is_hearsay.then_some(since);
+        self.state = match found {
+            Found { any_serves: true, .. } => KeaState::Normal,
+            // A standby answers no DHCP, so what does is a peer whose control API is down.
+            Found { any_has_leases: true, heard_dhcp: true, .. } => KeaState::Normal,
+            Found { heard_dhcp: true, .. } => KeaState::ApiDown,
+            Found { partner_served: Some(ago), .. } if ago < now - (since + PROOF) => {
+                KeaState::CutOff
+            }
+            Found { any_answers: true, .. } => KeaState::Failover,
+            _ if self.silent_rounds < SILENT_ROUNDS => return Duration::ZERO,
+            Found { reported_ready: true, .. } => KeaState::CutOff,
+            Found { reported_ready: false, .. } => KeaState::RideOut,
+        };
+        match self.state {
+            KeaState::RideOut => round,
+            KeaState::Failover if !found.any_has_leases && found.partner_served.is_none() => round,
+            _ => Duration::ZERO,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The state after each of 20 rounds with an idle peer, and the seconds that the round earned.
+    fn rounds(partner_served: impl Fn(u64) -> Option<u64>) -> Vec<(KeaState, u64)> {
+        let mut health = Health::default();
+        let round = |second| {
+            let partner_served = partner_served(second).map(Duration::from_secs);
+            let found = Found { any_answers: true, partner_served, ..Found::default() };
+            let frozen = health.judge(found, Instant::from_millis((100 + second) * 1000));
+            (health.state, frozen.as_secs())
+        };
+        (0..40).step_by(2).map(round).collect()
+    }
+
+    #[test]
+    fn while_no_peer_can_serve_each_round_earns_its_length() {
+        let rounds = rounds(|_| None);
+        assert_eq!([rounds[0], rounds[7]], [(KeaState::Failover, 0), (KeaState::Failover, 2)]);
+    }
+
+    #[test]
+    fn a_peer_that_still_hears_its_serving_partner_shows_this_node_to_be_cut_off() {
+        assert_eq!(rounds(|_| Some(1))[19], (KeaState::CutOff, 0));
+        assert_eq!(rounds(Some)[19], (KeaState::Failover, 0));
+        let just_back = rounds(|second| (second > 30).then_some(1));
+        assert_eq!(just_back[19].0, KeaState::Failover);
+    }
+}

@@ -1,0 +1,143 @@
+//! What a node says of itself. Taking a snapshot is quick. Turning it into words takes long at a
+//! large site, and is for another thread.
+
+use std::sync::Arc;
+
+use dhcp_config::resources::{Finding, FindingKind, Resources};
+use dhcp_config::site::Site;
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+
+use crate::forward::Counts;
+use crate::holds::Holds;
+use crate::publish::Coverage;
+use crate::sync::{Freshness, Timing};
+use crate::witness::Drift;
+use crate::{Instant, KeaState, NoHolds, PeerReport, PoolUse, SyncReport, Unready};
+
+pub struct Snapshot {
+    pub now: Instant,
+    pub state: KeaState,
+    pub unready: Option<Unready>,
+    pub peers: Vec<PeerReport>,
+    pub sync: SyncReport,
+    pub deadline: Instant,
+    pub counts: Counts,
+    pub max_leases: u32,
+    pub(crate) site: Arc<Site>,
+    pub(crate) coverage: Coverage,
+    pub(crate) disagreements: Arc<[Finding]>,
+    pub(crate) drifts: Vec<(u32, Drift)>,
+    pub(crate) holds: Holds,
+    pub(crate) freshness: Freshness,
+    pub(crate) timing: Timing,
+    pub(crate) unusable_peers: Vec<String>,
+}
+
+/// `status --json` shows these fields.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SubnetReport {
+    pub id: u32,
+    pub prefix: Ipv4Net,
+    pub pools: PoolUse,
+    /// Why it is forwarded whole.
+    pub forwarded: Option<String>,
+    /// Why only witnessed requests hit.
+    pub witnessed_only: Option<String>,
+    pub no_holds: Option<NoHolds>,
+    /// Some of its answers are stopped by drift.
+    pub drift: bool,
+}
+
+impl Snapshot {
+    /// More would not be read, and would not fit the map `report`.
+    pub const MAX_FINDINGS: usize = 1000;
+
+    pub fn subnets(&self) -> Vec<SubnetReport> {
+        let subnets = self.site.tables.subnets.values().map(|subnet| {
+            let facts = self.site.subnets.get(&subnet.id);
+            SubnetReport {
+                id: subnet.id,
+                prefix: Ipv4Net::new(subnet.network.into(), subnet.prefix as u8)
+                    .unwrap_or_default(),
+                pools: self.holds.pool_use(subnet.id),
+                forwarded: facts.and_then(|facts| facts.forwarded.clone()),
+                witnessed_only: facts.and_then(|facts| facts.witnessed_only.clone()),
+                no_holds: self.holds.longest(subnet, subnet.lifetime, self.freshness).err(),
+                drift: !subnet.drift.is_empty(),
+            }
+        });
+        subnets.collect()
+    }
+
+    /// `first` are those of the driver's own.
+    pub fn findings(&self, first: Vec<Finding>, subnets: &[SubnetReport]) -> Vec<Finding> {
+        let resources = match &self.coverage {
+            Coverage::Only(resources) => resources,
+            Coverage::All | Coverage::Unknown => &Resources::default(),
+        };
+        let object_of = resources.objects_by_prefix();
+        let witnessed = self.drifts.iter().filter_map(|(id, drift)| {
+            let object = object_of(self.site.subnets.get(id)?.prefix);
+            Some(object.finding(FindingKind::Drift, drift.to_string()))
+        });
+        let without_holds = subnets.iter().filter_map(|subnet| {
+            let why = subnet.no_holds?;
+            let kind = match why {
+                NoHolds::NoRoom => FindingKind::NoRoomForHolds,
+                NoHolds::PoolTooFull => FindingKind::PoolTooFull,
+                _ => return None,
+            };
+            Some(object_of(subnet.prefix).finding(kind, why.meaning()))
+        });
+        let of_resources = resources.findings.iter().chain(&*self.disagreements).cloned();
+        let all = first.into_iter().chain(of_resources).chain(witnessed).chain(without_holds);
+        all.take(Self::MAX_FINDINGS).collect()
+    }
+
+    /// What keeps requests from hitting and concerns no one object, with its cure.
+    pub fn advice(&self) -> Vec<String> {
+        let site = &self.site;
+        let classes = site.doubtful_classes.iter().take(Self::MAX_FINDINGS);
+        let mut advice: Vec<_> = classes
+            .map(|(name, why)| {
+                format!("class {name}: {why}; requests that it might affect go to Kea")
+            })
+            .collect();
+        advice.extend(site.hidden_subnets.iter().take(Self::MAX_FINDINGS).map(|prefix| {
+            format!(
+                "subnet {prefix} overlaps one with a lower id, which Kea will serve its relay's \
+                 clients from; remove the overlap, or give it the lower id"
+            )
+        }));
+        advice.extend(self.unusable_peers.iter().cloned());
+        if self.counts.doubtful_naks > 0 && site.subnets.is_empty() {
+            advice.push(
+                "NAKs to relays are dropped until Kea's config has been read, so a client that has \
+                 moved waits longer; check --kea-api"
+                    .into(),
+            );
+        }
+        if site.stashes_agent_options {
+            advice.push(
+                "Kea's stash-agent-options has no effect behind a node, so a unicast renewal has no \
+                 circuit id; reserve by MAC or client id, and do not test relay4"
+                    .into(),
+            );
+        }
+        if self.sync.overflow > 0 {
+            let room = self.max_leases;
+            advice.push(format!(
+                "the map is full at {room} leases, so the rest go to Kea; raise --max-leases"
+            ));
+        }
+        if self.sync.completed > 0 && self.timing.interval >= self.timing.window {
+            let window = humantime::format_duration(self.timing.window);
+            advice.push(format!(
+                "the kernel answers for only {window} after a sync; lower --sync-interval"
+            ));
+        }
+        advice
+    }
+}

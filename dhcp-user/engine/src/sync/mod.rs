@@ -1,0 +1,255 @@
+//! When to sync, and how long the kernel may answer from the last one. `run.rs` has the steps.
+
+mod reading;
+mod run;
+mod timing;
+
+use std::time::Duration;
+
+use dhcp_config::site::Tables;
+use dhcp_config::text::Plain;
+use serde::{Deserialize, Serialize};
+use tracing::{info, warn};
+
+use reading::Reading;
+use run::Run;
+pub use timing::Timing;
+
+use crate::holds::Holds;
+use crate::kea::{Endpoint, PeerStatus};
+use crate::leases::{LeaseMap, Leases};
+use crate::probes::Probes;
+use crate::publish::Publisher;
+use crate::{Action, Instant};
+
+/// However often a sync is asked for, Kea gets this long between two.
+const MIN_PAUSE: Duration = Duration::from_millis(500);
+/// Drift starts at most one sync in this time.
+const SUSPICION_PAUSE: Duration = Duration::from_secs(60);
+
+pub struct Syncer {
+    given_interval: Option<Duration>,
+    timing: Timing,
+    source: Option<Endpoint>,
+    /// The source has said that its leases must not be used.
+    source_is_unfit: bool,
+    run: Option<Run>,
+    /// `None` until the probes have had a verdict. A sync that failed before would make the node
+    /// ready too soon.
+    due: Option<Instant>,
+    /// Something calls for a sync before then.
+    wanted: bool,
+    not_before: Instant,
+    next_suspicion: Instant,
+    /// In a row, with this source.
+    failures: u32,
+    reading: Option<Reading>,
+    /// How long Kea last took over its config, and the longest over a page.
+    config_took: Duration,
+    slowest_page: Duration,
+    deadline: Instant,
+    report: SyncReport,
+}
+
+/// What the rest of the engine lends for one step.
+pub struct Context<'a, M> {
+    pub probes: &'a Probes,
+    pub publisher: &'a mut Publisher,
+    pub leases: &'a mut Leases<M>,
+    pub holds: &'a mut Holds,
+    pub actions: &'a mut Vec<Action>,
+    pub now: Instant,
+}
+
+/// How far the node's record of Kea's leases can be trusted.
+#[derive(Clone, Copy, Debug)]
+pub struct Freshness {
+    /// The last sync that was tried did complete, and its deadline has not passed.
+    pub is_synced: bool,
+    /// A sync may have placed an expiry early by this much.
+    pub slowest_page: Duration,
+}
+
+/// `status --json` shows these fields.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SyncReport {
+    pub completed: u64,
+    pub failed: u64,
+    /// Why the last one failed, if it did.
+    pub error: Option<String>,
+    /// How often Kea has been sent `config-get`.
+    pub config_reads: u64,
+    // The rest is of the last complete sync.
+    #[serde(rename = "last_began_ms")]
+    pub last_began: Option<Instant>,
+    pub last_took_ms: u64,
+    pub kea_leases: u64,
+    /// How many leases did not fit the map.
+    pub overflow: u64,
+    /// Identifies the running config that it read. It outlives a restart.
+    pub kea_config_digest: u64,
+}
+
+impl Syncer {
+    pub fn new(
+        given_interval: Option<Duration>,
+        tables: &Tables,
+        deadline: Instant,
+        kea_config_digest: u64,
+    ) -> Self {
+        Self {
+            given_interval,
+            timing: Timing::new(given_interval, tables),
+            source: None,
+            source_is_unfit: false,
+            run: None,
+            due: None,
+            wanted: false,
+            not_before: Instant::LONG_AGO,
+            next_suspicion: Instant::LONG_AGO,
+            failures: 0,
+            reading: None,
+            config_took: Duration::ZERO,
+            slowest_page: Duration::ZERO,
+            deadline,
+            report: SyncReport { kea_config_digest, ..SyncReport::default() },
+        }
+    }
+
+    pub fn want(&mut self) {
+        self.wanted = true;
+    }
+
+    /// Takes in a verdict of the probes: the peer to sync from, and what it has said since `asked`.
+    pub fn follow(
+        &mut self,
+        source: Option<(&Endpoint, Option<&PeerStatus>)>,
+        asked: Instant,
+        now: Instant,
+    ) {
+        self.due.get_or_insert(now);
+        let peer = source.map(|(peer, _)| peer);
+        if peer != self.source.as_ref() {
+            (self.source, self.failures, self.wanted) = (peer.cloned(), 0, true);
+        }
+        let Some((peer, Some(status))) = source else { return };
+        let is_unfit = status.unfit.is_some();
+        self.wanted |= std::mem::replace(&mut self.source_is_unfit, is_unfit) && !is_unfit;
+        // In the second of a reload another may follow unseen, so that is left to the next round.
+        if let Some(life) = status.life.filter(|life| !life.since_reload.is_zero())
+            && self.reading.as_mut().is_some_and(|reading| reading.observe(peer, life, asked, now))
+        {
+            (self.failures, self.wanted) = (0, true);
+        }
+    }
+
+    /// The witness has found a new difference, for which a config that changed unseen would account.
+    pub fn suspect_config(&mut self, now: Instant) {
+        if self.reading.as_ref().and_then(Reading::unsure_until).is_some()
+            && now >= self.next_suspicion
+        {
+            (self.wanted, self.next_suspicion) = (true, now + SUSPICION_PAUSE);
+        }
+    }
+
+    pub fn wake_at(&self) -> Instant {
+        match (&self.run, self.due) {
+            (Some(run), _) => run.wake_at(),
+            (None, None) => Instant::NEVER,
+            (None, Some(_)) if self.wanted => self.not_before,
+            (None, Some(due)) => due.max(self.not_before),
+        }
+    }
+
+    pub fn poll<M: LeaseMap>(&mut self, mut cx: Context<'_, M>) {
+        if self.run.is_some() {
+            self.go_on(&mut cx);
+        } else if cx.now >= self.wake_at() {
+            self.wanted = false;
+            match self.source.clone() {
+                Some(peer) => self.begin(peer, &mut cx),
+                None => self.failed(cx.now, cx.probes.why_no_source(), &mut cx),
+            }
+        }
+    }
+
+    fn completed<M: LeaseMap>(&mut self, began: Instant, leases: u64, cx: &mut Context<'_, M>) {
+        let Timing { interval, window } = self.timing;
+        if self.report.error.take().is_some() || self.report.completed == 0 {
+            let next = humantime::format_duration(interval);
+            info!("synced {leases} leases from Kea; next sync in {next}");
+        }
+        self.report = SyncReport {
+            completed: self.report.completed + 1,
+            last_began: Some(began),
+            last_took_ms: (cx.now - began).as_millis() as u64,
+            kea_leases: leases,
+            overflow: cx.leases.overflow,
+            kea_config_digest: cx.publisher.site().tables.settings.kea_config_digest,
+            ..self.report.clone()
+        };
+        (self.deadline, self.failures) = (began + window, 0);
+        self.rest(began + interval, cx);
+    }
+
+    fn failed<M>(&mut self, began: Instant, error: String, cx: &mut Context<'_, M>) {
+        if self.report.error.as_ref() != Some(&error) {
+            warn!("cannot sync: {}", Plain(&error));
+        }
+        (self.report.failed, self.report.error) = (self.report.failed + 1, Some(error));
+        self.failures = self.failures.saturating_add(1);
+        // Work that takes longer to fail than its retry would otherwise never pause.
+        let from = if self.failures == 1 { began } else { cx.now };
+        self.rest(from + self.timing.retry(self.failures), cx);
+    }
+
+    fn rest<M>(&mut self, until: Instant, cx: &mut Context<'_, M>) {
+        (self.due, self.not_before) = (Some(until), cx.now + MIN_PAUSE.min(self.timing.interval));
+        cx.actions.push(Action::SyncEnded { completed: self.report.error.is_none() });
+    }
+
+    /// Kea has assigned nothing for `frozen`, so that time has made the maps no staler. Past the
+    /// deadline they were stale before the outage began, and must not come back.
+    pub fn ride_out(&mut self, frozen: Duration, now: Instant) {
+        if !frozen.is_zero() && now < self.deadline {
+            self.deadline = (self.deadline + frozen).min(now + self.timing.window);
+        }
+    }
+
+    /// Sends everything to Kea until a sync completes.
+    pub fn stop_answers(&mut self) {
+        self.deadline = Instant::LONG_AGO;
+    }
+
+    /// How long the source may be silent because of a `config-get`. Another node's takes as long as
+    /// ours did, and may queue behind a third's.
+    pub fn patience(&self) -> Duration {
+        if self.run.as_ref().is_some_and(Run::awaits_config) {
+            Duration::MAX
+        } else {
+            self.config_took * 2
+        }
+    }
+
+    pub fn freshness(&self, now: Instant) -> Freshness {
+        let works = self.report.completed > 0 && self.report.error.is_none();
+        Freshness { is_synced: works && now < self.deadline, slowest_page: self.slowest_page }
+    }
+
+    pub fn has_tried(&self) -> bool {
+        self.report.completed + self.report.failed > 0
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    pub fn timing(&self) -> Timing {
+        self.timing
+    }
+
+    pub fn report(&self) -> &SyncReport {
+        &self.report
+    }
+}

@@ -1,0 +1,5 @@
+//! The whole engine before a scripted Kea, on a virtual clock.
+
+mod misses;
+mod rig;
+mod syncs;

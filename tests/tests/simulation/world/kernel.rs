@@ -1,0 +1,87 @@
+//! A node's maps, which outlive its daemon, and the program's decision on them.
+
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+
+use dhcp_config::site::Tables;
+use dhcp_ebpf::{
+    decide::{Kind, decide},
+    maps::{ClientKey, Control, Ipv4, Lease},
+};
+use dhcp_engine::{
+    forward::{Arrived, Received, reply_of},
+    host::HostMaps,
+    leases::{LeaseMap, MemoryLeases},
+};
+
+use super::{MINUTE_MS, Packet, World};
+use crate::{checks::Basis, setup::Removed};
+
+pub(super) struct Maps {
+    pub control: Control,
+    /// By generation.
+    pub config: BTreeMap<u32, Tables>,
+    pub leases: PinnedLeases,
+}
+
+/// The program and the daemon both write to these.
+#[derive(Clone, Default)]
+pub(super) struct PinnedLeases(Rc<RefCell<MemoryLeases>>);
+
+impl World<'_> {
+    /// Returns whether the kernel has answered.
+    pub(super) fn in_kernel(&mut self, node: usize, machine: usize, arrived: Arrived<'_>) -> bool {
+        let (now_ms, host, work) = (self.now_ms, &mut self.hosts[node], &mut self.work);
+        let (mut control, mut clock_ms) = (host.maps.control, now_ms);
+        match self.setup.removed {
+            Some(Removed::SyncDeadline) => control.sync_deadline_ms = u64::MAX,
+            Some(Removed::Margin) => clock_ms -= 1000,
+            Some(Removed::Expiry) => clock_ms -= 10 * MINUTE_MS,
+            _ => {}
+        }
+        if control.retired >= control.generation {
+            return false;
+        }
+        Received::recognise(arrived, &control, &[]).unwrap().load(arrived.frame, work);
+        let (tables, leases) = (&host.maps.config[&control.generation], &mut host.maps.leases);
+        let hit =
+            decide(work, &HostMaps { tables, leases: Some(leases) }, &control, clock_ms).is_ok();
+
+        let (mac, address) = (work.request.frame.dhcp.chaddr, work.state.address);
+        if work.state.kind == Kind::RELEASE && leases.get(address).is_some_and(|it| it.mac == mac) {
+            leases.remove(address);
+        }
+        if hit {
+            let basis = if work.state.kind == Kind::DISCOVER {
+                Basis::Current
+            } else {
+                let (kea, time) = (&self.kea, work.granted);
+                self.findings.kernel_acked(kea, host.knows, mac, address.into(), time, now_ms)
+            };
+            let reply = reply_of(work).unwrap().into();
+            self.send(Packet::AtMachine(machine, reply, basis));
+        }
+        hit
+    }
+}
+
+impl LeaseMap for PinnedLeases {
+    fn get(&self, address: Ipv4) -> Option<Lease> {
+        self.0.borrow().get(address)
+    }
+
+    fn put(&mut self, lease: &Lease) -> bool {
+        self.0.borrow_mut().put(lease)
+    }
+
+    fn remove(&mut self, address: Ipv4) {
+        self.0.borrow_mut().remove(address)
+    }
+
+    fn client(&self, key: ClientKey) -> Option<Ipv4> {
+        self.0.borrow().client(key)
+    }
+
+    fn set_client(&mut self, key: ClientKey, address: Option<Ipv4>) {
+        self.0.borrow_mut().set_client(key, address)
+    }
+}
