@@ -4,11 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use k8s_openapi::api::events::v1::Event;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use k8s_openapi::jiff::Timestamp;
-use kube::api::{ObjectMeta, PostParams};
-use kube::{Api, Client};
+use kube::Client;
+use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -21,7 +18,8 @@ const PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// Every edit is drift until Kea has it, which is no cause for an Event.
 const DRIFT_GRACE: Duration = Duration::from_secs(10);
-const REPEAT_CHANGED: Duration = Duration::from_secs(2 * 60);
+/// Within six minutes the recorder would patch the last Event, and keep its old note.
+const REPEAT_CHANGED: Duration = Duration::from_secs(7 * 60);
 /// The API server drops an Event after an hour.
 const REPEAT_UNCHANGED: Duration = Duration::from_secs(30 * 60);
 const MAX_NOTE_BYTES: usize = 1024;
@@ -30,12 +28,14 @@ pub async fn report(client: Client, findings: watch::Receiver<Vec<Finding>>) {
     // A pod on the host's network has the node's name.
     let node =
         std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "unknown".into());
-    let mut schedule = Schedule::default();
+    let reporter =
+        Reporter { controller: "dhcp-fastpath".into(), instance: Some(node.trim().into()) };
+    let (recorder, mut schedule) = (Recorder::new(client, reporter), Schedule::default());
     while findings.has_changed().is_ok() {
         sleep(PAUSE).await;
         let Some(due) = schedule.next(&findings.borrow(), Instant::now()) else { continue };
-        let api = Api::namespaced(client.clone(), &due.object.namespace);
-        let created = promptly(api.create(&PostParams::default(), &event(&due, node.trim()))).await;
+        let (event, regarding) = event(&due);
+        let created = promptly(recorder.publish(&event, &regarding)).await;
         let failed = |error| Trouble::of(&error, "create", "events.events.k8s.io");
         if let Err(trouble) = created.and_then(|created| created.map_err(failed)) {
             tracing::warn!("no Event for {}: {trouble}", due.object);
@@ -45,29 +45,23 @@ pub async fn report(client: Client, findings: watch::Receiver<Vec<Finding>>) {
     }
 }
 
-fn event(Finding { object, kind, message }: &Finding, node: &str) -> Event {
-    Event {
-        metadata: ObjectMeta {
-            generate_name: Some(format!("{}-", object.name)),
-            ..Default::default()
-        },
-        event_time: Some(MicroTime(Timestamp::now())),
-        type_: Some("Warning".into()),
-        reason: Some(format!("{kind:?}")),
-        action: Some("Serve".into()),
+fn event(Finding { object, kind, message }: &Finding) -> (Event, ObjectReference) {
+    let event = Event {
+        type_: EventType::Warning,
+        reason: format!("{kind:?}"),
         note: Some(message[..message.floor_char_boundary(MAX_NOTE_BYTES)].to_owned()),
-        regarding: Some(ObjectReference {
-            api_version: Some(object.api_version.clone()),
-            kind: Some(object.kind.clone()),
-            namespace: Some(object.namespace.clone()),
-            name: Some(object.name.clone()),
-            uid: object.uid.clone(),
-            ..Default::default()
-        }),
-        reporting_controller: Some("dhcp-fastpath".into()),
-        reporting_instance: Some(node.to_owned()),
+        action: "Serve".into(),
+        secondary: None,
+    };
+    let regarding = ObjectReference {
+        api_version: Some(object.api_version.clone()),
+        kind: Some(object.kind.clone()),
+        namespace: Some(object.namespace.clone()),
+        name: Some(object.name.clone()),
+        uid: object.uid.clone(),
         ..Default::default()
-    }
+    };
+    (event, regarding)
 }
 
 /// All findings of one kind about one object share an Event.
@@ -148,8 +142,8 @@ mod tests {
             let full = |name| finding(name, FindingKind::PoolTooFull, &second.to_string());
             vec![full("a"), full("b")]
         });
-        assert_eq!(sent.len(), 60);
-        assert_eq!(sent[..3], [(0, "a".into()), (1, "b".into()), (120, "a".into())]);
+        assert_eq!(sent.len(), 18);
+        assert_eq!(sent[..3], [(0, "a".into()), (1, "b".into()), (420, "a".into())]);
     }
 
     #[test]

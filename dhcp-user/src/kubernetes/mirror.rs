@@ -1,23 +1,23 @@
 //! A local copy of all objects of one kind, in whatever version the API server offers.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
+use dhcp_config::resources::Document;
 use futures_util::TryStreamExt;
-use kube::api::{Api, DynamicObject};
+use kube::api::{Api, ApiResource, DynamicObject, TypeMeta};
 use kube::error::DiscoveryError;
-use kube::runtime::watcher::{self, Event, watcher};
+use kube::runtime::reflector::{Lookup, Store, reflector, store::Writer};
+use kube::runtime::utils::Backoff;
+use kube::runtime::watcher::{self, DefaultBackoff, Event, watcher};
 use kube::{Client, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::info;
 
 use super::trouble::{Trouble, promptly};
-use dhcp_config::resources::Document;
 
-const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// A watch gives no sign of having started, so trouble is over once it has lasted this long.
 const SETTLED: Duration = Duration::from_secs(1);
 /// Also how long a connection that has died in silence goes unnoticed.
@@ -32,30 +32,34 @@ pub struct Target {
     pub longest_retry: Duration,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Mirror {
-    /// By namespace and name. `None` until the first list; after it, trouble leaves them as they
-    /// were.
-    pub objects: Option<Objects>,
+    /// `None` until the first list; after it, trouble leaves them as they were.
+    pub objects: Option<Store<Stored>>,
     pub trouble: Option<Trouble>,
     /// How often the watch has expired.
     pub expiries: u64,
 }
 
-type Objects = BTreeMap<(Option<String>, String), Arc<Document>>;
+/// An object as text, which takes a tenth of the memory of its tree.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stored {
+    namespace: Option<String>,
+    name: String,
+    json: Box<str>,
+}
 
 pub fn spawn(client: Client, target: Target) -> watch::Receiver<Mirror> {
     let (mirror, receiver) = watch::channel(Mirror::default());
     tokio::spawn(async move {
-        let mut retry = FIRST_RETRY;
+        let mut backoff = DefaultBackoff::default();
         while !mirror.is_closed() {
-            if let Err(trouble) = follow(&client, &target, &mirror, &mut retry).await {
+            if let Err(trouble) = follow(&client, &target, &mirror, &mut backoff).await {
                 mirror.send_if_modified(|mirror| {
                     mirror.trouble.replace(trouble.clone()) != Some(trouble)
                 });
             }
-            sleep(retry).await;
-            retry = (retry * 2).min(target.longest_retry);
+            sleep(backoff.next().unwrap_or(Duration::MAX).min(target.longest_retry)).await;
         }
     });
     receiver
@@ -66,7 +70,7 @@ async fn follow(
     client: &Client,
     target: &Target,
     mirror: &watch::Sender<Mirror>,
-    retry: &mut Duration,
+    backoff: &mut DefaultBackoff,
 ) -> Result<(), Trouble> {
     let resource = match promptly(kube::discovery::group(client, target.group)).await? {
         Ok(group) => group.resources_by_stability().into_iter().find(|r| r.0.kind == target.kind),
@@ -81,19 +85,10 @@ async fn follow(
         None => Api::all_with(client.clone(), &resource),
     };
     let name = format!("{}.{}", resource.plural, resource.group);
-    let key = |object: &DynamicObject| (object.namespace(), object.name_any());
-    let document = |mut object: DynamicObject| {
-        object.metadata.managed_fields = None;
-        object.metadata.annotations = None;
-        object.types = Some(kube::api::TypeMeta {
-            api_version: resource.api_version.clone(),
-            kind: resource.kind.clone(),
-        });
-        Arc::new(Document::from_api(serde_json::to_value(object).unwrap_or_default()))
-    };
-
-    let mut events = pin!(watcher(api, watcher::Config::default().timeout(WATCH_SECONDS)));
-    let mut listed = Objects::new();
+    let events = watcher(api, watcher::Config::default().timeout(WATCH_SECONDS));
+    let writer = Writer::new(());
+    let store = writer.as_reader();
+    let mut events = pin!(reflector(writer, events.map_ok(|event| stored(event, &resource))));
     let mut listing = true;
     loop {
         let event = if listing {
@@ -101,26 +96,17 @@ async fn follow(
         } else if let Ok(event) = tokio::time::timeout(SETTLED, events.try_next()).await {
             event
         } else {
-            *retry = FIRST_RETRY;
+            backoff.reset();
             mirror.send_if_modified(|mirror| mirror.trouble.take().is_some());
             events.try_next().await
         };
         match event {
             Ok(None) => return Ok(()),
-            Ok(Some(Event::Init)) => (listing, listed) = (true, Objects::new()),
-            Ok(Some(Event::InitApply(object))) => {
-                drop(listed.insert(key(&object), document(object)))
-            }
-            Ok(Some(Event::InitDone)) => {
+            Ok(Some(Event::Init | Event::InitApply(_))) => listing = true,
+            Ok(Some(Event::InitDone | Event::Apply(_) | Event::Delete(_))) => {
                 listing = false;
-                mirror.send_modify(|mirror| mirror.objects = Some(std::mem::take(&mut listed)));
+                mirror.send_modify(|mirror| mirror.objects = Some(store.clone()));
             }
-            Ok(Some(Event::Apply(object))) => mirror.send_modify(|mirror| {
-                mirror.objects.get_or_insert_default().insert(key(&object), document(object));
-            }),
-            Ok(Some(Event::Delete(object))) => mirror.send_modify(|mirror| {
-                mirror.objects.get_or_insert_default().remove(&key(&object));
-            }),
             Err(watcher::Error::WatchError(status)) if status.code == 410 => {
                 info!(
                     "the watch of {name} has expired; the last list holds until they are listed again"
@@ -139,5 +125,65 @@ async fn follow(
             }
             Err(error) => return Err(Trouble::Away(error.to_string())),
         }
+    }
+}
+
+fn stored(event: Event<DynamicObject>, resource: &ApiResource) -> Event<Stored> {
+    let store = |mut object: DynamicObject| {
+        (object.metadata.managed_fields, object.metadata.annotations) = (None, None);
+        let (api_version, kind) = (resource.api_version.clone(), resource.kind.clone());
+        object.types = Some(TypeMeta { api_version, kind });
+        let json = serde_json::to_string(&object).unwrap_or_default().into();
+        Stored { name: object.name_any(), namespace: object.metadata.namespace, json }
+    };
+    match event {
+        Event::Init => Event::Init,
+        Event::InitApply(object) => Event::InitApply(store(object)),
+        Event::InitDone => Event::InitDone,
+        Event::Apply(object) => Event::Apply(store(object)),
+        Event::Delete(object) => Event::Delete(store(object)),
+    }
+}
+
+impl Stored {
+    pub fn document(&self) -> Document {
+        Document::from_api(serde_json::from_str(&self.json).unwrap_or_default())
+    }
+}
+
+/// A store holds one kind, and finds an object by its namespace and name alone.
+impl Lookup for Stored {
+    type DynamicType = ();
+
+    fn kind((): &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn name(&self) -> Option<Cow<'_, str>> {
+        Some(self.name.as_str().into())
+    }
+
+    fn namespace(&self) -> Option<Cow<'_, str>> {
+        self.namespace.as_deref().map(Cow::from)
+    }
+
+    fn resource_version(&self) -> Option<Cow<'_, str>> {
+        None
+    }
+
+    fn uid(&self) -> Option<Cow<'_, str>> {
+        None
     }
 }

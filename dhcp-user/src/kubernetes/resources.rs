@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use futures_util::future::select_all;
 use kube::Client;
+use kube::runtime::reflector::Store;
 use tokio::sync::watch;
 
-use super::mirror::{self, Mirror, Target};
+use super::mirror::{self, Mirror, Stored, Target};
 use super::trouble::Trouble;
-use dhcp_config::resources::{self, Document, Finding, Resources, plans};
+use dhcp_config::resources::{self, Finding, Resources, plans};
 
 /// A burst of changes, such as one `kubectl apply`, is read as one.
 const GATHER: Duration = Duration::from_millis(100);
@@ -68,7 +69,7 @@ pub fn watch(
 /// Several mirrors at one moment.
 #[derive(Default)]
 struct View {
-    documents: Vec<Arc<Document>>,
+    objects: Vec<Arc<Stored>>,
     troubles: Vec<(&'static str, Trouble)>,
     incomplete: bool,
     expiries: u64,
@@ -79,7 +80,7 @@ impl View {
         let mut view = Self::default();
         for (kind, mirror) in mirrors {
             let mirror = mirror.borrow_and_update();
-            view.documents.extend(mirror.objects.iter().flat_map(|all| all.values().cloned()));
+            view.objects.extend(mirror.objects.iter().flat_map(Store::state));
             view.troubles.extend(mirror.trouble.clone().map(|trouble| (*kind, trouble)));
             view.expiries += mirror.expiries;
             // Kea's running config can stand in for every kind but the subnets.
@@ -94,18 +95,22 @@ impl View {
 }
 
 fn combine(
-    kea: View,
-    metal3: View,
+    mut kea: View,
+    mut metal3: View,
     cluster: Option<&str>,
     last: Option<Arc<Resources>>,
 ) -> Watched {
+    // In a fixed order, or the same objects would give other findings each time.
+    kea.objects.sort_unstable();
+    metal3.objects.sort_unstable();
     let denied = metal3.troubles.iter().filter(|(_, why)| matches!(why, Trouble::Denied { .. }));
     let troubles = kea.troubles.iter().chain(denied);
     let mut findings: Vec<_> = troubles.map(|(kind, trouble)| trouble.finding(kind)).collect();
     let resources = (!kea.incomplete).then(|| {
-        let documents: Vec<_> = kea.documents.iter().map(Arc::as_ref).collect();
-        let resources = Resources::read(&documents, cluster, &last.unwrap_or_default());
-        let claims: Vec<_> = metal3.documents.iter().flat_map(|d| plans::claims(d).0).collect();
+        let documents = kea.objects.iter().map(|object| object.document());
+        let resources = Resources::read(documents, cluster, &last.unwrap_or_default());
+        let claims: Vec<_> =
+            metal3.objects.iter().flat_map(|it| plans::claims(&it.document()).0).collect();
         findings.extend(plans::collisions(&resources, &claims));
         Arc::new(resources)
     });

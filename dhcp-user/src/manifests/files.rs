@@ -11,6 +11,24 @@ use dhcp_config::resources::{Finding, FindingKind, MAX_FILE_BYTES, Object};
 /// every `.yaml`, `.yml` and `.json`. Hidden entries are left out, and with them the `..data` of a
 /// mounted ConfigMap. What cannot be listed is returned too, so that reading it tells the cause.
 pub fn list(paths: &[PathBuf]) -> Vec<PathBuf> {
+    walk(paths).0
+}
+
+/// The folders in which a change can change those files: the ones that hold them, that hold what
+/// their links lead to, and that hold `paths` themselves.
+pub fn folders(paths: &[PathBuf]) -> HashSet<PathBuf> {
+    let real = walk(paths).1.into_iter();
+    let given =
+        paths.iter().filter_map(|path| std::path::absolute(path).ok()?.parent().map(PathBuf::from));
+    real.filter_map(
+        |path| if path.is_dir() { Some(path) } else { path.parent().map(PathBuf::from) },
+    )
+    .chain(given)
+    .collect()
+}
+
+/// The files, and the real paths of all files and folders.
+fn walk(paths: &[PathBuf]) -> (Vec<PathBuf>, HashSet<PathBuf>) {
     let mut files = Vec::new();
     let mut seen = HashSet::new();
     let mut pending: Vec<_> = paths.iter().rev().cloned().collect();
@@ -27,7 +45,7 @@ pub fn list(paths: &[PathBuf]) -> Vec<PathBuf> {
         entries.sort();
         pending.extend(entries.into_iter().rev());
     }
-    files
+    (files, seen)
 }
 
 fn is_hidden(path: &Path) -> bool {

@@ -7,16 +7,21 @@ mod tests;
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::watch;
+use tracing::warn;
 
 use dhcp_config::resources::{Document, Finding, Resources, STACK_BYTES};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A burst of changes, such as an editor's save, is read as one.
+const GATHER: Duration = Duration::from_millis(300);
+/// A network file system reports no changes.
+const REREAD: Duration = Duration::from_secs(10);
 
 /// Reads the manifests, refusing any fault, and then follows them until the receiver is dropped.
 /// From then on a faulty file or object keeps its last good version and shows in the findings.
@@ -36,17 +41,30 @@ pub fn follow(
         [first, rest @ ..] => bail!("{first} ({} more: run `dhcp-fastpath check`)", rest.len()),
     }
     let (sender, receiver) = watch::channel(Arc::new(first));
-    let poll = move || {
+    let (changed, changes) = mpsc::sync_channel(1);
+    let config = notify::Config::default().with_event_kinds(EventKindMask::CORE);
+    let mut watcher = RecommendedWatcher::new(move |_| _ = changed.try_send(()), config)
+        .inspect_err(|error| {
+            warn!("--manifests: {error}, so an edit takes up to {REREAD:?} to be seen")
+        })
+        .ok();
+    let follow = move || {
         while !sender.is_closed() {
-            thread::sleep(POLL_INTERVAL);
+            for folder in files::folders(&manifests.paths) {
+                // One that is gone shows in the findings, and its return in its parent.
+                let _ = watcher.as_mut().map(|it| it.watch(&folder, RecursiveMode::NonRecursive));
+            }
             let last = sender.borrow().clone();
             if let Some(next) = manifests.poll(&last).filter(|next| *next != *last) {
                 sender.send_replace(Arc::new(next));
             }
+            drop(last);
+            let _ = changes.recv_timeout(REREAD);
+            thread::sleep(GATHER);
         }
     };
     let thread = thread::Builder::new().name("manifests".into()).stack_size(STACK_BYTES);
-    thread.spawn(poll).context("starting a thread")?;
+    thread.spawn(follow).context("starting a thread")?;
     Ok(receiver)
 }
 
@@ -80,8 +98,8 @@ impl Manifests {
             self.files.insert(path, manifest);
         }
         (changed || !before.is_empty()).then(|| {
-            let documents: Vec<_> = self.files.values().flat_map(|file| &file.last_good).collect();
-            let mut next = Resources::read(&documents, self.cluster.as_deref(), last);
+            let documents = self.files.values().flat_map(|file| &file.last_good);
+            let mut next = Resources::read(documents, self.cluster.as_deref(), last);
             let faults = self.files.values().filter_map(|file| file.fault.as_deref().cloned());
             next.findings.splice(..0, faults);
             next

@@ -12,7 +12,8 @@ fn subnet(spec: &str) -> String {
 fn wait_for(resources: &watch::Receiver<Arc<Resources>>, wanted: impl Fn(&Resources) -> bool) {
     let start = Instant::now();
     while !wanted(&resources.borrow()) {
-        assert!(start.elapsed() < Duration::from_secs(30), "{:?}", resources.borrow());
+        // Any later, and it may not have been the watch that saw the change.
+        assert!(start.elapsed() < REREAD - GATHER, "{:?}", resources.borrow());
         std::thread::sleep(Duration::from_millis(20));
     }
 }
@@ -45,4 +46,22 @@ fn a_mounted_config_map_is_followed_through_good_and_bad_versions() {
     assert!(refusal.contains("site.yaml:6: KeaSubnet a: spec.id: "), "{refusal}");
     fs::remove_file(at("site.yaml")).unwrap();
     wait_for(&resources, |all| *all == Resources::default());
+}
+
+#[test]
+fn a_file_is_followed_when_an_editor_replaces_it_and_behind_a_link() {
+    let [here, there] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let (link, file) = (here.path().join("site.yaml"), there.path().join("real.yaml"));
+    let save = |path: &Path, id: u32| {
+        fs::write(path.with_extension("swp"), subnet(&format!("id: {id}"))).unwrap();
+        fs::rename(path.with_extension("swp"), path).unwrap();
+    };
+    save(&file, 1);
+    symlink(&file, &link).unwrap();
+    let resources = follow(vec![link.clone()], None).unwrap();
+
+    for (path, id) in [(&file, 2), (&file, 3), (&link, 4), (&link, 5)] {
+        save(path, id);
+        wait_for(&resources, |all| all.subnets.values().map(|s| s.id).eq([Some(id)]));
+    }
 }

@@ -20,8 +20,7 @@ pub struct Report {
 impl Report {
     /// `findings` are the faults of the files that gave no documents.
     pub fn new(documents: &[Document], mut findings: Vec<Finding>, cluster: Option<&str>) -> Self {
-        let all = Vec::from_iter(documents);
-        let resources = Resources::read_with_remarks(&all, cluster, &Resources::default());
+        let resources = Resources::read_with_remarks(documents, cluster, &Resources::default());
         findings.extend_from_slice(&resources.findings);
         findings.extend(together::faults(documents, &resources));
         let (claims, remarks): (Vec<_>, Vec<_>) = documents.iter().map(plans::claims).unzip();

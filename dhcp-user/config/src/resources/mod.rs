@@ -12,6 +12,7 @@ mod subnet;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap};
 
 use ipnet::Ipv4Net;
@@ -56,18 +57,27 @@ impl Resources {
     }
 
     /// Reads the documents that belong to `cluster`, or all. A faulty one keeps its version in `last`.
-    pub fn read(documents: &[&Document], cluster: Option<&str>, last: &Self) -> Self {
+    pub fn read(
+        documents: impl IntoIterator<Item: Borrow<Document>>,
+        cluster: Option<&str>,
+        last: &Self,
+    ) -> Self {
         let mut resources = Self::read_with_remarks(documents, cluster, last);
         resources.findings.retain(|finding| finding.kind == FindingKind::Invalid);
         resources
     }
 
     /// The same, with findings also for what is merely suspect.
-    pub fn read_with_remarks(documents: &[&Document], cluster: Option<&str>, last: &Self) -> Self {
+    pub fn read_with_remarks(
+        documents: impl IntoIterator<Item: Borrow<Document>>,
+        cluster: Option<&str>,
+        last: &Self,
+    ) -> Self {
         let mut all = Self::default();
         let mut seen = BTreeMap::new();
-        let ours = |document: &&&Document| Self::concerns(document) && belongs(document, cluster);
-        for document in documents.iter().filter(ours) {
+        let is_ours = |document: &Document| Self::concerns(document) && belongs(document, cluster);
+        for document in documents.into_iter().filter(|document| is_ours(document.borrow())) {
+            let document: &Document = document.borrow();
             let object = &document.origin.object;
             if let Some(first) = seen.get(&object.identity()).filter(|_| !object.name.is_empty()) {
                 let message = format!("already defined at {first}; remove or rename one");

@@ -12,7 +12,7 @@ fn parse(text: &str) -> Vec<Document> {
 }
 
 fn read_after(text: &str, cluster: Option<&str>, last: &Resources) -> Resources {
-    Resources::read(&Vec::from_iter(&parse(text)), cluster, last)
+    Resources::read(parse(text), cluster, last)
 }
 
 fn read(text: &str) -> Resources {
@@ -41,7 +41,7 @@ fn meaning(text: &str) -> Resources {
         *origin = Origin::default();
         origin.object = object;
     }
-    Resources::read(&Vec::from_iter(&documents), None, &Resources::default())
+    Resources::read(documents, None, &Resources::default())
 }
 
 #[test]
