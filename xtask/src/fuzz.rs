@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use crate::{
     cargo::{cargo, target_dir},
@@ -11,16 +11,17 @@ use crate::{
 
 const TARGETS: [&str; 4] = ["packets", "edits", "classes", "options"];
 
-pub fn run(args: &[String]) -> Result<()> {
-    let (mut targets, mut seconds) = (Vec::new(), 60);
-    let mut args = args.iter().map(String::as_str);
-    while let Some(arg) = args.next() {
-        match arg {
-            "--seconds" => seconds = shell::count(arg, args.next())?,
-            target if TARGETS.contains(&target) => targets.push(target),
-            _ => bail!("no target `{arg}`; there are {}", TARGETS.join(", ")),
-        }
-    }
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to fuzz [default: all]
+    #[arg(value_parser = TARGETS)]
+    targets: Vec<String>,
+    /// For each target
+    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: u32,
+}
+
+pub fn run(Args { targets, seconds }: &Args) -> Result<()> {
     progress("Building the fuzzer, which takes a C++ compiler");
     shell::run(
         cargo()
@@ -29,8 +30,8 @@ pub fn run(args: &[String]) -> Result<()> {
             .args(["--config", "profile.dev.package.libfuzzer-sys.opt-level=2"])
             .env("RUSTC_WORKSPACE_WRAPPER", shell::workspace().join("xtask/instrument")),
     )?;
-    let targets = if targets.is_empty() { &TARGETS[..] } else { &targets };
-    targets.iter().try_for_each(|target| fuzz(target, seconds))
+    let is_chosen = |target: &&str| targets.is_empty() || targets.iter().any(|it| it == target);
+    TARGETS.into_iter().filter(is_chosen).try_for_each(|target| fuzz(target, *seconds))
 }
 
 fn fuzz(target: &str, seconds: u32) -> Result<()> {

@@ -4,37 +4,70 @@ mod cargo;
 mod dist;
 mod fuzz;
 mod image;
+mod lint;
 mod matrix;
 mod setup;
 mod shell;
 
-use std::{env, process::ExitCode};
+use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use clap::Parser;
 
 use crate::{cargo::Profile, setup::Tools};
 
-const USAGE: &str = "\
-Usage: cargo xtask COMMAND
+#[derive(Parser)]
+#[command(
+    bin_name = "cargo xtask",
+    after_help = "The lab's tools are unpacked under target/lab, or $DHCP_LAB_TOOLS. None is installed."
+)]
+enum Chore {
+    /// Build target/release/dhcp-fastpath
+    Build,
+    /// Build, then attach and serve, with the flags of `dhcp-fastpath run`
+    Load(PassedOn),
+    /// Show renewals answered by the kernel, in a lab of network namespaces; --keep ends in a shell
+    Demo(PassedOn),
+    /// Run the tests, or those whose names contain one of the arguments
+    Test(PassedOn),
+    /// Check the dependencies' licences, sources and duplicates, and the GitHub workflow
+    Lint,
+    /// Run the core scenarios on each version of Kea and of Linux
+    Matrix,
+    /// Show that memory, descriptors and maps stay flat under churn, for --minutes N (20)
+    Soak(PassedOn),
+    /// Fuzz the parsers and the decision
+    Fuzz(fuzz::Args),
+    /// Measure speed and memory, beside Kea and a bare XDP reflector; takes --quick and --json
+    Bench(PassedOn),
+    /// Compare our answers with Kea's for the clients in a folder of captures
+    Replay(PassedOn),
+    /// Build an OCI image under target/image
+    Image(Package),
+    /// Build a tarball with a static binary under target/dist
+    Dist(Package),
+    /// Only fetch the toolchain and the lab's tools, or the named groups of them
+    Setup { groups: Vec<Tools> },
+}
 
-  build                     Build target/release/dhcp-fastpath
-  load FLAG...              Build, then attach and serve: `dhcp-fastpath run FLAG...`
-  demo [--keep]             Show renewals answered by the kernel, in a lab of network namespaces
-  test [FILTER]...          Run the tests, or those whose names contain a FILTER
-  matrix                    Run the core scenarios on each version of Kea and of Linux
-  soak [--minutes N]        Show that memory, descriptors and maps stay flat under churn (20)
-  fuzz [TARGET]...          Fuzz packets, edits, classes and options, for --seconds N each (60)
-  bench [--quick] [--json]  Measure speed and memory, beside Kea and a bare XDP reflector
-  replay DIR                Compare our answers with Kea's for the clients in a folder of captures
-  image [--test]            Build an OCI image under target/image; --test runs it in the lab
-  dist [--test]             Build a tarball with a static binary under target/dist; --test likewise
-  setup [TOOLS]...          Only fetch the toolchain and the lab's tools, or the named groups of them
+/// Another program reads these, and has its own --help.
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+struct PassedOn {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    args: Vec<String>,
+}
 
-The lab's tools are unpacked under target/lab, or $DHCP_LAB_TOOLS. None is installed.";
+#[derive(clap::Args)]
+struct Package {
+    /// Then run it in the lab
+    #[arg(long)]
+    test: bool,
+}
 
 fn main() -> ExitCode {
-    let args: Vec<String> = env::args().skip(1).collect();
-    match run(&args) {
+    let chore = Chore::parse();
+    match setup::prepare(chore.tools()).and_then(|()| chore.run()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -43,77 +76,50 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(args: &[String]) -> Result<()> {
-    let Some((command, args)) = args.split_first() else { bail!("no command\n\n{USAGE}") };
-    match command.as_str() {
-        "build" => {
-            setup::prepare(&[])?;
-            cargo::build_product().map(drop)
+impl Chore {
+    fn tools(&self) -> &[Tools] {
+        use Tools::*;
+        match self {
+            Self::Demo(_) | Self::Soak(_) | Self::Fuzz(_) | Self::Replay(_) => &[Core],
+            Self::Test(_) => &Tools::LAB,
+            Self::Lint => &[Linters],
+            Self::Matrix => &[Core, Peers, NewerKea, Postgres, Qemu],
+            Self::Bench(_) => &[Core, Peers, NewerKea],
+            Self::Image(Package { test: true }) => &[Core, Peers, Kubernetes],
+            Self::Dist(Package { test: true }) => &[Core, Peers],
+            Self::Build | Self::Load(_) | Self::Image(_) | Self::Dist(_) => &[],
+            Self::Setup { groups } if groups.is_empty() => &Tools::LAB,
+            Self::Setup { groups } => groups,
         }
-        "load" => {
-            setup::prepare(&[])?;
-            shell::run(shell::as_root(cargo::build_product()?).arg("run").args(args))
+    }
+
+    fn run(&self) -> Result<()> {
+        match self {
+            Self::Build => cargo::build_product().map(drop),
+            Self::Load(PassedOn { args }) => {
+                shell::run(shell::as_root(cargo::build_product()?).arg("run").args(args))
+            }
+            Self::Demo(PassedOn { args }) => cargo::run_lab_program("demo", Profile::Debug, args),
+            Self::Test(PassedOn { args }) => shell::run(cargo::tests(&[])?.args(args)),
+            Self::Lint => lint::run(),
+            Self::Matrix => matrix::run(),
+            Self::Soak(PassedOn { args }) => cargo::run_lab_program("soak", Profile::Debug, args),
+            Self::Fuzz(args) => fuzz::run(args),
+            Self::Bench(PassedOn { args }) => {
+                cargo::run_lab_program("bench", Profile::Release, args)
+            }
+            Self::Replay(PassedOn { args }) => {
+                cargo::run_lab_program("replay", Profile::Debug, args)
+            }
+            Self::Image(Package { test: false }) => image::build().map(drop),
+            Self::Image(_) => {
+                cargo::test_package("kubernetes", "the_image_does_the_job", image::build()?)
+            }
+            Self::Dist(Package { test: false }) => dist::build().map(drop),
+            Self::Dist(_) => {
+                cargo::test_package("scenarios", "the_tarball_does_the_job", dist::build()?)
+            }
+            Self::Setup { .. } => Ok(()),
         }
-        "demo" => {
-            setup::prepare(&[Tools::Core])?;
-            cargo::run_lab_program("demo", Profile::Debug, args)
-        }
-        "test" => {
-            setup::prepare(&Tools::ALL)?;
-            shell::run(cargo::tests(&[])?.args(args))
-        }
-        "matrix" if args.is_empty() => {
-            setup::prepare(&[
-                Tools::Core,
-                Tools::Peers,
-                Tools::NewerKea,
-                Tools::Postgres,
-                Tools::Qemu,
-            ])?;
-            matrix::run()
-        }
-        "matrix" => bail!("`matrix` takes no arguments"),
-        "soak" => {
-            setup::prepare(&[Tools::Core])?;
-            cargo::run_lab_program("soak", Profile::Debug, args)
-        }
-        "fuzz" => {
-            setup::prepare(&[Tools::Core])?;
-            fuzz::run(args)
-        }
-        "bench" => {
-            setup::prepare(&[Tools::Core, Tools::Peers, Tools::NewerKea])?;
-            cargo::run_lab_program("bench", Profile::Release, args)
-        }
-        "replay" => {
-            setup::prepare(&[Tools::Core])?;
-            cargo::run_lab_program("replay", Profile::Debug, args)
-        }
-        "image" if args.is_empty() => {
-            setup::prepare(&[])?;
-            image::build().map(drop)
-        }
-        "image" if args == ["--test"] => {
-            setup::prepare(&[Tools::Core, Tools::Peers, Tools::Kubernetes])?;
-            cargo::test_package("kubernetes", "the_image_does_the_job", image::build()?)
-        }
-        "dist" if args.is_empty() => {
-            setup::prepare(&[])?;
-            dist::build().map(drop)
-        }
-        "dist" if args == ["--test"] => {
-            setup::prepare(&[Tools::Core, Tools::Peers])?;
-            cargo::test_package("scenarios", "the_tarball_does_the_job", dist::build()?)
-        }
-        "image" | "dist" => bail!("`{command}` takes only --test"),
-        "setup" if args.is_empty() => setup::prepare(&Tools::ALL),
-        "setup" => {
-            setup::prepare(&args.iter().map(|name| name.parse()).collect::<Result<Vec<_>>>()?)
-        }
-        "help" | "--help" | "-h" => {
-            println!("{USAGE}");
-            Ok(())
-        }
-        _ => bail!("no command `{command}`\n\n{USAGE}"),
     }
 }

@@ -40,12 +40,6 @@ pub fn read(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-/// The value of a `flag` that takes a number above 0.
-pub fn count(flag: &str, value: Option<&str>) -> Result<u32> {
-    let count = value.and_then(|value| value.parse().ok()).filter(|&count| count > 0);
-    count.with_context(|| format!("{flag} takes a whole number above 0"))
-}
-
 pub fn on_path(program: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?).map(|dir| dir.join(program)).find(|path| path.is_file())
 }

@@ -1,15 +1,10 @@
 //! A real API server and its companions: from PATH, else conda-forge, else their official releases.
 
-use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{conda, link};
+use super::{conda, link, release};
 use crate::shell;
 
 const PROGRAMS: [&str; 5] = ["etcd", "kube-apiserver", "kube-proxy", "kubectl", "kustomize"];
@@ -56,20 +51,5 @@ fn download(dir: &Path, name: &str) -> Result<PathBuf> {
         ),
         _ => (format!("https://dl.k8s.io/release/{KUBERNETES}/bin/linux/amd64/{name}"), None),
     };
-    fs::create_dir_all(dir)?;
-    let file = dir.join(format!("{name}.download"));
-    shell::run(
-        Command::new("curl")
-            .args(["--fail", "--location", "--progress-bar", &url, "--output"])
-            .arg(&file),
-    )?;
-    let program = dir.join(member.as_deref().unwrap_or(name));
-    match member {
-        Some(member) => {
-            shell::run(Command::new("tar").arg("-xzf").arg(&file).arg(member).current_dir(dir))?
-        }
-        None => fs::rename(file, &program)?,
-    }
-    fs::set_permissions(&program, fs::Permissions::from_mode(0o755))?;
-    Ok(program)
+    release::download(dir, name, &url, member.as_deref())
 }

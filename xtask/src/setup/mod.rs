@@ -3,13 +3,14 @@
 mod conda;
 mod debian;
 mod kubernetes;
+mod linters;
+mod release;
 mod toolchain;
 
 use std::{
     env,
     fs::{self, File},
     path::{Path, PathBuf},
-    str::FromStr,
 };
 
 use anyhow::{Context, Result};
@@ -18,7 +19,7 @@ use self::debian::Suite;
 use crate::shell::{self, progress};
 
 /// A group of tools that is fetched as one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Tools {
     Core,
     Peers,
@@ -26,11 +27,15 @@ pub enum Tools {
     Postgres,
     Qemu,
     Kubernetes,
+    Linters,
+}
+
+pub fn tools_dir() -> PathBuf {
+    env::var_os("DHCP_LAB_TOOLS").map_or(shell::workspace().join("target/lab"), PathBuf::from)
 }
 
 pub fn prepare(groups: &[Tools]) -> Result<()> {
-    let dir =
-        env::var_os("DHCP_LAB_TOOLS").map_or(shell::workspace().join("target/lab"), PathBuf::from);
+    let dir = tools_dir();
     fs::create_dir_all(dir.join("bin"))
         .with_context(|| format!("cannot create {}", dir.display()))?;
     let dir = dir.canonicalize()?;
@@ -54,7 +59,8 @@ pub fn prepare(groups: &[Tools]) -> Result<()> {
 }
 
 impl Tools {
-    pub const ALL: [Self; 6] =
+    /// What the tests need.
+    pub const LAB: [Self; 6] =
         [Self::Core, Self::Peers, Self::NewerKea, Self::Postgres, Self::Qemu, Self::Kubernetes];
 
     /// The group's name and contents. A group is fetched again when the latter changes.
@@ -71,6 +77,7 @@ impl Tools {
             Self::Kubernetes => {
                 ("kubernetes", "etcd, kube-apiserver, kube-proxy, kubectl and kustomize")
             }
+            Self::Linters => ("linters", "cargo-deny and actionlint"),
         }
     }
 
@@ -126,6 +133,7 @@ impl Tools {
                 Suite::open(dir, "trixie")?.unpack_kernel("6.12")
             }
             Self::Kubernetes => kubernetes::fetch(dir),
+            Self::Linters => linters::fetch(dir),
         }
     }
 }
@@ -135,16 +143,6 @@ fn unpack_kea(suite: &Suite, version: &str) -> Result<()> {
     ["kea-dhcp4", "kea-ctrl-agent"]
         .iter()
         .try_for_each(|name| suite.expose_as(name, &format!("{name}-{version}")))
-}
-
-impl FromStr for Tools {
-    type Err = anyhow::Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let names = Self::ALL.map(|group| group.describe().0).join(", ");
-        let group = Self::ALL.into_iter().find(|group| group.describe().0 == name);
-        group.with_context(|| format!("no group of tools `{name}`; there are {names}"))
-    }
 }
 
 /// Makes `bin/NAME` a link to `program`.
