@@ -59,6 +59,28 @@ pub fn config(lifetime: u32) -> Value {
     })
 }
 
+/// The same with `count` more subnets from 10.0.0.0/24 on, each with its own router and with so many
+/// `reservations`.
+pub fn large_config(lifetime: u32, count: u32, reservations: u32) -> Value {
+    let subnet = |n: u32| {
+        let address = |host: u32| Ipv4Addr::from_bits(10 << 24 | n << 8 | host);
+        let reservation = |host: u32| {
+            let mac = format!("02:aa:00:{:02x}:{:02x}:{host:02x}", n >> 8, n & 255);
+            json!({"hw-address": mac, "ip-address": address(host)})
+        };
+        json!({
+            "id": 1000 + n,
+            "subnet": format!("{}/24", address(0)),
+            "pools": [{"pool": format!("{} - {}", address(128), address(250))}],
+            "option-data": [{"name": "routers", "data": address(254)}],
+            "reservations": Value::from_iter((1..=reservations).map(reservation)),
+        })
+    };
+    let mut config = config(lifetime);
+    config["subnet4"].as_array_mut().unwrap().extend((0..count).map(subnet));
+    config
+}
+
 /// What the daemon makes of such a config.
 pub fn compile(config: &Value) -> dhcp_config::site::Site {
     dhcp_config::site::compile(&serde_json::from_value(config.clone()).unwrap()).unwrap()

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::LONG;
 
-const NASTY: &str = "\x1b[2Jevil\"\n\u{202e}name";
+const NASTY: &str = "\x1b[2Jevil\"\n\u{202e}\u{9b}name";
 
 /// The exit code and what a subcommand prints.
 fn command(node: &Node, subcommand: &str, args: &[&str]) -> (i32, String) {
@@ -238,10 +238,13 @@ fn a_hostile_host_name_stays_text() {
     let Site { node, .. } =
         &Site::with_config(config, &["--log-level", "trace", "--log-format", "json"]);
     let (client, pcap) = (Client::new(1).with(12, NASTY), node.host.dir.join("trace.pcap"));
+    let in_json = trace(node, "json", &["--count", "1", "--json"]);
+    node.ask(&client.discover());
+    let in_json = lines_of(in_json).concat();
     let trace = trace(node, "trace", &["--count", "6", "--pcap", pcap.to_str().unwrap()]);
     let ack = node.hit(&node.settle(&client));
     let name = String::from_utf8_lossy(ack.option(12).unwrap());
-    assert!(name.contains("\x1b") && name.contains('\n'));
+    assert!(['\x1b', '\n', '\u{9b}', '\u{202e}'].iter().all(|&it| name.contains(it)));
 
     let traced = lines_of(trace);
     assert_eq!(traced.len(), 6);
@@ -251,13 +254,16 @@ fn a_hostile_host_name_stays_text() {
     assert!([&traced[0], &leases, &explained].iter().all(|text| text.contains("evil")));
     for text in [
         traced.concat(),
+        in_json,
+        command(node, "leases", &["--json"]).1,
+        command(node, "explain", &["--json", pcap.to_str().unwrap()]).1,
         leases,
         explained,
         node.status_text(),
         node.metrics(),
         node.daemon().log(),
     ] {
-        assert!(!text.contains(['\x1b', '\u{202e}']), "{text:?}");
+        assert!(!text.contains(['\x1b', '\u{9b}', '\u{202e}']), "{text:?}");
     }
     assert!(node.daemon().log().lines().all(|line| serde_json::from_str::<Value>(line).is_ok()));
     assert_eq!(json(node, "leases", &[])[0]["host_name"], *name);

@@ -140,3 +140,33 @@ fn what_was_witnessed_outlives_a_restart_but_not_a_config_that_the_last_daemon_o
 
     assert_eq!(site.node.ack(&renewal).option(12).unwrap(), b"two");
 }
+
+#[test]
+fn a_client_that_agrees_and_one_that_drifts_do_not_keep_the_daemon_busy() {
+    let (lab, mut config) = (Lab::new(), site::config(LONG));
+    let (kea, mut node) = (Kea::start(&lab, config.clone()), Node::new(&lab));
+    let (url, _) = crate::bad_peers::faulty_api(&node, &kea);
+    let (drifts, agrees) = (Client::new(1), Client::new(2));
+    // The daemon goes on reading a config without this.
+    config["subnet4"][0]["reservations"] = json!([{
+        "hw-address": drifts.mac.to_string(),
+        "option-data": [{"name": "domain-name", "data": "own.example"}],
+    }]);
+    kea.reconfigure(config).unwrap();
+    node.launch(node.run_command().args([
+        "--kea",
+        &kea.host.address.to_string(),
+        "--kea-api",
+        &url,
+    ]));
+
+    for _ in 0..8 {
+        assert_eq!(node.lease(&drifts).option(15).unwrap(), b"own.example");
+        wait_until("the drift to be in force", || node.metric("subnet_drift", "") == 1.0);
+        assert_eq!(node.lease(&agrees).option(15).unwrap(), b"main.unkin.net");
+    }
+
+    assert!(node.metric("witness_agreed_total", "") >= 16.0);
+    assert_eq!(node.daemon().log().matches("is in force").count(), 2);
+    assert!(node.metric("syncs_total", "") <= 3.0);
+}

@@ -167,3 +167,40 @@ fn under_dnat_replies_still_leave_from_the_served_address_and_port_67() {
         );
     }
 }
+
+#[test]
+fn a_miss_with_a_wrong_checksum_is_dropped_as_kea_alone_would_drop_it() {
+    let Site { node, kea, lab } = &Site::start(LONG, &[]);
+    let (ip_checksum, udp_checksum) = (24, 40);
+    for server in [node.endpoint(), kea.endpoint()] {
+        for at in [ip_checksum, udp_checksum] {
+            let mut frame =
+                Client::new(1).discover().frame(lab.router.mac, server.mac, server.address);
+            frame[at] ^= 0x10;
+            server.wire.send(&frame);
+        }
+        // Each is served in order, so the two before it have had their turn.
+        server.ask(&Client::new(2).discover());
+    }
+
+    assert_eq!(kea.statistic("pkt4-discover-received"), 2);
+    assert_eq!(node.metric("dropped_total", "corrupt_request"), 2.0);
+}
+
+#[test]
+fn a_miss_whose_checksum_was_left_unfinished_on_a_virtual_link_is_forwarded() {
+    for mode in ["native", "generic"] {
+        let Site { node, kea, lab } = &Site::start(LONG, &["--xdp-mode", mode]);
+        for interface in ["core", &node.host.name] {
+            lab.router.run(&format!("ethtool -K {interface} tx on"));
+        }
+        let discover = Client::new(1).discover().payload();
+
+        lab.router
+            .enter(|| std::net::UdpSocket::bind("0.0.0.0:0")?.send_to(&discover, (SERVED, 67)))
+            .unwrap();
+
+        wait_until("Kea to get it", || kea.statistic("pkt4-discover-received") == 1);
+        assert!(node.endpoint().wire.frames().iter().any(|frame| !frame.checksums_ok));
+    }
+}

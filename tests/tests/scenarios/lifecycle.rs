@@ -1,6 +1,7 @@
 //! Promise 7, and what an operator sees of the pinned maps.
 
 use std::{
+    fs,
     sync::atomic::{AtomicBool, Ordering},
     thread,
 };
@@ -161,6 +162,32 @@ fn a_lost_attachment_is_made_again() {
 
     wait_until("the program to be back", || !program().is_null());
     site.node.hit(&renewal);
+}
+
+#[test]
+fn pins_that_are_removed_under_a_running_daemon_are_made_again() {
+    let (mut site, renewal) = site_with_a_client();
+    let (folder, leases) = (site.node.pin_path.clone(), site.node.pin_path.join("leases"));
+    let pins = || fs::read_dir(&folder).map_or(0, Iterator::count);
+    let all = pins();
+
+    for removed in [&folder, &leases] {
+        site.node.daemon().freeze();
+        fs::remove_dir_all(removed).or_else(|_| fs::remove_file(removed)).unwrap();
+        wait_until("the link to go with its pin", || {
+            removed == &leases || site.node.xdp().is_null()
+        });
+        site.node.daemon().thaw();
+
+        wait_until("the pins to be back", || pins() == all);
+        site.node.hit(&renewal);
+    }
+
+    let refusal = output(&mut site.node.cli("detach")).stderr;
+    assert!(String::from_utf8(refusal).unwrap().contains("a daemon is running"));
+    site.node.kill();
+    site.node.hit(&renewal);
+    assert_eq!(site.node.status()["leases"], 1);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod fleet;
 mod forwarding;
 mod holds;
 mod kea_alone;
+mod layout;
 mod lifecycle;
 mod manual;
 mod matrix;
@@ -19,6 +20,7 @@ mod refusals;
 mod renewals;
 mod selection;
 mod staleness;
+mod stalls;
 mod storms;
 
 use dhcp_lab::*;

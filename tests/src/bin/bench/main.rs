@@ -5,6 +5,7 @@
 mod chart;
 mod contenders;
 mod generator;
+mod large_config;
 mod links;
 mod meters;
 mod newcomers;
@@ -52,6 +53,8 @@ enum Subject {
     Writes,
     /// Memory, sync and restart with up to a million leases
     Scale,
+    /// Forwarding and memory while a config of 16,000 subnets is compiled
+    LargeConfig,
     /// 200,000 misses a second
     Storm,
 }
@@ -76,6 +79,7 @@ fn main() {
             Subject::NewClients => newcomers::measure(&args),
             Subject::Writes => writes::measure(&args),
             Subject::Scale => scale::measure(&args),
+            Subject::LargeConfig => large_config::measure(&args),
             Subject::Storm => storm::measure(&args),
         }
     });
