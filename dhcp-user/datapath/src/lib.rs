@@ -6,6 +6,7 @@ mod batch;
 pub mod clock;
 mod load;
 mod maps;
+pub mod memory;
 pub mod netlink;
 mod publish;
 mod queues;

@@ -1,27 +1,29 @@
 //! Moves a generation of the config into the maps, and out again.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use dhcp_ebpf::maps::{Key, LinkKey, MatchKey};
 use dhcp_engine::publish::ConfigStore;
 
 use super::batch;
 use super::maps::{Bytes, ConfigMaps, Hash, Pod};
-use dhcp_config::site::Tables;
+use dhcp_config::site::{StoredSet, Tables};
 
 impl ConfigStore for ConfigMaps {
     /// Forwarded subnets stay out.
     fn write(&mut self, tables: &Tables, generation: u32) -> Result<()> {
         let key = |id: &u32| Key { generation, id: *id };
-        let subnets = tables.subnets.iter().map(|(id, subnet)| (id, &**subnet));
+        let subnets = tables.subnets.iter().map(|(id, subnet)| (id, **subnet));
         let served = subnets.filter(|(_, subnet)| subnet.forwarded == 0);
-        let options = tables.options.iter().map(|(id, set)| (id, &**set));
+        let options = tables.options.iter().map(|(id, set)| (id, set.copy()));
         let link_key = |&(network, prefix)| LinkKey { generation, network, prefix };
         let match_key = |key: &MatchKey| MatchKey { generation, ..*key };
         fill(&mut self.subnets, "subnets", served, key)?;
         fill(&mut self.options, "options", options, key)?;
-        fill(&mut self.classes, "classes", &tables.classes, key)?;
-        fill(&mut self.links, "links", &tables.links, link_key)?;
-        fill(&mut self.matches, "matches", &tables.matches, match_key)?;
+        fill(&mut self.classes, "classes", copied(&tables.classes), key)?;
+        fill(&mut self.links, "links", copied(&tables.links), link_key)?;
+        fill(&mut self.matches, "matches", copied(&tables.matches), match_key)?;
         self.settings
             .set(generation % 2, Pod(*tables.settings), 0)
             .context("cannot write the map settings")
@@ -40,10 +42,11 @@ impl ConfigMaps {
     /// The inverse of [`ConfigStore::write`].
     pub fn read(&self, generation: u32) -> Result<Tables> {
         let id = |key: Key| (key.generation == generation).then_some(key.id);
+        let options: Vec<(u32, StoredSet)> = entries(&self.options, id);
         Ok(Tables {
             settings: Box::new(self.settings.get(&(generation % 2), 0)?.0),
             subnets: entries(&self.subnets, id),
-            options: entries(&self.options, id),
+            options: options.into_iter().map(|(id, set)| (id, Arc::new(set))).collect(),
             classes: entries(&self.classes, id),
             links: entries(&self.links, |key| {
                 (key.generation == generation).then_some((key.network, key.prefix))
@@ -58,12 +61,18 @@ impl ConfigMaps {
 fn fill<'a, T: 'a, K: Bytes, V: Bytes>(
     map: &mut Hash<K, V>,
     name: &str,
-    entries: impl IntoIterator<Item = (&'a T, &'a V)>,
+    entries: impl IntoIterator<Item = (&'a T, V)>,
     key: impl Fn(&'a T) -> K,
 ) -> Result<()> {
     let mut entries = entries.into_iter();
-    let written = entries.try_for_each(|(id, value)| map.insert(Pod(key(id)), Pod(*value), 0));
+    let written = entries.try_for_each(|(id, value)| map.insert(Pod(key(id)), Pod(value), 0));
     written.with_context(|| format!("Kea's config does not fit the map {name}"))
+}
+
+fn copied<'a, T: 'a, V: Bytes>(
+    entries: impl IntoIterator<Item = (&'a T, &'a V)>,
+) -> impl Iterator<Item = (&'a T, V)> {
+    entries.into_iter().map(|(id, value)| (id, *value))
 }
 
 fn retain<K: Bytes, V: Bytes>(map: &mut Hash<K, V>, keep: impl Fn(&K) -> bool) {

@@ -179,7 +179,8 @@ impl<M: LeaseMap> Engine<M> {
     }
 
     fn probe(&mut self, now: Instant) {
-        while let Some(probed) = self.probes.poll(self.syncer.patience(), now, &mut self.actions) {
+        while let Some(probed) = self.probes.poll(self.syncer.patience(now), now, &mut self.actions)
+        {
             match probed {
                 Probed::NoneServes { round } => {
                     let (forwarder, context) = self.forwarding(now);

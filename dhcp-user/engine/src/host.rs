@@ -31,7 +31,7 @@ impl Maps for HostMaps<'_> {
     }
 
     fn options(&self, key: &Key) -> Option<&OptionSet> {
-        self.tables.options.get(&key.id).map(Arc::as_ref)
+        self.tables.options.get(&key.id).map(|set| set.get())
     }
 
     fn class(&self, key: &Key) -> Option<&Class> {

@@ -35,7 +35,7 @@ const GATHER: Duration = Duration::from_micros(400);
 pub(super) struct Driver {
     pub engine: Engine<LeaseMaps>,
     pub inbox: Inbox,
-    /// One place for each `--interface`.
+    /// One place for each `--interface`. Its socket comes by mail, as the interface may come and go.
     pub listeners: Vec<Option<Listener>>,
     pub outputs: Outputs,
 }

@@ -7,7 +7,9 @@
 //! | main | Kea's API, Kubernetes, the interfaces, HTTP and signals | the other files |
 //! | `log`, `audit` | Writes that may block | `logging.rs`, `audit.rs` |
 //!
-//! They share no state. The others reach the engine through `mailbox.rs`.
+//! They share no state. The others reach the engine through `mailbox.rs`. That is also how the
+//! forwarder gets each interface's packet socket, which `interfaces.rs` opens, and how the engine
+//! learns Kea's addresses, which `inputs.rs` finds.
 
 mod args;
 mod audit;
@@ -28,7 +30,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use dhcp_datapath::netlink::Netlink;
 use dhcp_datapath::sockets::Sockets;
-use dhcp_datapath::{Datapath, LeaseMaps, clock};
+use dhcp_datapath::{Datapath, LeaseMaps, clock, memory};
 use dhcp_engine::leases::Leases;
 use dhcp_engine::{Engine, Event, Inherited, Policy};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -54,6 +56,7 @@ const LAST_WORDS: Duration = Duration::from_secs(3);
 
 /// Serves until SIGTERM or SIGINT. The program and its maps stay behind.
 pub fn run(args: Args, logging: &Logging) -> Result<()> {
+    memory::map_large_buffers();
     let (log_lines_dropped, _log) = logging.start();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(serve(&args, log_lines_dropped));
@@ -114,6 +117,7 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
         attachments: keeper.attachments(),
         desk: Arc::new(Mutex::new(desk)),
         reported_ready: false.into(),
+        next_scrape: Mutex::new(tokio::time::Instant::now()),
         inputs,
         forward_seconds,
         log_lines_dropped,

@@ -21,6 +21,8 @@ use crate::report::Report;
 use crate::text::Plain;
 
 const EVERY: Duration = Duration::from_secs(1);
+/// A scrape has the forwarder look at every lease. This keeps a flood of them to 2% of its time.
+const SCRAPE_PAUSE_A_LEASE: Duration = Duration::from_nanos(500);
 
 pub(super) struct Reporter {
     pub mailbox: Mailbox,
@@ -32,6 +34,7 @@ pub(super) struct Reporter {
     pub desk: Arc<Mutex<Desk>>,
     /// As in the map `report`.
     pub reported_ready: AtomicBool,
+    pub next_scrape: Mutex<tokio::time::Instant>,
 }
 
 pub(super) struct Desk {
@@ -65,6 +68,8 @@ impl Reporter {
     }
 
     pub async fn metrics(self: &Arc<Self>) -> Result<String> {
+        let mut next_scrape = self.next_scrape.lock().await;
+        tokio::time::sleep_until(*next_scrape).await;
         let extras = Extras {
             forward_seconds: self.forward_seconds.clone(),
             log_lines_dropped: self.log_lines_dropped.dropped_lines() as u64,
@@ -75,6 +80,7 @@ impl Reporter {
             .mailbox
             .inspect(|engine, now| (engine.snapshot(now), engine.leases().outlook(now)));
         let (snapshot, outlook) = look.await?;
+        *next_scrape = tokio::time::Instant::now() + SCRAPE_PAUSE_A_LEASE * outlook.0 as u32;
         self.write(desk, snapshot, move |&Snapshot { now, deadline, .. }, Desk { maps, last }| {
             metrics::render(&Observed { report: last, now, deadline, outlook }, maps, extras)
         })

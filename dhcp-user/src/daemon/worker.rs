@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use anyhow::Result;
 use dhcp_config::site::Tables;
-use dhcp_datapath::{ConfigMaps, NodeMaps};
+use dhcp_datapath::{ConfigMaps, NodeMaps, memory};
 use dhcp_engine::Event;
 use dhcp_engine::publish::{ConfigStore, Job};
 
@@ -17,8 +17,13 @@ pub(super) struct Worker {
 
 impl Worker {
     pub fn run(mut self, jobs: mpsc::Receiver<Job>, mailbox: &Mailbox) -> Result<()> {
-        let mut results = jobs.into_iter().filter_map(|job| job.run(&mut self));
-        results.try_for_each(|done| mailbox.tell_blocking(Event::Done(done)))
+        for job in jobs {
+            if let Some(done) = job.run(&mut self) {
+                mailbox.tell_blocking(Event::Done(done))?;
+            }
+            memory::release();
+        }
+        Ok(())
     }
 }
 

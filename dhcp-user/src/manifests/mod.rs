@@ -16,7 +16,7 @@ use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::watch;
 use tracing::warn;
 
-use dhcp_config::resources::{Document, Finding, Resources, STACK_BYTES};
+use dhcp_config::resources::{Document, Finding, PackedDocument, Resources, STACK_BYTES};
 
 /// A burst of changes, such as an editor's save, is read as one.
 const GATHER: Duration = Duration::from_millis(300);
@@ -43,16 +43,16 @@ pub fn follow(
     let (sender, receiver) = watch::channel(Arc::new(first));
     let (changed, changes) = mpsc::sync_channel(1);
     let config = notify::Config::default().with_event_kinds(EventKindMask::CORE);
-    let mut watcher = RecommendedWatcher::new(move |_| _ = changed.try_send(()), config)
-        .inspect_err(|error| {
-            warn!("--manifests: {error}, so an edit takes up to {REREAD:?} to be seen")
-        })
-        .ok();
+    let on_change = changed.clone();
+    let mut watcher = RecommendedWatcher::new(move |_| _ = on_change.try_send(()), config);
     let follow = move || {
+        // Without a sender, the wait below would end at once.
+        let (_changed, mut has_warned) = (changed, false);
         while !sender.is_closed() {
-            for folder in files::folders(&manifests.paths) {
-                // One that is gone shows in the findings, and its return in its parent.
-                let _ = watcher.as_mut().map(|it| it.watch(&folder, RecursiveMode::NonRecursive));
+            if let Err(error) = watch_folders(&mut watcher, &manifests.paths)
+                && !std::mem::replace(&mut has_warned, true)
+            {
+                warn!("--manifests: {error}; an edit takes up to {REREAD:?} to be seen");
             }
             let last = sender.borrow().clone();
             if let Some(next) = manifests.poll(&last).filter(|next| *next != *last) {
@@ -68,6 +68,17 @@ pub fn follow(
     Ok(receiver)
 }
 
+/// Edits can bring new folders, so this is done before each reading.
+fn watch_folders(
+    watcher: &mut notify::Result<RecommendedWatcher>,
+    paths: &[PathBuf],
+) -> Result<(), String> {
+    let watcher = watcher.as_mut().map_err(|error| error.to_string())?;
+    let folders = files::folders(paths).into_iter().filter(|folder| folder.is_dir());
+    let results = Vec::from_iter(folders.map(|it| watcher.watch(&it, RecursiveMode::NonRecursive)));
+    results.into_iter().collect::<Result<_, _>>().map_err(|error| error.to_string())
+}
+
 struct Manifests {
     paths: Vec<PathBuf>,
     cluster: Option<String>,
@@ -78,7 +89,7 @@ struct Manifests {
 struct Manifest {
     /// Of the last attempt to read it. Contents are compared, as times and sizes can repeat.
     digest: u64,
-    last_good: Vec<Document>,
+    last_good: Vec<PackedDocument>,
     fault: Option<Box<Finding>>,
 }
 
@@ -98,7 +109,8 @@ impl Manifests {
             self.files.insert(path, manifest);
         }
         (changed || !before.is_empty()).then(|| {
-            let documents = self.files.values().flat_map(|file| &file.last_good);
+            let documents =
+                self.files.values().flat_map(|file| &file.last_good).map(PackedDocument::unpack);
             let mut next = Resources::read(documents, self.cluster.as_deref(), last);
             let faults = self.files.values().filter_map(|file| file.fault.as_deref().cloned());
             next.findings.splice(..0, faults);
@@ -116,9 +128,9 @@ impl Manifest {
             return false;
         }
         match bytes.and_then(|bytes| Document::parse_all(&path.display().to_string(), &bytes)) {
-            Ok(mut documents) => {
-                documents.retain(Resources::concerns);
-                (self.last_good, self.fault) = (documents, None);
+            Ok(documents) => {
+                let ours = documents.into_iter().filter(Resources::concerns);
+                (self.last_good, self.fault) = (ours.map(PackedDocument::new).collect(), None);
             }
             Err(fault) => self.fault = Some(fault),
         }

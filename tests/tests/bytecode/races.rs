@@ -126,7 +126,7 @@ fn no_reply_mixes_two_configs() {
 
     // There is no pause from retiring a generation to reusing its element.
     race(&mut bytecode, &frame, &whole, 2000, |bytecode| {
-        let other = sites[(turn + 1) % 3].tables.options[&id].as_bytes();
+        let other = sites[(turn + 1) % 3].tables.options[&id].get().as_bytes();
         bytecode.publish(sites[turn % 3].clone(), |control| {
             if std::mem::replace(&mut retired, control.retired) != retired {
                 let [old, new] = [retired, u32::MAX].map(|generation| Key { generation, id });

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
@@ -24,12 +25,29 @@ pub struct Document {
     pub origin: Origin,
 }
 
+/// A document with its value as text, which takes a tenth of the memory.
+pub struct PackedDocument {
+    json: Box<str>,
+    origin: Origin,
+}
+
+impl PackedDocument {
+    pub fn new(Document { value, origin }: Document) -> Self {
+        Self { json: value.to_string().into(), origin }
+    }
+
+    pub fn unpack(&self) -> Document {
+        let value = serde_json::from_str(&self.json).unwrap_or_default();
+        Document { value, origin: self.origin.clone() }
+    }
+}
+
 /// Where an object came from.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Origin {
     pub object: Object,
-    /// By the path of a field.
-    lines: BTreeMap<String, u64>,
+    /// In the order of the fields' paths.
+    lines: Arc<[(Box<str>, u64)]>,
 }
 
 impl Origin {
@@ -37,7 +55,8 @@ impl Origin {
     pub fn at(&self, field: &str) -> Object {
         let ends = field.rmatch_indices(['.', '[']).map(|(end, _)| end);
         let mut paths = [field.len()].into_iter().chain(ends).map(|end| &field[..end]);
-        let line = paths.find_map(|path| self.lines.get(path).copied()).or(self.object.line);
+        let place = paths.find_map(|path| self.lines.binary_search_by_key(&path, |it| &it.0).ok());
+        let line = place.map(|place| self.lines[place].1).or(self.object.line);
         Object { line, field: field.to_owned(), ..self.object.clone() }
     }
 }
@@ -47,7 +66,7 @@ impl Document {
     pub fn from_api(value: Value) -> Self {
         let uid = value["metadata"]["uid"].as_str().map(str::to_owned);
         let object = Object { uid, ..identify(&value) };
-        Self { value, origin: Origin { object, lines: BTreeMap::new() } }
+        Self { value, origin: Origin { object, lines: Arc::default() } }
     }
 
     /// Every object in a file's contents. Lists, as kubectl prints them, are opened.
@@ -142,6 +161,7 @@ fn collect(file: &str, root: Spanned<Node>, documents: &mut Vec<Document>) {
             let value = node.into_value("", &mut lines);
             let (file, line) = (Some(file.to_owned()), Some(root.defined.line()));
             let object = Object { file, line, ..identify(&value) };
+            let lines = lines.into_iter().map(|(path, line)| (path.into(), line)).collect();
             documents.push(Document { value, origin: Origin { object, lines } });
         }
     }

@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, HashMap};
 use ipnet::Ipv4Net;
 
 pub use class::{KeaClientClass, same_class};
-pub use document::{Document, MAX_FILE_BYTES, Origin, STACK_BYTES};
+pub use document::{Document, MAX_FILE_BYTES, Origin, PackedDocument, STACK_BYTES};
 use field::Field;
 pub use field::{nearest, quote};
 pub use finding::{Finding, FindingKind, Object};

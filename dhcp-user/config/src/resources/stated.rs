@@ -13,7 +13,7 @@ pub struct Stated {
     pub cluster: Option<String>,
     pub next_server: Option<Ipv4Addr>,
     pub boot_file_name: Option<String>,
-    pub options: Vec<StatedOption>,
+    pub options: Box<[StatedOption]>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

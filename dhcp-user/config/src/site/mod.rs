@@ -27,7 +27,7 @@ pub use links::RELAY_PREFIX;
 pub use option_sets::why_forwarded;
 pub use pool::{PoolError, parse_pool};
 pub use reservations::Reservations;
-pub use tables::Tables;
+pub use tables::{StoredSet, Tables};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Site {

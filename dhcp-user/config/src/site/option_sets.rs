@@ -8,7 +8,7 @@ use dhcp_ebpf::maps::{MAX_OPTION_BYTES, OptionSet};
 use dhcp_ebpf::wire::code::SERVER_ID;
 use zerocopy::FromZeros;
 
-use super::{Configured, Level};
+use super::{Configured, Level, StoredSet};
 use crate::options::{Definitions, Encoded, Fault, OptionData, TOP_SPACE};
 
 /// Why the kernel cannot send this top-level option the way Kea does, if it cannot.
@@ -114,16 +114,16 @@ impl Options {
 /// Gives equal sets one id, from 1.
 #[derive(Default)]
 pub struct OptionSets {
-    ids: HashMap<Arc<OptionSet>, u32>,
+    ids: HashMap<Box<[u8]>, u32>,
 }
 
 impl OptionSets {
     pub fn id(&mut self, set: OptionSet) -> u32 {
         let next = self.ids.len() as u32 + 1;
-        *self.ids.entry(Arc::new(set)).or_insert(next)
+        *self.ids.entry(StoredSet::pack(&set)).or_insert(next)
     }
 
-    pub fn into_table(self) -> BTreeMap<u32, Arc<OptionSet>> {
-        self.ids.into_iter().map(|(set, id)| (id, set)).collect()
+    pub fn into_table(self) -> BTreeMap<u32, Arc<StoredSet>> {
+        self.ids.into_iter().map(|(set, id)| (id, Arc::new(StoredSet::from_packed(set)))).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! What goes into the kernel's config maps, and how much fits there.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
 use dhcp_ebpf::bits::Bits;
@@ -9,7 +9,7 @@ use dhcp_ebpf::maps::{
     Class, Ipv4, Link, MAX_LINKS, MAX_MATCHES, MAX_OPTION_SETS, MatchKey, OptionSet, Settings,
     Subnet,
 };
-use zerocopy::FromZeros;
+use zerocopy::{FromZeros, IntoBytes};
 
 /// The contents of the config maps. The generation in their keys is set when they are published.
 ///
@@ -20,7 +20,7 @@ pub struct Tables {
     /// By network and prefix length.
     pub links: HashMap<(Ipv4, u32), Link>,
     pub subnets: BTreeMap<u32, Arc<Subnet>>,
-    pub options: BTreeMap<u32, Arc<OptionSet>>,
+    pub options: BTreeMap<u32, Arc<StoredSet>>,
     /// By rule.
     pub classes: BTreeMap<u32, Class>,
     pub matches: HashMap<MatchKey, Bits>,
@@ -65,5 +65,46 @@ impl Tables {
             ensure!(count <= limit, "there are {count} {what}, and at most {limit} fit; {cure}");
         }
         Ok(())
+    }
+}
+
+/// An [`OptionSet`] without the zeros at its end, which are most of it. It is unpacked once a
+/// request needs it, so a config on its way into the maps takes little memory.
+#[derive(Debug)]
+pub struct StoredSet {
+    bytes: Box<[u8]>,
+    unpacked: OnceLock<Box<OptionSet>>,
+}
+
+impl StoredSet {
+    pub fn get(&self) -> &OptionSet {
+        self.unpacked.get_or_init(|| Box::new(self.copy()))
+    }
+
+    pub fn copy(&self) -> OptionSet {
+        let mut set = OptionSet::new_zeroed();
+        set.as_mut_bytes()[..self.bytes.len()].copy_from_slice(&self.bytes);
+        set
+    }
+
+    pub(super) fn pack(set: &OptionSet) -> Box<[u8]> {
+        let bytes = set.as_bytes();
+        bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)].into()
+    }
+
+    pub(super) fn from_packed(bytes: Box<[u8]>) -> Self {
+        Self { bytes, unpacked: OnceLock::new() }
+    }
+}
+
+impl From<OptionSet> for StoredSet {
+    fn from(set: OptionSet) -> Self {
+        Self::from_packed(Self::pack(&set))
+    }
+}
+
+impl PartialEq for StoredSet {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes == other.bytes
     }
 }

@@ -45,7 +45,7 @@ impl Forwarder {
             return Err(Dropped::LoopingRequest);
         }
 
-        // What the kernel's decision can tell of it.
+        // What the kernel's decision can tell of it. `self.work` still holds the request.
         let is_parsed = miss.is_parsed_for(&site.tables);
         let shadow = is_parsed.then(|| self.held_back_reply(cx)).flatten();
         let rules = is_parsed.then(|| host::rules_of(&mut self.work, &site.tables)).flatten();

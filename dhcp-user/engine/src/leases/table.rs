@@ -134,11 +134,17 @@ impl<M: LeaseMap> Leases<M> {
         self.config_changed = now;
     }
 
-    pub fn begin_sync(&mut self, now: Instant) {
-        if self.records.len() >= self.max_records {
-            // No sync can complete, and so make room, unless some records go first.
-            self.forget(Ipv4Addr::UNSPECIFIED, usize::MAX, |record| record.expires < now);
-        }
+    pub fn is_full(&self) -> bool {
+        self.records.len() >= self.max_records
+    }
+
+    /// One step in dropping the leases that have expired. While the table is full, no sync can
+    /// complete and do that. Returns where the next step starts, if one is needed.
+    pub fn make_room(&mut self, from: Ipv4Addr, now: Instant) -> Option<Ipv4Addr> {
+        self.forget(from, |record| record.expires < now)
+    }
+
+    pub fn begin_sync(&mut self) {
         self.records.all_mut().for_each(|record| record.marks.remove(Marks::SEEN));
         self.overflow = 0;
     }
@@ -190,23 +196,17 @@ impl<M: LeaseMap> Leases<M> {
     /// One step in ending a complete sync that began at `began`: what it did not list, Kea no longer
     /// has. Returns where the next step starts, if one is needed.
     pub fn sweep(&mut self, from: Ipv4Addr, began: Instant) -> Option<Ipv4Addr> {
-        let next = self
-            .forget(from, SWEEP_STEP, |record| !record.is(Marks::SEEN) && record.touched < began);
+        let next = self.forget(from, |record| !record.is(Marks::SEEN) && record.touched < began);
         if next.is_none() {
             (self.complete, self.config_synced) = (true, self.config_changed);
         }
         next
     }
 
-    /// Looks at `limit` records, and returns the address of the next.
-    fn forget(
-        &mut self,
-        from: Ipv4Addr,
-        limit: usize,
-        is_gone: impl Fn(&Record) -> bool,
-    ) -> Option<Ipv4Addr> {
+    /// Looks at some records, and returns the address of the next.
+    fn forget(&mut self, from: Ipv4Addr, is_gone: impl Fn(&Record) -> bool) -> Option<Ipv4Addr> {
         let mut records = self.records.starting_at(from);
-        let gone = records.by_ref().take(limit).filter(|(_, record)| is_gone(record));
+        let gone = records.by_ref().take(SWEEP_STEP).filter(|(_, record)| is_gone(record));
         let gone: Vec<_> = gone.map(|(address, _)| address).collect();
         let next = records.next().map(|(address, _)| address);
         drop(records);

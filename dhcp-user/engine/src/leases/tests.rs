@@ -45,7 +45,10 @@ impl Table {
     }
 
     fn sync(&mut self, page: &[KeaLease], at_s: u64) {
-        self.0.begin_sync(at(at_s));
+        if self.0.is_full() {
+            self.0.make_room(Ipv4Addr::UNSPECIFIED, at(at_s));
+        }
+        self.0.begin_sync();
         page.iter().for_each(|lease| self.0.synced(&self.1, lease.clone(), at(at_s)).unwrap());
         assert_eq!(self.0.sweep(Ipv4Addr::UNSPECIFIED, at(at_s)), None);
     }

@@ -36,6 +36,8 @@ pub struct Probes {
     source: Option<Endpoint>,
     /// When the first of the rounds began that `source` has let time out.
     source_silent_since: Option<Instant>,
+    /// A `config-get` may account for that.
+    source_is_busy: bool,
     reports: Vec<PeerReport>,
 }
 
@@ -102,12 +104,14 @@ impl Probes {
         }
         match self.stage {
             Stage::Asking if self.asked.iter().all(|(_, answer)| answer.is_some()) => {
-                if self.source_is_busy(patience, now) {
-                    self.stage = Stage::Resting;
-                    None
-                } else if self.find(|status| status.serves).is_some() {
+                self.source_is_busy = self.excuses_source(patience, now);
+                if self.find(|status| status.serves).is_some() {
                     // That needs no INFORM, which Kea would log.
                     Some(self.conclude(now))
+                } else if self.source_is_busy {
+                    // Our own load must never be taken for an outage, so this round says nothing.
+                    self.stage = Stage::Resting;
+                    None
                 } else {
                     self.stage = Stage::Listening;
                     Some(Probed::NoneServes { round: self.round - 1 })
@@ -131,8 +135,7 @@ impl Probes {
         }
     }
 
-    /// Such a round says nothing about Kea: our own load must never be taken for an outage.
-    fn source_is_busy(&mut self, patience: Duration, now: Instant) -> bool {
+    fn excuses_source(&mut self, patience: Duration, now: Instant) -> bool {
         let is_silent = matches!(self.answer_of_source(), Some(Err(Failure::Silence(_))));
         let since = self.source_silent_since.unwrap_or(self.began);
         self.source_silent_since = is_silent.then_some(since);
@@ -154,7 +157,9 @@ impl Probes {
                 && !statuses().any(PeerStatus::is_backup),
             heard_dhcp: self.heard_dhcp,
         };
-        self.source = serving.or(with_leases).or_else(|| self.lapsed_source()).cloned();
+        if !self.source_is_busy {
+            self.source = serving.or(with_leases).or_else(|| self.lapsed_source()).cloned();
+        }
         self.reports = self.asked.iter().filter_map(PeerReport::of).collect();
         self.stage = Stage::Resting;
 

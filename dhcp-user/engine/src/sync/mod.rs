@@ -11,7 +11,7 @@ use dhcp_config::text::Plain;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use reading::Reading;
+use reading::{Reading, Told};
 use run::Run;
 pub use timing::Timing;
 
@@ -26,6 +26,13 @@ use crate::{Action, Instant};
 const MIN_PAUSE: Duration = Duration::from_millis(500);
 /// Drift starts at most one sync in this time.
 const SUSPICION_PAUSE: Duration = Duration::from_secs(60);
+/// After a reload all nodes read the config at once, and this many may be behind us in Kea's queue.
+const OTHER_READERS: u32 = 8;
+const LONGEST_PATIENCE: Duration = Duration::from_secs(60);
+/// At any other time, an outage is noticed at most this much later for a config that is slow to read.
+const USUAL_PATIENCE: Duration = Duration::from_secs(10);
+/// What the probes need for a verdict of ride-out, which moves the deadline.
+const TIME_FOR_A_VERDICT: Duration = Duration::from_secs(10);
 
 pub struct Syncer {
     given_interval: Option<Duration>,
@@ -44,8 +51,9 @@ pub struct Syncer {
     /// In a row, with this source.
     failures: u32,
     reading: Option<Reading>,
-    /// How long Kea last took over its config, and the longest over a page.
+    /// How long Kea last took over its config, and until when. The longest that it took over a page.
     config_took: Duration,
+    config_read: Instant,
     slowest_page: Duration,
     deadline: Instant,
     report: SyncReport,
@@ -111,6 +119,7 @@ impl Syncer {
             failures: 0,
             reading: None,
             config_took: Duration::ZERO,
+            config_read: Instant::LONG_AGO,
             slowest_page: Duration::ZERO,
             deadline,
             report: SyncReport { kea_config_digest, ..SyncReport::default() },
@@ -138,7 +147,10 @@ impl Syncer {
         self.wanted |= std::mem::replace(&mut self.source_is_unfit, is_unfit) && !is_unfit;
         // In the second of a reload another may follow unseen, so that is left to the next round.
         if let Some(life) = status.life.filter(|life| !life.since_reload.is_zero())
-            && self.reading.as_mut().is_some_and(|reading| reading.observe(peer, life, asked, now))
+            && self
+                .reading
+                .as_mut()
+                .is_some_and(|reading| reading.observe(peer, Told { life, asked, heard: now }))
         {
             (self.failures, self.wanted) = (0, true);
         }
@@ -146,9 +158,8 @@ impl Syncer {
 
     /// The witness has found a new difference, for which a config that changed unseen would account.
     pub fn suspect_config(&mut self, now: Instant) {
-        if self.reading.as_ref().and_then(Reading::unsure_until).is_some()
-            && now >= self.next_suspicion
-        {
+        if let Some(reading) = self.reading.as_mut().filter(|_| now >= self.next_suspicion) {
+            reading.doubt_if(true);
             (self.wanted, self.next_suspicion) = (true, now + SUSPICION_PAUSE);
         }
     }
@@ -222,13 +233,18 @@ impl Syncer {
         self.deadline = Instant::LONG_AGO;
     }
 
-    /// How long the source may be silent because of a `config-get`. Another node's takes as long as
-    /// ours did, and may queue behind a third's.
-    pub fn patience(&self) -> Duration {
-        if self.run.as_ref().is_some_and(Run::awaits_config) {
+    /// How long the source may be silent because of a `config-get`: ours, or that of another node,
+    /// which takes as long as ours did.
+    pub fn patience(&self, now: Instant) -> Duration {
+        let others_may_read = now < self.config_read + self.config_took * OTHER_READERS;
+        if now < self.deadline && self.deadline - now < TIME_FOR_A_VERDICT {
+            Duration::ZERO
+        } else if self.run.as_ref().is_some_and(Run::awaits_config) {
             Duration::MAX
+        } else if others_may_read {
+            (self.config_took * OTHER_READERS).min(LONGEST_PATIENCE)
         } else {
-            self.config_took * 2
+            (self.config_took * 2).min(USUAL_PATIENCE)
         }
     }
 

@@ -18,8 +18,7 @@ const UPTIME_SLACK: Duration = Duration::from_secs(2);
 /// The last attempt to read the config.
 pub struct Reading {
     peer: Endpoint,
-    /// The peer's life, and by when it had last said so.
-    life: Option<(Life, Instant)>,
+    life: Option<Told>,
     standing: Standing,
     /// Why it could not be had or used.
     refusal: Option<String>,
@@ -27,6 +26,14 @@ pub struct Reading {
     refusals: u32,
     /// Until when a config that only may have changed is left alone.
     rests_until: Instant,
+}
+
+/// What a peer has said of its life, at some moment between two others.
+#[derive(Clone, Copy)]
+pub struct Told {
+    pub life: Life,
+    pub asked: Instant,
+    pub heard: Instant,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,14 +48,14 @@ enum Standing {
 
 impl Reading {
     /// For a `config-get` that is about to be sent to a peer which has just told its `life`.
-    pub fn begin(last: Option<&Self>, peer: Endpoint, life: Option<Life>, now: Instant) -> Self {
+    pub fn begin(last: Option<&Self>, peer: Endpoint, life: Option<Told>, now: Instant) -> Self {
         let standing = match life {
             None => Standing::Unsure,
-            Some(life) if life.since_reload.is_zero() => Standing::TooEarly,
+            Some(told) if told.life.since_reload.is_zero() => Standing::TooEarly,
             Some(_) => Standing::Current,
         };
         let same = last.filter(|last| last.peer == peer && last.standing != Standing::Outdated);
-        let (life, refusals) = (life.map(|life| (life, now)), same.map_or(0, |last| last.refusals));
+        let refusals = same.map_or(0, |last| last.refusals);
         Self { peer, life, standing, refusal: None, refusals, rests_until: now }
     }
 
@@ -72,29 +79,30 @@ impl Reading {
         now: Instant,
     ) {
         self.doubt_if(can_change_unseen);
-        let rest = took * 2_u32.saturating_pow(self.refusals).min(DUTY);
+        // The first may be a lost packet.
+        let rest = took * (2_u32.saturating_pow(self.refusals) - 1).min(DUTY);
         (self.refusal, self.refusals) = (Some(cause), self.refusals.saturating_add(1));
         self.rests_until = now + rest.min(LONGEST_REST);
     }
 
-    fn doubt_if(&mut self, can_change_unseen: bool) {
+    pub fn doubt_if(&mut self, can_change_unseen: bool) {
         if can_change_unseen && self.standing == Standing::Current {
             self.standing = Standing::Unsure;
         }
     }
 
-    /// Takes in what a peer has said since `asked`. Returns whether that is the first to show the
-    /// config outdated.
-    pub fn observe(&mut self, peer: &Endpoint, life: Life, asked: Instant, now: Instant) -> bool {
-        let Some((before, at)) = self.life.filter(|_| *peer == self.peer) else { return false };
-        self.life = Some((life, now));
-        let reloaded_at = |life: Life| life.uptime.saturating_sub(life.since_reload);
-        // In a container every run has the same pid.
-        let restarted = life.pid != before.pid
-            || life.uptime.saturating_add(UPTIME_SLACK) < before.uptime.saturating_add(asked - at);
-        let changed = restarted
-            || reloaded_at(life) != reloaded_at(before)
-            || (self.standing == Standing::TooEarly && !life.since_reload.is_zero());
+    /// Returns whether this is the first to show the config outdated.
+    pub fn observe(&mut self, peer: &Endpoint, told: Told) -> bool {
+        let Some(before) = self.life.filter(|_| *peer == self.peer) else { return false };
+        self.life = Some(told);
+        let reloaded_at = |Told { life, .. }| life.uptime.saturating_sub(life.since_reload);
+        // In a container every run has the same pid. And behind one address, a run that began
+        // earlier can take over.
+        let changed = told.life.pid != before.life.pid
+            || told.began_after(before)
+            || before.began_after(told)
+            || reloaded_at(told) != reloaded_at(before)
+            || (self.standing == Standing::TooEarly && !told.life.since_reload.is_zero());
         changed && std::mem::replace(&mut self.standing, Standing::Outdated) != Standing::Outdated
     }
 
@@ -115,5 +123,13 @@ impl Reading {
 
     pub fn refusal(&self) -> Option<&str> {
         self.refusal.as_deref()
+    }
+}
+
+impl Told {
+    /// Whether this run of Kea is certain to have started later than the other.
+    fn began_after(self, other: Self) -> bool {
+        // The uptimes have changed sides, as a start may lie before this node's boot.
+        self.asked + other.life.uptime > other.heard + self.life.uptime + UPTIME_SLACK
     }
 }

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use super::{Context, Reading, Syncer, Timing};
+use super::{Context, Reading, Syncer, Timing, Told};
 use crate::kea::{Answer, Asker, Command, Endpoint, Failure, PeerStatus, Question};
 use crate::leases::{KeaLease, LeaseMap};
 use crate::publish::{Compiled, Job, Ticket};
@@ -32,6 +32,8 @@ enum Stage {
     Compiler,
     /// The leases are filed under the config in force.
     ConfigInForce(Ticket),
+    /// Its turn to drop the next expired leases, as the node can remember no more.
+    MakeRoom(Ipv4Addr),
     Page,
     /// A peer that restarted meanwhile lists nothing, which must not evict everything.
     LastStatus,
@@ -43,11 +45,20 @@ enum Stage {
 
 impl Run {
     pub fn wake_at(&self) -> Instant {
-        if matches!(self.stage, Stage::Sweep(_)) { Instant::LONG_AGO } else { Instant::NEVER }
+        if matches!(self.stage, Stage::MakeRoom(_) | Stage::Sweep(_)) {
+            Instant::LONG_AGO
+        } else {
+            Instant::NEVER
+        }
     }
 
     pub fn awaits_config(&self) -> bool {
         self.stage == Stage::Config
+    }
+
+    fn list_leases<M: LeaseMap>(&mut self, cx: &mut Context<'_, M>) {
+        cx.leases.begin_sync();
+        self.ask(Stage::Page, Command::Page { after: None }, cx);
     }
 
     fn ask<M>(&mut self, stage: Stage, command: Command, cx: &mut Context<'_, M>) {
@@ -98,14 +109,15 @@ impl Syncer {
         if let Some(cause) = status.unfit {
             return Err(cause.into());
         }
+        let told = status.life.map(|life| Told { life, asked: run.asked, heard: cx.now });
+        let news = self.reading.as_mut().zip(told);
+        let is_outdated = news.is_some_and(|(reading, told)| reading.observe(&run.peer, told));
         if run.stage == Stage::LastStatus {
+            self.wanted |= is_outdated;
             run.stage = Stage::Sweep(Ipv4Addr::UNSPECIFIED);
             return Ok(());
         }
 
-        if let Some((reading, life)) = self.reading.as_mut().zip(status.life) {
-            reading.observe(&run.peer, life, run.asked, cx.now);
-        }
         match &self.reading {
             Some(reading) if !reading.is_due(&run.peer, run.began) => {
                 reading.refusal().map_or(Ok(()), Err)?;
@@ -113,8 +125,7 @@ impl Syncer {
                 run.stage = Stage::ConfigInForce(cx.publisher.ticket());
             }
             last => {
-                self.reading =
-                    Some(Reading::begin(last.as_ref(), run.peer.clone(), status.life, cx.now));
+                self.reading = Some(Reading::begin(last.as_ref(), run.peer.clone(), told, cx.now));
                 self.report.config_reads += 1;
                 run.ask(Stage::Config, Command::Config, cx);
             }
@@ -131,7 +142,7 @@ impl Syncer {
         let took = cx.now - run.asked;
         let text = config
             .map_err(|failure| self.refuse(format!("config-get: {failure}"), true, took, cx.now))?;
-        (self.config_took, run.stage) = (took, Stage::Compiler);
+        (self.config_took, self.config_read, run.stage) = (took, cx.now, Stage::Compiler);
         cx.actions.push(Action::Work(Job::Compile { text, known: cx.publisher.config().cloned() }));
         Ok(())
     }
@@ -214,9 +225,16 @@ impl Syncer {
         match (run.stage, &published) {
             (Stage::ConfigInForce(_), Some(Ok(()))) => {
                 self.timing = Timing::new(self.given_interval, &cx.publisher.site().tables);
-                cx.leases.begin_sync(run.began);
-                run.ask(Stage::Page, Command::Page { after: None }, cx);
+                if cx.leases.is_full() {
+                    run.stage = Stage::MakeRoom(Ipv4Addr::UNSPECIFIED);
+                } else {
+                    run.list_leases(cx);
+                }
             }
+            (Stage::MakeRoom(from), _) => match cx.leases.make_room(from, run.began) {
+                Some(next) => run.stage = Stage::MakeRoom(next),
+                None => run.list_leases(cx),
+            },
             (_, Some(Ok(()))) => {
                 self.completed(run.began, run.leases, cx);
                 self.due = self.due.into_iter().chain(run.config_due).min();

@@ -105,7 +105,7 @@ fn a_client_that_agrees_does_not_undo_the_drift_of_one_that_goes_on_differing() 
         rig.renew(1, "b");
         rig.run(1);
     }
-    assert_eq!((rig.control.generation, rig.listings, rig.config_reads), (2, 1, 1));
+    assert_eq!((rig.control.generation, rig.listings, rig.config_reads), (2, 2, 2));
 
     rig.run(60);
     rig.renew(2, "a");

@@ -41,18 +41,48 @@ fn a_config_get_that_blocks_kea_is_no_outage_and_is_not_repeated() {
 }
 
 #[test]
-fn another_nodes_config_get_is_no_outage_and_a_longer_silence_is() {
-    let mut rig = slow(config(), 8);
-    rig.run(20);
-
-    rig.kea.silent_until = rig.now + Duration::from_secs(9);
-    rig.run(20);
+fn the_config_gets_of_other_nodes_are_no_outage_and_a_longer_silence_is() {
+    let mut rig = slow(config(), 4);
+    let silence = |rig: &mut Rig, seconds: u64| {
+        rig.kea.silent_until = rig.now + Duration::from_secs(seconds);
+        rig.run(seconds + 40);
+    };
+    rig.run(5);
+    // Four more nodes have seen the same reload, and later one restarts.
+    silence(&mut rig, 16);
+    silence(&mut rig, 5);
     assert_eq!(rig.states, [Starting, Normal]);
 
-    rig.kea.silent_until = rig.now + Duration::from_secs(30);
-    rig.run(40);
+    silence(&mut rig, 16);
     assert_eq!(rig.states, [Starting, Normal, RideOut, Normal]);
-    assert_eq!((rig.config_reads, rig.listings), (1, 2));
+    assert_eq!(rig.config_reads, 1);
+}
+
+#[test]
+fn however_slow_the_config_an_outage_is_noticed_in_time_to_ride_it_out() {
+    // Long after the reading, and then right after it with a deadline of 45 s.
+    for (lifetime, after, within) in [(1200, 600, 18), (120, 26, 20)] {
+        let mut rig = slow(with("valid-lifetime", lifetime.into()), 25);
+        rig.run(after);
+
+        rig.kea.silent_until = at(100_000);
+        rig.run(within);
+        assert_eq!(rig.engine.state(), RideOut);
+        rig.run(600);
+        assert!(rig.control.sync_deadline_ms > rig.now.as_millis());
+    }
+}
+
+#[test]
+fn an_older_kea_that_takes_over_the_address_has_its_config_read() {
+    let mut rig = Rig::new(config());
+    (rig.kea.started, rig.kea.reloaded) = (at(90), at(90));
+    rig.run(10);
+
+    (rig.kea.started, rig.kea.reloaded) = (at(0), at(0));
+    rig.run(5);
+
+    assert_eq!(rig.config_reads, 2);
 }
 
 #[test]
@@ -87,11 +117,11 @@ fn a_second_reload_in_the_second_of_our_reading_is_not_missed() {
 #[test]
 fn a_config_that_can_change_without_a_reload_is_read_at_each_interval() {
     let mut rig = slow(editable_config(), 4);
-    rig.run(20);
+    rig.run(40);
     // Outages start syncs, which leave the config alone.
     for _ in 0..2 {
         rig.kea.silent_until = rig.now + Duration::from_secs(20);
-        rig.run(40);
+        rig.run(30);
     }
     assert_eq!((rig.config_reads, rig.listings), (1, 3));
 

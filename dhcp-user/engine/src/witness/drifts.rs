@@ -19,8 +19,8 @@ const FIRST_QUIET: Duration = Duration::from_secs(60);
 /// Each time that it comes back, it needs this many times longer, up to a day.
 const RELAPSE_FACTOR: u32 = 8;
 const LONGEST_QUIET: Duration = Duration::from_secs(86_400);
-/// Changes that come closer together than this are published as one.
-const PUBLISHING_PAUSE: Duration = Duration::from_secs(1);
+/// Drifts that end are published this far apart at the least.
+const ENDING_PAUSE: Duration = Duration::from_secs(10);
 
 /// A subnet's id, and a code in its [`Subnet::drift`].
 pub type DriftKey = (u32, u8);
@@ -96,12 +96,12 @@ impl Drifts {
     }
 
     pub fn want_publishing(&self, now: Instant) -> bool {
-        self.unpublished.is_some() && now >= self.next_publishing
+        self.unpublished.is_some_and(|it| it == Change::SomeBegan || now >= self.next_publishing)
     }
 
     /// Returns whether a drift has begun since the last call.
     pub fn published(&mut self, now: Instant) -> bool {
-        self.next_publishing = now + PUBLISHING_PAUSE;
+        self.next_publishing = now + ENDING_PAUSE;
         self.unpublished.take() == Some(Change::SomeBegan)
     }
 

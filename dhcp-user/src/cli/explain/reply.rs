@@ -47,7 +47,7 @@ pub fn parts(reply: &Message, work: &Work, classes: &[&Class], tables: &Tables) 
         })
     });
 
-    let set = |id: u64| tables.options.get(&(id as u32));
+    let set = |id: u64| tables.options.get(&(id as u32)).map(|set| set.get());
     let is_pools =
         tables.subnets.get(&work.subnet).is_some_and(|subnet| subnet.options != work.scope_options);
     let origin = |code: u8| match code {
