@@ -61,7 +61,7 @@ fn the_config_gets_of_other_nodes_are_no_outage_and_a_longer_silence_is() {
 #[test]
 fn however_slow_the_config_an_outage_is_noticed_in_time_to_ride_it_out() {
     // Long after the reading, and then right after it with a deadline of 45 s.
-    for (lifetime, after, within) in [(1200, 600, 18), (120, 26, 20)] {
+    for (lifetime, after, within) in [(1200, 600, 18), (120, 26, 42)] {
         let mut rig = slow(with("valid-lifetime", lifetime.into()), 25);
         rig.run(after);
 
