@@ -51,7 +51,7 @@ impl Datapath {
         Ok(mode_of(id, interface))
     }
 
-    /// Attaches the program. If an earlier daemon left a link, its program is swapped atomically.
+    /// Attaches the program. If an earlier daemon left an attachment, its program is swapped atomically.
     pub fn attach(&mut self, interface: &Interface, wanted: XdpMode) -> Result<Attachment> {
         let attached = |mode, problem| Attachment {
             interface: interface.name.clone(),
@@ -69,7 +69,7 @@ impl Datapath {
                 // The pin keeps it alive.
                 drop(FdLink::try_from(program.take_link(id)?)?);
                 let kept =
-                    "the link was made in generic mode; `detach` and restart to try native mode";
+                    "the attachment was made in generic mode; `detach` and restart to try native mode";
                 return Ok(attached(
                     mode,
                     (mode != wanted && mode == XdpMode::Generic).then(|| kept.into()),
@@ -116,7 +116,7 @@ impl Datapath {
         Ok(attached(XdpMode::Generic, problem))
     }
 
-    /// Drops the links that an earlier daemon made on interfaces that are no longer wanted.
+    /// Drops the attachments that an earlier daemon made on interfaces that are no longer wanted.
     pub fn detach_others(&self, interfaces: &[String]) -> Result<()> {
         let wanted: Vec<_> = interfaces.iter().map(|name| self.link_path(name)).collect();
         let pinned = pinned_links(&self.pin_path)?.into_iter().map(|name| self.link_path(&name));

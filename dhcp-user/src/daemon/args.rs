@@ -89,7 +89,7 @@ pub struct Args {
     /// Append one line of JSON for each of the kernel's answers to this file; - is standard output
     #[arg(long, env = "DHCP_FASTPATH_AUDIT_LOG", value_name = "FILE")]
     pub audit_log: Option<PathBuf>,
-    /// Folder on a bpffs for the maps and links
+    /// Folder on a bpffs for the maps and attachments
     #[arg(long, env = "DHCP_FASTPATH_PIN_PATH", value_name = "PATH", default_value = DEFAULT_PIN_PATH)]
     pub pin_path: PathBuf,
     /// Address for /metrics, /healthz and /readyz
