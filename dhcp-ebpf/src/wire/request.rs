@@ -22,7 +22,7 @@ plain! {
         /// The codes of the options. The rest of the index is valid only for these.
         pub present: Bits,
         /// Where each option starts in `frame.options`.
-        starts: [u16; 256],
+        pub starts: [u16; 256],
         /// Sub-options 5 and 11, or 0.
         pub link_selection: Ipv4,
         pub server_id_override: Ipv4,

@@ -68,8 +68,7 @@ impl Datapath {
                 let id = program.attach_to_link(link.try_into()?)?;
                 // The pin keeps it alive.
                 drop(FdLink::try_from(program.take_link(id)?)?);
-                let kept =
-                    "the attachment was made in generic mode; `detach` and restart to try native mode";
+                let kept = "the attachment was made in generic mode; `detach` and restart to try native mode";
                 return Ok(attached(
                     mode,
                     (mode != wanted && mode == XdpMode::Generic).then(|| kept.into()),

@@ -3,7 +3,7 @@
 use dhcp_config::site::Tables;
 use dhcp_ebpf::decide::Work;
 use dhcp_ebpf::maps::{Control, Ipv4, OnLinkKey};
-use dhcp_ebpf::wire::{Arrival, BOOT_REQUEST, IP_LEN, Layers, Request, UDP_LEN, layers, recognise};
+use dhcp_ebpf::wire::{Arrival, BOOT_REQUEST, IP_LEN, Layers, UDP_LEN, layers, recognise};
 
 use super::{Dropped, Message, checksum};
 
@@ -23,13 +23,11 @@ pub struct Received {
     arrival: Arrival,
 }
 
-/// A request, in the two forms that it is needed in.
+/// A request. Its other form, for the kernel's decision, is [`Work::request`].
 pub struct Miss {
     pub interface: u32,
     /// As Kea will read it.
     pub message: Message,
-    /// As the kernel's decision reads it. Its headers are always valid.
-    pub request: Request,
     /// The digest of the config under which the kernel's stricter parser took the options.
     parsed_under: Option<u64>,
 }
@@ -74,12 +72,12 @@ impl Received {
         self.load(arrived.frame, work);
         let parsed = work.request.parse(&tables.settings.lengths);
         let parsed_under = parsed.ok().map(|()| tables.settings.kea_config_digest);
-        Ok(Miss { interface: arrived.interface, message, request: work.request, parsed_under })
+        Ok(Miss { interface: arrived.interface, message, parsed_under })
     }
 }
 
 impl Miss {
-    /// Whether the kernel's decision can go on from [`Miss::request`].
+    /// Whether the kernel's decision can go on from what was parsed.
     pub fn is_parsed_for(&self, tables: &Tables) -> bool {
         self.parsed_under == Some(tables.settings.kea_config_digest)
     }

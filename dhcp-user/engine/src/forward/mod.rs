@@ -5,6 +5,7 @@ mod counts;
 mod edit;
 mod message;
 mod miss;
+mod parked;
 mod pending;
 mod replies;
 mod requests;
@@ -23,6 +24,7 @@ pub use edit::{Cut, Selection, for_client, for_kea};
 pub use message::Message;
 pub(crate) use miss::Miss;
 pub use miss::{Arrived, Received, message_in, reply_of};
+use parked::Parked;
 use pending::Pending;
 
 use crate::holds::Holds;
@@ -39,7 +41,8 @@ pub(crate) struct Forwarder {
     on_link: Vec<(OnLinkKey, Ipv4)>,
     pending: Pending<Errand>,
     counts: Counts,
-    /// Where the kernel's decision is run on the host.
+    /// Where the kernel's decision is run on the host. Its `request` is the one at hand, as the
+    /// kernel's parser has read it.
     work: Box<Work>,
 }
 
@@ -69,10 +72,11 @@ enum Errand {
 
 struct Forwarded {
     miss: Miss,
+    parked: Parked,
     server_id: Ipv4,
     cut: Option<Cut>,
     /// In shadow mode, the reply that the kernel held back.
-    shadow: Option<Message>,
+    shadow: Option<Box<Message>>,
     /// Other subnets to name if Kea stays silent, and when it was last asked.
     untried: std::vec::IntoIter<Selection>,
     asked: Instant,

@@ -63,6 +63,7 @@ impl Forwarder {
         if reply.kind() == Some(message::NAK) && may_have_misplaced(request, site) {
             return Err(Dropped::DoubtfulNak);
         }
+        forwarded.parked.restore(&mut self.work.request);
         let lease = lease_in(&reply, request, sent, site);
         let reply = edit::for_client(reply, request, forwarded.server_id, forwarded.cut);
         let learnt = self.witness(forwarded, &reply, lease.as_ref(), cx);
@@ -126,7 +127,7 @@ impl Forwarder {
         if options.len() >= MAX_OPTIONS_LEN {
             return Err(Dropped::OversizedReply);
         }
-        let (request, out) = (&miss.request, &mut self.work.reply);
+        let (request, out) = (&self.work.request, &mut self.work.reply);
         out.frame.dhcp = reply.header;
         out.frame.options[..options.len()].copy_from_slice(options);
         out.options_len = options.len() as u32;

@@ -7,11 +7,12 @@ use dhcp_config::site::Client;
 use dhcp_ebpf::decide::decide_parsed;
 use dhcp_ebpf::maps::Ipv4;
 use dhcp_ebpf::reason::Reason;
+use dhcp_ebpf::wire::Request;
 use dhcp_ebpf::wire::code::{self, message, port};
 
 use super::{
-    Arrived, Context, Cut, Dropped, Errand, Forwarded, Forwarder, Message, Miss, Received, edit,
-    reply_of, selection,
+    Arrived, Context, Cut, Dropped, Errand, Forwarded, Forwarder, Message, Miss, Parked, Received,
+    edit, reply_of, selection,
 };
 use crate::host::{self, HostMaps};
 use crate::leases::{LeaseMap, hold};
@@ -45,17 +46,18 @@ impl Forwarder {
             return Err(Dropped::LoopingRequest);
         }
 
-        // What the kernel's decision can tell of it. `self.work` still holds the request.
+        // What the kernel's decision can tell of it.
         let is_parsed = miss.is_parsed_for(&site.tables);
-        let shadow = is_parsed.then(|| self.held_back_reply(cx)).flatten();
+        let shadow = is_parsed.then(|| self.held_back_reply(cx)).flatten().map(Box::new);
         let rules = is_parsed.then(|| host::rules_of(&mut self.work, &site.tables)).flatten();
 
         // What Kea must be told: the client's subnet, the served address, and a hold.
-        let mut subnets = selection::subnets_for(&miss, rules, site).into_iter();
+        let mut subnets =
+            selection::subnets_for(&miss.message, &self.work.request, rules, site).into_iter();
         let subnet = subnets.next().ok_or(Dropped::UnroutableRequest)?;
-        as_kea_serves_it(&mut miss)?;
+        as_kea_serves_it(&mut miss.message, &self.work.request)?;
         let request = &miss.message;
-        let server_id = edit::server_id(request, miss.request.arrival.served, cx.control);
+        let server_id = edit::server_id(request, self.work.request.arrival.served, cx.control);
         let cut = match request.kind() {
             Some(message::REQUEST) => self.hold_for(request, subnet, rules.is_some(), cx),
             _ => None,
@@ -69,7 +71,9 @@ impl Forwarder {
             Some(message::DECLINE) => cx.evict_for(request, request.requested_address()),
             _ => {
                 let untried = Vec::from_iter(subnets.map(named)).into_iter();
-                let forwarded = Forwarded { miss, server_id, cut, shadow, untried, asked: cx.now };
+                let parked = Parked::new(&self.work.request);
+                let forwarded =
+                    Forwarded { miss, parked, server_id, cut, shadow, untried, asked: cx.now };
                 let errand = Errand::Client(Box::new(forwarded));
                 out.header.xid = self.pending.insert(out.header.xid, errand, cx.now);
             }
@@ -175,12 +179,12 @@ impl<M: LeaseMap> Context<'_, M> {
 }
 
 /// Kea has no port 4011, but what a client wants there is what an INFORM gets.
-fn as_kea_serves_it(miss: &mut Miss) -> Result<(), Dropped> {
-    if miss.request.frame.udp.destination == port::BOOT_SERVER.to_be_bytes() {
-        if !matches!(miss.message.kind(), Some(message::REQUEST | message::INFORM)) {
+fn as_kea_serves_it(request: &mut Message, arrived: &Request) -> Result<(), Dropped> {
+    if arrived.frame.udp.destination == port::BOOT_SERVER.to_be_bytes() {
+        if !matches!(request.kind(), Some(message::REQUEST | message::INFORM)) {
             return Err(Dropped::UnroutableRequest);
         }
-        miss.message.set(code::MESSAGE_TYPE, &[message::INFORM]);
+        request.set(code::MESSAGE_TYPE, &[message::INFORM]);
     }
     Ok(())
 }

@@ -5,15 +5,19 @@ use dhcp_config::site::Site;
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::maps::{Ipv4, Subnet, UNGUARDED};
 use dhcp_ebpf::wire::code::message;
-use dhcp_ebpf::wire::{BROADCAST, UNSET};
+use dhcp_ebpf::wire::{BROADCAST, Request, UNSET};
 
-use super::{Miss, Selection};
+use super::{Message, Selection};
 use crate::host;
 
 /// An address in the client's subnet. A DISCOVER gets several, to try in order, if class guards
 /// that only Kea can evaluate decide between them. `rules` are the request's, if known.
-pub fn subnets_for(miss: &Miss, rules: Option<Bits>, site: &Site) -> Vec<Ipv4> {
-    let (request, arrived) = (&miss.message, &miss.request);
+pub fn subnets_for(
+    request: &Message,
+    arrived: &Request,
+    rules: Option<Bits>,
+    site: &Site,
+) -> Vec<Ipv4> {
     let header = &request.header;
     let candidates = relay_candidates(header.giaddr, rules, site);
     let Some(last) = candidates.last() else {

@@ -45,6 +45,8 @@ impl Rig {
     fn renew(&mut self, n: u8, domain: &str) -> Message {
         self.arrive(&renewal(n), false);
         let asked = Message::parse(&self.to_kea.pop().unwrap()).unwrap().header;
+        // Another is handled before the reply comes.
+        self.arrive(&renewal(200), false);
         let mut ack = Message::new(Header { op: BOOT_REPLY, yiaddr: asked.ciaddr, ..asked });
         ack.push(code::MESSAGE_TYPE, &[message::ACK]);
         ack.push(code::SUBNET_MASK, &[255, 255, 0, 0]);

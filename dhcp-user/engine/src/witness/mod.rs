@@ -22,6 +22,7 @@ const MAY_DIFFER: [u8; 4] =
     [code::LEASE_TIME, code::SERVER_ID, code::RENEWAL_TIME, code::REBINDING_TIME];
 
 pub struct Witness<'a> {
+    /// It holds the request.
     pub work: &'a mut Work,
     pub site: &'a Site,
     pub control: &'a Control,
@@ -49,7 +50,6 @@ impl Witness<'_> {
         if !miss.is_parsed_for(&self.site.tables) {
             return Verdict::None;
         }
-        self.work.request = miss.request;
         let Some((ours, learnt)) = self.rehearse(&miss.message, reply, lease) else {
             return Verdict::None;
         };
