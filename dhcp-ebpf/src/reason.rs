@@ -43,7 +43,7 @@ reasons! {
     OddState odd_state "ciaddr, giaddr and options 50 and 54 fit no client state",
     OtherServer other_server "the client selected another server",
     VlanOffload vlan_offload "the NIC hides VLAN tags from XDP",
-    SyncDeadline sync_deadline "no sync with Kea has completed in time",
+    SyncDeadline sync_deadline "no sync with Kea has completed in time, or since Kea restarted or reloaded",
     Failover failover "no Kea peer is serving, and the standby must see renewals to take over",
     NoLease no_lease "this node has no lease that it may answer from",
     OtherClient other_client "the lease has another MAC or client id",

@@ -196,7 +196,7 @@ impl<M: LeaseMap> Engine<M> {
 
     /// The write goes first, as the kernel must let go of a generation before a job deletes it.
     fn write_control(&mut self) {
-        self.control.sync_deadline_ms = self.syncer.deadline().as_millis();
+        self.control.sync_deadline_ms = self.syncer.deadline(self.probes.state()).as_millis();
         self.probes.fill(&mut self.control);
         self.publisher.fill(&mut self.control);
         if self.written.replace(self.control) != Some(self.control) {
@@ -259,7 +259,7 @@ impl<M: LeaseMap> Engine<M> {
             unready: self.unready(),
             peers: self.probes.reports().to_vec(),
             sync: self.syncer.report().clone(),
-            deadline: self.syncer.deadline(),
+            deadline: self.syncer.deadline(self.probes.state()),
             counts: self.forwarder.counts(),
             max_leases: self.policy.max_leases,
             site: self.publisher.site().clone(),

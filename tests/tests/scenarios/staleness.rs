@@ -155,3 +155,25 @@ fn without_the_control_api_all_is_forwarded_past_the_sync_deadline() {
     assert!(site.node.is_ready());
     assert!(site.kea.lease_of(renewal.ciaddr).unwrap().lifetime > 3000, "the hold was cut short");
 }
+
+#[test]
+fn when_kea_restarts_without_its_leases_the_renewals_reach_it_and_no_address_gets_two_holders() {
+    let Site { node, mut kea, lab: _lab } = Site::start(LONG, &[]);
+    let renewals: Vec<_> = (1..=50).map(|n| node.settle(&Client::new(n))).collect();
+    node.hit(&renewals[0]);
+
+    // The daemon must not be able to tell by a failed probe.
+    node.daemon().freeze();
+    kea.kill();
+    kea.forget_leases();
+    kea.restart();
+    node.daemon().thaw();
+    node.daemon().wait_for_log("Kea has restarted");
+    // The next regular sync is further away than this waits.
+    wait_until("the leases to go", || node.metric("leases", "") == 0.0);
+
+    renewals.iter().for_each(|renewal| _ = node.ack(renewal));
+    let newcomers: Vec<_> = (51..=100).map(|n| node.lease(&Client::new(n)).yiaddr()).collect();
+    assert!(renewals.iter().all(|renewal| !newcomers.contains(&renewal.ciaddr)));
+    assert_eq!(kea.leases().len(), 100);
+}

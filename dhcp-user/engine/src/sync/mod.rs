@@ -11,7 +11,7 @@ use dhcp_config::text::Plain;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use reading::{Reading, Told};
+use reading::{News, Reading, Told};
 use run::Run;
 pub use timing::Timing;
 
@@ -20,7 +20,7 @@ use crate::kea::{Endpoint, PeerStatus};
 use crate::leases::{LeaseMap, Leases};
 use crate::probes::Probes;
 use crate::publish::Publisher;
-use crate::{Action, Instant};
+use crate::{Action, Instant, KeaState};
 
 /// However often a sync is asked for, Kea gets this long between two.
 const MIN_PAUSE: Duration = Duration::from_millis(500);
@@ -56,6 +56,7 @@ pub struct Syncer {
     config_read: Instant,
     slowest_page: Duration,
     deadline: Instant,
+    distrusted_since: Option<Instant>,
     report: SyncReport,
 }
 
@@ -122,6 +123,7 @@ impl Syncer {
             config_read: Instant::LONG_AGO,
             slowest_page: Duration::ZERO,
             deadline,
+            distrusted_since: None,
             report: SyncReport { kea_config_digest, ..SyncReport::default() },
         }
     }
@@ -141,18 +143,35 @@ impl Syncer {
         let peer = source.map(|(peer, _)| peer);
         if peer != self.source.as_ref() {
             (self.source, self.failures, self.wanted) = (peer.cloned(), 0, true);
+            if peer.zip(self.reading.as_ref()).is_some_and(|(new, old)| new != old.peer()) {
+                self.distrust("another Kea peer has taken over", now);
+            }
         }
         let Some((peer, Some(status))) = source else { return };
         let is_unfit = status.unfit.is_some();
         self.wanted |= std::mem::replace(&mut self.source_is_unfit, is_unfit) && !is_unfit;
         // In the second of a reload another may follow unseen, so that is left to the next round.
         if let Some(life) = status.life.filter(|life| !life.since_reload.is_zero())
-            && self
-                .reading
-                .as_mut()
-                .is_some_and(|reading| reading.observe(peer, Told { life, asked, heard: now }))
+            && self.observe(peer, Told { life, asked, heard: now }, now) != News::None
         {
             (self.failures, self.wanted) = (0, true);
+        }
+    }
+
+    /// `since` is as in [`Syncer::distrust`].
+    fn observe(&mut self, peer: &Endpoint, told: Told, since: Instant) -> News {
+        let news = self.reading.as_mut().map_or(News::None, |it| it.observe(peer, told));
+        if news == News::Changed {
+            self.distrust("Kea has restarted or has a new config", since);
+        }
+        news
+    }
+
+    /// Kea may have lost leases or changed its answers. Only a sync that begins at `since` or later
+    /// can show which.
+    fn distrust(&mut self, cause: &str, since: Instant) {
+        if self.distrusted_since.replace(since).is_none() {
+            info!("{cause}; requests go to Kea until a sync has completed");
         }
     }
 
@@ -201,6 +220,7 @@ impl Syncer {
             ..self.report.clone()
         };
         (self.deadline, self.failures) = (began + window, 0);
+        self.distrusted_since.take_if(|since| *since <= began);
         self.rest(began + interval, cx);
     }
 
@@ -257,8 +277,14 @@ impl Syncer {
         self.report.completed + self.report.failed > 0
     }
 
-    pub fn deadline(&self) -> Instant {
-        self.deadline
+    /// When the kernel must stop answering. Maps in doubt are still better than no answer at all.
+    pub fn deadline(&self, kea: KeaState) -> Instant {
+        let kea_answers = matches!(kea, KeaState::Normal | KeaState::ApiDown);
+        if kea_answers && self.distrusted_since.is_some() {
+            Instant::LONG_AGO
+        } else {
+            self.deadline
+        }
     }
 
     pub fn timing(&self) -> Timing {

@@ -36,6 +36,15 @@ pub struct Told {
     pub heard: Instant,
 }
 
+/// What a peer's status shows of the config that was read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum News {
+    None,
+    MayHaveChanged,
+    /// The peer has restarted, or has reloaded.
+    Changed,
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Standing {
     Current,
@@ -91,9 +100,9 @@ impl Reading {
         }
     }
 
-    /// Returns whether this is the first to show the config outdated.
-    pub fn observe(&mut self, peer: &Endpoint, told: Told) -> bool {
-        let Some(before) = self.life.filter(|_| *peer == self.peer) else { return false };
+    pub fn observe(&mut self, peer: &Endpoint, told: Told) -> News {
+        let before = self.life.filter(|before| *peer == self.peer && before.asked <= told.asked);
+        let Some(before) = before else { return News::None };
         self.life = Some(told);
         let reloaded_at = |Told { life, .. }| life.uptime.saturating_sub(life.since_reload);
         // In a container every run has the same pid. And behind one address, a run that began
@@ -101,9 +110,18 @@ impl Reading {
         let changed = told.life.pid != before.life.pid
             || told.began_after(before)
             || before.began_after(told)
-            || reloaded_at(told) != reloaded_at(before)
-            || (self.standing == Standing::TooEarly && !told.life.since_reload.is_zero());
-        changed && std::mem::replace(&mut self.standing, Standing::Outdated) != Standing::Outdated
+            || reloaded_at(told) != reloaded_at(before);
+        let news = match self.standing {
+            _ if changed => News::Changed,
+            Standing::TooEarly if !told.life.since_reload.is_zero() => News::MayHaveChanged,
+            _ => return News::None,
+        };
+        self.standing = Standing::Outdated;
+        news
+    }
+
+    pub fn peer(&self) -> &Endpoint {
+        &self.peer
     }
 
     /// Whether a sync from `peer` that began at `began` must read the config.

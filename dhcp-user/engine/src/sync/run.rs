@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use super::{Context, Reading, Syncer, Timing, Told};
+use super::{Context, News, Reading, Syncer, Timing, Told};
 use crate::kea::{Answer, Asker, Command, Endpoint, Failure, PeerStatus, Question};
 use crate::leases::{KeaLease, LeaseMap};
 use crate::publish::{Compiled, Job, Ticket};
@@ -110,10 +110,11 @@ impl Syncer {
             return Err(cause.into());
         }
         let told = status.life.map(|life| Told { life, asked: run.asked, heard: cx.now });
-        let news = self.reading.as_mut().zip(told);
-        let is_outdated = news.is_some_and(|(reading, told)| reading.observe(&run.peer, told));
-        if run.stage == Stage::LastStatus {
-            self.wanted |= is_outdated;
+        let is_last = run.stage == Stage::LastStatus;
+        let since = if is_last { cx.now } else { run.began };
+        let news = told.map_or(News::None, |told| self.observe(&run.peer, told, since));
+        if is_last {
+            self.wanted |= news != News::None;
             run.stage = Stage::Sweep(Ipv4Addr::UNSPECIFIED);
             return Ok(());
         }

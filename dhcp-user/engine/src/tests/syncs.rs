@@ -202,3 +202,25 @@ fn an_outage_moves_the_deadline_and_a_stop_ends_the_heartbeat() {
     rig.tell(Event::Stop);
     assert_eq!(rig.control.heartbeat_ms, 0);
 }
+
+#[test]
+fn after_a_restart_of_kea_everything_goes_there_until_a_sync_unless_kea_is_gone_again() {
+    let answers = |rig: &Rig| rig.control.sync_deadline_ms > rig.now.as_millis();
+    let mut rig = Rig::new(config());
+    rig.run(10);
+    rig.kea.lists_leases = false;
+
+    (rig.kea.started, rig.kea.reloaded) = (rig.now, rig.now);
+    rig.run(4);
+    assert!(!answers(&rig));
+
+    rig.kea.silent_until = rig.now + Duration::from_secs(20);
+    rig.run(10);
+    assert!(answers(&rig) && rig.control.ride_out == 1);
+    rig.run(20);
+    assert!(!answers(&rig));
+
+    rig.kea.lists_leases = true;
+    rig.run(30);
+    assert!(answers(&rig));
+}
