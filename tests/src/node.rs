@@ -132,7 +132,7 @@ impl Node {
     }
 
     /// The reply to `request` with the daemon stopped, which only the kernel can have given.
-    /// A request that misses is forwarded when the daemon goes on.
+    /// A request that misses has by then waited too long to be forwarded.
     pub fn kernel_answer(&self, request: &Request) -> Option<Frame> {
         self.freeze();
         let reply = self.try_ask(request, KERNEL_PATIENCE);

@@ -6,12 +6,13 @@
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow};
 use dhcp_ebpf::wire::code::port;
 use dhcp_ebpf::wire::{BOOT_REPLY, PROTOCOL_UDP, UDP_LEN};
 use dhcp_engine::forward::Arrived;
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
 use socket2::{Domain, SockAddr, SockAddrStorage, SockFilter, Socket, Type};
 use tracing::warn;
 
@@ -88,6 +89,7 @@ impl Requests {
         let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)?;
         socket.attach_filter(&request_filter())?;
         socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
+        setsockopt(&socket, sockopt::ReceiveTimestampns, &true)?;
         enable(&socket, libc::PACKET_AUXDATA)?;
         enable(&socket, libc::PACKET_IGNORE_OUTGOING)?;
         // Only a socket for all protocols sees a frame before a bond, bridge or VLAN device takes it.
@@ -99,7 +101,7 @@ impl Requests {
     pub fn receive(&mut self) -> io::Result<(Arrived<'_>, bool)> {
         const TAG_LEN: usize = 4;
         const MACS_LEN: usize = 12;
-        let mut control = nix::cmsg_space!(libc::tpacket_auxdata);
+        let mut control = nix::cmsg_space!(libc::timespec, libc::tpacket_auxdata);
         let mut parts = [IoSliceMut::new(&mut self.buffer[TAG_LEN..])];
         let message = recvmsg::<()>(
             self.socket.as_raw_fd(),
@@ -107,12 +109,20 @@ impl Requests {
             Some(&mut control),
             MsgFlags::empty(),
         )?;
-        let auxiliary = message.cmsgs()?.find_map(|control| match control {
-            ControlMessageOwned::Unknown(auxiliary) => Auxiliary::read(&auxiliary.data_bytes),
-            _ => None,
-        });
-        let (end, Auxiliary { status, tag }) =
-            (TAG_LEN + message.bytes, auxiliary.unwrap_or_default());
+        let (end, mut auxiliary, mut waited) = (TAG_LEN + message.bytes, None, Duration::ZERO);
+        for control in message.cmsgs()? {
+            match control {
+                ControlMessageOwned::Unknown(other) => {
+                    auxiliary = Auxiliary::read(&other.data_bytes)
+                }
+                // It is on the wall clock, so a step of that costs the few requests that are waiting.
+                ControlMessageOwned::ScmTimestampns(at) => {
+                    waited = (UNIX_EPOCH + Duration::from(at)).elapsed().unwrap_or_default()
+                }
+                _ => {}
+            }
+        }
+        let Auxiliary { status, tag } = auxiliary.unwrap_or_default();
 
         let was_tagged = status & libc::TP_STATUS_VLAN_VALID != 0;
         if was_tagged {
@@ -122,6 +132,7 @@ impl Requests {
         let arrived = Arrived {
             frame: &self.buffer[if was_tagged { 0 } else { TAG_LEN }..end],
             interface: self.interface,
+            waited,
             udp_is_vouched_for: status
                 & (libc::TP_STATUS_CSUMNOTREADY | libc::TP_STATUS_CSUM_VALID)
                 != 0,

@@ -177,3 +177,22 @@ fn when_kea_restarts_without_its_leases_the_renewals_reach_it_and_no_address_get
     assert!(renewals.iter().all(|renewal| !newcomers.contains(&renewal.ciaddr)));
     assert_eq!(kea.leases().len(), 100);
 }
+
+#[test]
+fn a_release_that_has_waited_in_a_stalled_daemon_does_not_end_the_clients_next_lease() {
+    let (Site { node, kea, lab: _lab }, client) = (Site::start(LONG, &[]), Client::new(1));
+    let ack = node.lease(&client);
+
+    node.daemon().freeze();
+    node.tell(&client.release(&ack));
+    let sent = now();
+    // As through another node.
+    assert_eq!(kea.lease(&client).yiaddr(), ack.yiaddr());
+    sleep_until(sent + 1.1);
+    node.daemon().thaw();
+
+    // Each is served in order, so the RELEASE has had its turn.
+    node.ask(&Client::new(2).discover());
+    assert!(kea.lease_of(ack.yiaddr()).is_some());
+    assert_eq!(node.metric("dropped_total", "stale_request"), 1.0);
+}

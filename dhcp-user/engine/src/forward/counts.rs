@@ -10,6 +10,7 @@ pub struct Counts {
     pub answered: u64,
     pub unanswered: u64,
     // One for each of `Dropped`.
+    pub stale_requests: u64,
     pub corrupt_requests: u64,
     pub malformed_requests: u64,
     pub looping_requests: u64,
@@ -30,6 +31,7 @@ pub struct Counts {
 /// Why a message was not passed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dropped {
+    StaleRequest,
     CorruptRequest,
     MalformedRequest,
     LoopingRequest,
@@ -42,7 +44,8 @@ pub enum Dropped {
 }
 
 impl Dropped {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
+        Self::StaleRequest,
         Self::CorruptRequest,
         Self::MalformedRequest,
         Self::LoopingRequest,
@@ -55,6 +58,7 @@ impl Dropped {
 
     pub fn label(self) -> &'static str {
         match self {
+            Self::StaleRequest => "stale_request",
             Self::CorruptRequest => "corrupt_request",
             Self::MalformedRequest => "malformed_request",
             Self::LoopingRequest => "looping_request",
@@ -74,6 +78,7 @@ impl Counts {
 
     pub(super) fn dropped_mut(&mut self, why: Dropped) -> &mut u64 {
         match why {
+            Dropped::StaleRequest => &mut self.stale_requests,
             Dropped::CorruptRequest => &mut self.corrupt_requests,
             Dropped::MalformedRequest => &mut self.malformed_requests,
             Dropped::LoopingRequest => &mut self.looping_requests,

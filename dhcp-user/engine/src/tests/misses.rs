@@ -38,7 +38,12 @@ impl Rig {
     }
 
     fn arrive(&mut self, frame: &[u8], udp_is_vouched_for: bool) {
-        self.tell(Event::Request(Arrived { frame, interface: 1, udp_is_vouched_for }));
+        self.tell(Event::Request(Arrived {
+            frame,
+            interface: 1,
+            udp_is_vouched_for,
+            waited: Default::default(),
+        }));
     }
 
     /// Takes a renewal to Kea, which answers with this domain name, and back.

@@ -110,7 +110,8 @@ impl World<'_> {
     }
 
     pub(super) fn at_node(&mut self, node: usize, machine: usize, frame: &[u8]) {
-        let arrived = Arrived { frame, interface: 1, udp_is_vouched_for: false };
+        let arrived =
+            Arrived { frame, interface: 1, udp_is_vouched_for: false, waited: Default::default() };
         if !self.in_kernel(node, machine, arrived) {
             self.tell(self.daemon(node), dhcp_engine::Event::Request(arrived));
         }
