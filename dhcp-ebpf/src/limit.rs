@@ -26,7 +26,8 @@ pub fn bucket_of(header: &Header) -> u32 {
 }
 
 /// Takes a miss from both buckets, or from neither. A `known` client, one whose lease is in the
-/// map, may overdraw the node's bucket, so that a flood of strangers cannot starve its refills.
+/// map, may overdraw the node's bucket, so that a flood of strangers cannot starve its refills
+/// or its RELEASE.
 #[inline(always)]
 pub fn admit(
     control: &Control,

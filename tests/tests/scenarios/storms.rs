@@ -60,3 +60,15 @@ fn a_full_lease_map_sends_the_overflow_to_kea_and_says_so() {
     assert!(renewals.iter().all(|renewal| node.ack(renewal).yiaddr() == renewal.ciaddr));
     wait_until("status to name the cure", || node.status_text().contains("raise --max-leases"));
 }
+
+#[test]
+fn a_known_clients_release_reaches_kea_when_strangers_have_used_up_the_limit() {
+    let Site { node, kea, lab: _lab } = Site::start(LONG, &["--miss-limit", "2"]);
+    let (client, ack) = (Client::new(1), node.lease(&Client::new(1)));
+
+    (2..20).for_each(|n| node.tell(&Client::new(n).discover()));
+    node.tell(&client.release(&ack));
+
+    wait_until("Kea to end the lease", || kea.lease_of(ack.yiaddr()).is_none());
+    assert!(node.metric("misses_total", "miss_limit") > 0.0);
+}

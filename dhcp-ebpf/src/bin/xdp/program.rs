@@ -82,11 +82,13 @@ fn answer(packet: &Xdp<'_>, work: &mut Work, control: &Control, now_ms: u64) -> 
 
 /// The daemon evicts too, but may be gone, and a declined address must not be offered again.
 #[inline(always)]
-fn evict_if_released(work: &Work) {
+fn evict_if_released(work: &mut Work) {
     if work.state.kind == Kind::RELEASE
         && let Some(lease) = lookup(&maps::leases, &work.state.address)
         && same_mac(lease.mac, work.request.frame.dhcp.chaddr)
     {
+        // So that strangers cannot keep this from Kea.
+        work.known_client = 1;
         // It fails only if the lease is gone already.
         let _ = maps::leases.remove(work.state.address);
     }
