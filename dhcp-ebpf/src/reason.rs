@@ -53,7 +53,7 @@ reasons! {
     NotWitnessed not_witnessed "the client may have options of its own, and this request is new",
     HostName host_name "Kea has not yet answered this host name through this node",
     Class class "a class might apply that only Kea can evaluate, or a class guard is not met",
-    Refill refill "Kea is asked again: half of the hold is used, or a client starts afresh in a crowded pool",
+    Refill refill "Kea is asked again: half of the hold is used, or a client starts afresh, on one of several nodes or in a crowded pool",
     LeaseShort lease_short "Kea's lease has too little time left",
     ReplySize reply_size "the reply would be larger than the client accepts",
     Drift drift "part of the reply might differ from Kea's",

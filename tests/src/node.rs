@@ -27,6 +27,8 @@ pub struct Node {
     pub pin_path: PathBuf,
     /// Whether a start waits for a sync to succeed. A node is ready once the first has been tried.
     pub can_sync: bool,
+    /// Whether it is started with `--alone`.
+    pub is_alone: bool,
     daemon: Option<Process>,
     flags: Vec<String>,
     endpoint: Endpoint,
@@ -43,7 +45,15 @@ impl Node {
         mount_new("bpf", &host.dir.join("bpf"));
         let (pin_path, endpoint) =
             (host.dir.join("bpf/dhcp-fastpath"), Endpoint::new(lab, SERVED, host.mac));
-        Self { host, pin_path, can_sync: true, daemon: None, flags: Vec::new(), endpoint }
+        Self {
+            host,
+            pin_path,
+            can_sync: true,
+            is_alone: true,
+            daemon: None,
+            flags: Vec::new(),
+            endpoint,
+        }
     }
 
     /// Starts the daemon in front of `keas`, and waits until it is ready.
@@ -79,6 +89,7 @@ impl Node {
     pub fn run_command(&self) -> Command {
         let mut command = self.cli("run");
         command.args(["--interface", self.host.interface, "--server-ip", &SERVED.to_string()]);
+        command.env("DHCP_FASTPATH_ALONE", self.is_alone.to_string());
         command
     }
 

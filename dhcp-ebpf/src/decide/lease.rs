@@ -86,8 +86,7 @@ pub fn grant(
         let renews = kind == Kind::RENEW || kind == Kind::REBIND;
         require(!renews || left * 2 > u64::from(lease.lifetime), Reason::Refill)?;
         // A client that starts afresh may have released this lease through another node.
-        let selects = kind == Kind::CONFIRM && work.request.has(code::SERVER_ID);
-        require(!selects || !subnet.is(Subnet::CROWDED), Reason::Refill)?;
+        require(kind != Kind::CONFIRM || !subnet.is(Subnet::AFRESH_TO_KEA), Reason::Refill)?;
     }
     Ok(granted as u32)
 }

@@ -71,7 +71,7 @@ plain! {
         pub options: u32,
         pub match_client_id: u8,
         pub echo_client_id: u8,
-        /// [`Subnet::PERSONAL`] and [`Subnet::CROWDED`]. A program that knows only "not 0" misses
+        /// [`Subnet::PERSONAL`] and [`Subnet::AFRESH_TO_KEA`]. A program that knows only "not 0" misses
         /// more, and no worse.
         pub needs_lease: u8,
         /// Not 0: every request misses, because the subnet is forwarded whole.
@@ -138,9 +138,9 @@ impl Subnet {
     /// Something here depends on who asks (reservations, a hosts database, a hook), so a request
     /// hits only if the client has a lease in `leases`, even an INFORM.
     pub const PERSONAL: u8 = 1;
-    /// Its pools are fuller than `--hold-pool-limit`, so Kea soon reuses a free address. A client
-    /// that starts afresh needs its lease from Kea.
-    pub const CROWDED: u8 = 2;
+    /// A client that starts afresh needs its lease from Kea. Either another node may have forwarded
+    /// its RELEASE, or the pools are fuller than `--hold-pool-limit` and Kea soon reuses an address.
+    pub const AFRESH_TO_KEA: u8 = 2;
     /// In [`Subnet::drift`], the code that every reply involves. It stands for the header's fields.
     pub const EVERY_REPLY: u8 = 0;
 

@@ -167,7 +167,7 @@ impl<M: LeaseMap> Engine<M> {
         }
         let (syncer, context) = self.syncing(now);
         syncer.poll(context);
-        let marks = || (self.drifts.keys(), self.holds.crowded().clone());
+        let marks = || (self.drifts.keys(), self.holds.afresh_to_kea());
         self.actions.extend(self.publisher.poll(marks, now).into_iter().map(Action::Work));
 
         if self.stops_at.is_some_and(|at| now >= at) {

@@ -8,6 +8,7 @@ use dhcp_ebpf::maps::{Lifetime, Subnet};
 use serde::{Deserialize, Serialize};
 
 use crate::leases::{KeaLease, LeaseMap, Leases};
+use crate::publish::Subnets;
 use crate::sync::Freshness;
 use crate::{Instant, Policy, Seconds};
 
@@ -65,6 +66,7 @@ pub(crate) struct Holds {
     max_hold: Seconds,
     pool_limit: f64,
     shadow: bool,
+    alone: bool,
     /// By subnet id.
     pools: HashMap<u32, PoolUse>,
     /// The subnets whose pools were over the limit at the last sync.
@@ -73,11 +75,12 @@ pub(crate) struct Holds {
 
 impl Holds {
     pub fn new(policy: &Policy, inherited: &Tables) -> Self {
-        let crowded = inherited.subnets.values().filter(|subnet| subnet.is(Subnet::CROWDED));
+        let crowded = inherited.subnets.values().filter(|subnet| subnet.is(Subnet::AFRESH_TO_KEA));
         Self {
             max_hold: policy.max_hold,
             pool_limit: policy.hold_pool_limit,
             shadow: policy.shadow,
+            alone: policy.alone,
             pools: HashMap::new(),
             crowded: crowded.map(|subnet| subnet.id).collect(),
         }
@@ -87,8 +90,10 @@ impl Holds {
         self.pools.get(&subnet).copied().unwrap_or_default()
     }
 
-    pub fn crowded(&self) -> &BTreeSet<u32> {
-        &self.crowded
+    /// A node does not hear of a RELEASE through another, so only one that is alone can trust its
+    /// map when a client starts afresh.
+    pub fn afresh_to_kea(&self) -> Subnets {
+        if self.alone { Subnets::Only(self.crowded.clone()) } else { Subnets::All }
     }
 
     /// The longest hold that a lease with this lifetime may earn in `subnet`.
@@ -112,7 +117,7 @@ impl Holds {
         }
     }
 
-    /// Counts every pool anew. Returns whether other subnets are crowded than before.
+    /// Counts every pool anew. Returns whether that changes [`Holds::afresh_to_kea`].
     pub fn count_pools<M: LeaseMap>(
         &mut self,
         site: &Site,
@@ -129,7 +134,7 @@ impl Holds {
         self.pools = pools.collect();
         let crowded = self.pools.iter().filter(|(_, pools)| pools.is_over(self.pool_limit));
         let crowded = crowded.map(|(id, _)| *id).collect();
-        std::mem::replace(&mut self.crowded, crowded) != self.crowded
+        std::mem::replace(&mut self.crowded, crowded) != self.crowded && self.alone
     }
 
     /// Counts a lease that Kea has just assigned, and that `leases` has not been told of yet.

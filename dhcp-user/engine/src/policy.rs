@@ -17,6 +17,8 @@ pub struct Policy {
     pub hold_pool_limit: f64,
     pub sync_interval: Option<Duration>,
     pub max_leases: u32,
+    /// No other node forwards to this Kea.
+    pub alone: bool,
     pub shadow: bool,
     pub audit: bool,
     pub on_link: bool,

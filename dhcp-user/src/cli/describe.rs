@@ -27,7 +27,7 @@ pub fn cure(reason: Reason) -> Option<&'static str> {
     Some(match reason {
         Reason::LeaseShort => "Clients hit once they have earned a hold, after a renewal or two",
         Reason::Refill => {
-            "That is by design, and a longer --max-hold or a larger pool makes it rarer"
+            "That is by design. A longer --max-hold or a larger pool makes it rarer, and so does --alone if this is the only node"
         }
         Reason::NoLease => "That is normal for new clients; `explain ADDRESS` tells for others",
         Reason::HostName => "It hits once Kea has acknowledged a REQUEST with this name",

@@ -68,6 +68,9 @@ pub struct Args {
     /// Where the program runs
     #[arg(long, env = "DHCP_FASTPATH_XDP_MODE", value_name = "MODE", default_value = "auto")]
     pub xdp_mode: XdpMode,
+    /// This is the only node, so the kernel may also answer clients that reboot or accept an offer
+    #[arg(long, env = "DHCP_FASTPATH_ALONE", value_parser = BoolishValueParser::new())]
+    pub alone: bool,
     /// Forward everything, and only count what the kernel would have answered
     #[arg(long, env = "DHCP_FASTPATH_SHADOW", value_parser = BoolishValueParser::new())]
     pub shadow: bool,
@@ -160,6 +163,7 @@ impl Args {
             hold_pool_limit: self.hold_pool_limit,
             sync_interval: self.sync_interval,
             max_leases: self.max_leases,
+            alone: self.alone,
             shadow: self.shadow,
             audit: self.audit_log.is_some(),
             on_link: self.on_link || !self.on_link_vlan.is_empty(),

@@ -32,7 +32,7 @@ fn passes_on(version: &str) {
         "ip link set lo up; ip address add {SERVED}/32 dev lo
         ip link set eth0 up; ip address add {FIRST_NODE}/24 dev eth0; ip route add default via {ROUTER}
         echo Linux $(uname -r)
-        dhcp-fastpath run --interface eth0 --server-ip {SERVED} --listen {HTTP} --kea {} {} &
+        dhcp-fastpath run --alone --interface eth0 --server-ip {SERVED} --listen {HTTP} --kea {} {} &
         until wget -q -O - http://{HTTP}/metrics 2>/dev/null | grep -q 'syncs_total.*ok.* [1-9]'
         do kill -0 $! || exit; sleep 1; done
         echo daemon ready

@@ -93,3 +93,16 @@ fn a_config_that_blocks_kea_for_seconds_is_read_once_by_each_node_and_alarms_non
         assert!((69..=75).contains(&findings.syncs), "{} syncs", findings.syncs);
     }
 }
+
+#[test]
+fn asking_kea_when_a_client_starts_afresh_keeps_released_addresses_from_a_second_holder() {
+    // The pool that holds exhaust, and that never counts as crowded.
+    let [with, without] = [None, Some(Removed::AfreshToKea)].map(|removed| {
+        let mut findings = Findings::default();
+        World::run(Setup { removed, has_faults: false, ..Setup::of(3) }, &mut findings);
+        let released =
+            findings.two_holders.iter().filter(|((end, _), _)| *end == kea::End::Released);
+        released.map(|(_, spells)| spells.count).sum::<u64>()
+    });
+    assert!(with == 0 && without > 10, "{with} with the rule, and {without} without");
+}

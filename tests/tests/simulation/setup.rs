@@ -34,6 +34,8 @@ pub enum Removed {
     NeverShorten,
     SyncDeadline,
     Margin,
+    /// Each node takes itself for the only one.
+    AfreshToKea,
     /// The kernel grants far past the end of Kea's lease.
     Expiry,
 }
@@ -77,6 +79,7 @@ impl Setup {
             hold_pool_limit: self.pool.limit,
             sync_interval: None,
             max_leases: 65_536,
+            alone: self.removed == Some(Removed::AfreshToKea),
             shadow: self.kea_alone,
             audit: false,
             on_link: false,

@@ -17,7 +17,13 @@ pub struct Ingredients {
     pub(super) before: Arc<Site>,
     /// Those that were found under `before`.
     pub(super) drifts: Vec<DriftKey>,
-    pub(super) crowded: BTreeSet<u32>,
+    pub(super) afresh_to_kea: Subnets,
+}
+
+pub enum Subnets {
+    All,
+    /// By id.
+    Only(BTreeSet<u32>),
 }
 
 pub struct Draft {
@@ -42,9 +48,12 @@ impl Ingredients {
             site.tables.edit_subnet(id, |subnet| subnet.drift.insert(code));
         }
         for id in site.subnets.keys() {
-            let mark = if self.crowded.contains(id) { Subnet::CROWDED } else { 0 };
+            let mark = match &self.afresh_to_kea {
+                Subnets::Only(ids) if !ids.contains(id) => 0,
+                _ => Subnet::AFRESH_TO_KEA,
+            };
             site.tables.edit_subnet(*id, |subnet| {
-                subnet.needs_lease = subnet.needs_lease & !Subnet::CROWDED | mark
+                subnet.needs_lease = subnet.needs_lease & !Subnet::AFRESH_TO_KEA | mark
             });
         }
         Draft {

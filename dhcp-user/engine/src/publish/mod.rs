@@ -7,7 +7,6 @@
 mod draft;
 mod job;
 
-use std::collections::BTreeSet;
 use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +16,7 @@ use dhcp_config::site::{Site, Tables};
 use dhcp_ebpf::maps::Control;
 use tracing::{error, info};
 
-pub use draft::{Draft, Ingredients};
+pub use draft::{Draft, Ingredients, Subnets};
 pub use job::{Compiled, ConfigStore, Done, Job, Step};
 
 use crate::Instant;
@@ -126,10 +125,10 @@ impl Publisher {
     }
 
     /// The jobs that are due. `control` must be [filled](Self::fill) and written before they start.
-    /// `marks` gives the drifts and the crowded subnets.
+    /// `marks` gives the drifts and the subnets in which a client that starts afresh goes to Kea.
     pub fn poll(
         &mut self,
-        marks: impl FnOnce() -> (Vec<DriftKey>, BTreeSet<u32>),
+        marks: impl FnOnce() -> (Vec<DriftKey>, Subnets),
         now: Instant,
     ) -> Vec<Job> {
         if now >= self.wake_at() {
@@ -139,10 +138,16 @@ impl Publisher {
         if let (Stage::Idle, Some(config)) = (&self.stage, &self.config)
             && self.drafted < self.wanted
         {
-            let (drifts, crowded) = marks();
+            let (drifts, afresh_to_kea) = marks();
             let (config, coverage, before) =
                 (config.clone(), self.coverage.clone(), self.site.clone());
-            self.jobs.push(Job::Draft(Ingredients { config, coverage, before, drifts, crowded }));
+            self.jobs.push(Job::Draft(Ingredients {
+                config,
+                coverage,
+                before,
+                drifts,
+                afresh_to_kea,
+            }));
             (self.stage, self.drafted) = (Stage::Drafting, self.wanted);
         }
         std::mem::take(&mut self.jobs)

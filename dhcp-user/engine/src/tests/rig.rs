@@ -61,6 +61,7 @@ impl Rig {
             hold_pool_limit: 0.5,
             sync_interval: None,
             max_leases: 65_536,
+            alone: false,
             shadow: false,
             audit: false,
             on_link: false,
