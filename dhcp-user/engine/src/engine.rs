@@ -83,7 +83,7 @@ impl<M: LeaseMap> Engine<M> {
     pub fn handle(&mut self, event: Event<'_>, now: Instant) -> Drain<'_, Action> {
         let is_packet = matches!(event, Event::Request(_) | Event::Reply { .. });
         self.take(event, now);
-        if !is_packet || self.drifts.want_publishing(now) {
+        if !is_packet || self.drifts.want_publishing(now) || self.forwarder.holds_naks() {
             self.advance(now);
         }
         self.actions.drain(..)
@@ -167,6 +167,11 @@ impl<M: LeaseMap> Engine<M> {
         }
         let (syncer, context) = self.syncing(now);
         syncer.poll(context);
+        if self.forwarder.holds_naks() {
+            let digest = self.publisher.site().tables.settings.kea_config_digest;
+            self.forwarder.settle_naks(self.syncer.check_config(digest), now, &mut self.actions);
+        }
+        self.probes.hurry(self.forwarder.holds_naks());
         let marks = || (self.drifts.keys(), self.holds.afresh_to_kea());
         self.actions.extend(self.publisher.poll(marks, now).into_iter().map(Action::Work));
 
@@ -209,6 +214,8 @@ impl<M: LeaseMap> Engine<M> {
             site: self.publisher.site(),
             control: &self.control,
             freshness: self.syncer.freshness(now),
+            can_check_config: self.probes.state() == KeaState::Normal
+                && self.syncer.can_check_config(),
             leases: &mut self.leases,
             holds: &mut self.holds,
             drifts: &mut self.drifts,

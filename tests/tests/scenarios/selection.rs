@@ -1,5 +1,7 @@
 //! Kea selects the same subnet for a forwarded request as for one that comes straight from the relay.
 
+use std::time::Duration;
+
 use std::net::Ipv4Addr;
 
 use dhcp_lab::*;
@@ -117,4 +119,33 @@ fn a_daemon_that_cannot_read_keas_config_gets_no_good_lease_refused() {
     assert!(rebind.is_none(), "{rebind:?}");
     site.node.daemon().wait_for_log("NAKs to relays are dropped");
     assert_eq!(site.node.metric("dropped_total", "doubtful_nak"), 1.0);
+}
+
+#[test]
+fn a_client_behind_a_relay_that_kea_has_just_been_told_of_gets_no_nak_of_our_making() {
+    let mut config = site::config(crate::LONG);
+    config["authoritative"] = true.into();
+    let Site { node, kea, lab: _lab } = Site::with_config(config.clone(), &[]);
+    let address = node.lease(&Client::new(1)).yiaddr();
+    let reboot = Client { gateway: site::ROUTER, ..Client::new(1) }.reboot(address);
+    assert!(
+        node.ask(&reboot).is(MessageType::Nak),
+        "as Kea alone, while it does not know the relay"
+    );
+
+    config["subnet4"][0]["relay"] = json!({"ip-addresses": [site::ROUTER]});
+    // The daemon must get the request before it can have read the new config.
+    node.daemon().freeze();
+    kea.reconfigure(config).unwrap();
+    node.tell(&reboot);
+    node.daemon().thaw();
+
+    let wire = &node.endpoint().wire;
+    let first =
+        wire.find(Duration::from_secs(3), |frame| frame.is_reply() && frame.xid() == reboot.xid);
+    assert!(first.is_none_or(|reply| reply.is(MessageType::Ack)));
+    assert!(
+        wait_for("an answer", || node.try_ask(&reboot, Duration::from_secs(1)))
+            .is(MessageType::Ack)
+    );
 }

@@ -5,6 +5,7 @@ mod counts;
 mod edit;
 mod message;
 mod miss;
+mod naks;
 mod parked;
 mod pending;
 mod replies;
@@ -24,6 +25,8 @@ pub use edit::{Cut, Selection, for_client, for_kea};
 pub use message::Message;
 pub(crate) use miss::Miss;
 pub use miss::{Arrived, Received, message_in, reply_of};
+pub(crate) use naks::ConfigCheck;
+use naks::HeldNak;
 use parked::Parked;
 use pending::Pending;
 
@@ -40,6 +43,7 @@ pub(crate) struct Forwarder {
     unusable_peers: Vec<String>,
     on_link: Vec<(OnLinkKey, Ipv4)>,
     pending: Pending<Errand>,
+    naks: Vec<HeldNak>,
     counts: Counts,
     /// Where the kernel's decision is run on the host. Its `request` is the one at hand, as the
     /// kernel's parser has read it.
@@ -51,6 +55,8 @@ pub(crate) struct Context<'a, M> {
     pub site: &'a Site,
     pub control: &'a Control,
     pub freshness: Freshness,
+    /// A probe would show whether Kea's config has changed.
+    pub can_check_config: bool,
     pub leases: &'a mut Leases<M>,
     pub holds: &'a mut Holds,
     pub drifts: &'a mut Drifts,
@@ -73,6 +79,8 @@ enum Errand {
 struct Forwarded {
     miss: Miss,
     parked: Parked,
+    /// The digest of the config in force at the time.
+    config: u64,
     server_id: Ipv4,
     cut: Option<Cut>,
     /// In shadow mode, the reply that the kernel held back.
@@ -89,6 +97,7 @@ impl Default for Forwarder {
             unusable_peers: Vec::new(),
             on_link: Vec::new(),
             pending: Pending::default(),
+            naks: Vec::new(),
             counts: Counts::default(),
             work: host::new_work(),
         }

@@ -7,7 +7,7 @@ use dhcp_ebpf::wire::code::{self, message, port, relay};
 use dhcp_ebpf::wire::{BOOT_REPLY, Destination, MAX_OPTIONS_LEN, UNSET};
 use tracing::warn;
 
-use super::{Context, Dropped, Errand, Forwarded, Forwarder, Message, Miss, edit};
+use super::{Context, Dropped, Errand, Forwarded, Forwarder, HeldNak, Message, Miss, edit};
 use crate::leases::{KeaLease, Learnt, LeaseMap};
 use crate::witness::{self, Verdict, Witness};
 use crate::{Action, Instant, Seconds, host};
@@ -88,8 +88,13 @@ impl Forwarder {
         }
 
         let frame = self.frame(miss, &reply)?;
+        let action = Action::ToClient { interface: miss.interface, frame, waited: now - sent };
+        let is_relayed = request.header.giaddr != UNSET;
+        if reply.kind() == Some(message::NAK) && is_relayed && cx.can_check_config {
+            return self.hold_nak(HeldNak { action, since: now, config: forwarded.config });
+        }
         self.counts.answered += 1;
-        cx.actions.push(Action::ToClient { interface: miss.interface, frame, waited: now - sent });
+        cx.actions.push(action);
         Ok(())
     }
 

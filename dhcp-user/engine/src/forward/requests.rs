@@ -72,8 +72,17 @@ impl Forwarder {
             _ => {
                 let untried = Vec::from_iter(subnets.map(named)).into_iter();
                 let parked = Parked::new(&self.work.request);
-                let forwarded =
-                    Forwarded { miss, parked, server_id, cut, shadow, untried, asked: cx.now };
+                let config = site.tables.settings.kea_config_digest;
+                let forwarded = Forwarded {
+                    miss,
+                    parked,
+                    config,
+                    server_id,
+                    cut,
+                    shadow,
+                    untried,
+                    asked: cx.now,
+                };
                 let errand = Errand::Client(Box::new(forwarded));
                 out.header.xid = self.pending.insert(out.header.xid, errand, cx.now);
             }

@@ -18,6 +18,7 @@ use crate::kea::{Asker, Command, Endpoint, Failure, PeerStatus, Peers, Question}
 use crate::{Action, Instant};
 
 const ROUND: Duration = Duration::from_secs(2);
+const HURRIED_ROUND: Duration = Duration::from_millis(100);
 const API_TIMEOUT: Duration = Duration::from_millis(1500);
 
 #[derive(Default)]
@@ -25,6 +26,7 @@ pub struct Probes {
     peers: Option<Peers>,
     /// They have changed since this round began, so the next should not wait.
     peers_are_new: bool,
+    is_hurried: bool,
     stage: Stage,
     /// Counted from 1.
     round: usize,
@@ -82,11 +84,18 @@ impl Probes {
         }
     }
 
+    /// While something waits for a verdict, a round follows soon on one that has found Kea serving.
+    pub fn hurry(&mut self, is_hurried: bool) {
+        self.is_hurried = is_hurried;
+    }
+
     pub fn wake_at(&self) -> Instant {
-        if self.peers.is_none() || self.stage == Stage::Asking {
-            Instant::NEVER
-        } else {
-            self.began + ROUND
+        let serves = || self.find(|status| status.serves).is_some();
+        match self.stage {
+            _ if self.peers.is_none() => Instant::NEVER,
+            Stage::Asking => Instant::NEVER,
+            Stage::Resting if self.is_hurried && serves() => self.began + HURRIED_ROUND,
+            Stage::Resting | Stage::Listening => self.began + ROUND,
         }
     }
 

@@ -15,6 +15,7 @@ use reading::{News, Reading, Told};
 use run::Run;
 pub use timing::Timing;
 
+use crate::forward::ConfigCheck;
 use crate::holds::Holds;
 use crate::kea::{Endpoint, PeerStatus};
 use crate::leases::{LeaseMap, Leases};
@@ -266,6 +267,22 @@ impl Syncer {
         } else {
             (self.config_took * 2).min(USUAL_PATIENCE)
         }
+    }
+
+    /// With a config that was refused, there is no better one to wait for.
+    pub fn can_check_config(&self) -> bool {
+        self.reading.as_ref().is_some_and(|it| it.observed().is_some() && it.refusal().is_none())
+    }
+
+    /// `digest` is that of the config in force.
+    pub fn check_config(&self, digest: u64) -> ConfigCheck {
+        let is_on_its_way = self.reading.as_ref().is_some_and(Reading::is_outdated)
+            || self.run.as_ref().is_some_and(Run::is_before_leases);
+        if self.distrusted_since.is_some() && is_on_its_way {
+            return ConfigCheck::Outdated;
+        }
+        let at = self.reading.as_ref().and_then(Reading::observed).unwrap_or_default();
+        ConfigCheck::Current { at, digest }
     }
 
     pub fn freshness(&self, now: Instant) -> Freshness {

@@ -120,6 +120,15 @@ impl Reading {
         news
     }
 
+    /// When the peer was last asked for a status that would have shown a change.
+    pub fn observed(&self) -> Option<Instant> {
+        self.life.map(|told| told.asked)
+    }
+
+    pub fn is_outdated(&self) -> bool {
+        self.standing == Standing::Outdated
+    }
+
     pub fn peer(&self) -> &Endpoint {
         &self.peer
     }

@@ -52,6 +52,11 @@ impl Run {
         }
     }
 
+    /// Whether the config that it goes by may not be in force yet.
+    pub fn is_before_leases(&self) -> bool {
+        matches!(self.stage, Stage::Config | Stage::Compiler | Stage::ConfigInForce(_))
+    }
+
     pub fn awaits_config(&self) -> bool {
         self.stage == Stage::Config
     }
