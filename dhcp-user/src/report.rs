@@ -29,6 +29,11 @@ pub struct Report {
 }
 
 impl Report {
+    /// Whether the program is on any interface. If not, the maps help no client.
+    pub fn has_program(&self) -> bool {
+        self.interfaces.iter().any(|interface| interface.mode.is_some())
+    }
+
     pub fn read(maps: &NodeMaps) -> Result<Self> {
         // The daemon may be writing its pages just now.
         let read = (0..20).find_map(|_| serde_json::from_slice(&maps.report()).ok());

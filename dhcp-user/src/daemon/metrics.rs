@@ -79,6 +79,7 @@ pub(super) fn render(observed: &Observed, maps: &NodeMaps, extras: Extras) -> Re
     );
     out.gauge("leases_max", "Room in the map of leases", report.max_leases.into());
     let (mapped, ride_out) = outlook;
+    let ride_out = if report.has_program() { ride_out } else { Default::default() };
     out.gauge("leases", "Leases in the map", mapped as f64);
     out.gauge(
         "ride_out_seconds",

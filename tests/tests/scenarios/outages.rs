@@ -168,3 +168,21 @@ fn a_kea_that_is_disabled_is_not_synced_from() {
     kea.command("dhcp-enable", serde_json::Value::Null);
     node.wait_for_sync();
 }
+
+#[test]
+fn a_node_without_a_program_says_that_it_cannot_ride_out() {
+    let lab = Lab::new();
+    let (mut kea, mut node) = (Kea::start(&lab, site::config(LONG)), Node::new(&lab));
+    let _other =
+        reference::attach(&node.host, &[node.host.interface], "pass", reference::XdpMode::Driver);
+    node.start(&[&kea], &[]);
+    node.lease(&Client::new(1));
+
+    kea.kill();
+
+    wait_until("status to say so", || {
+        node.status_text().contains("CANNOT ride it out: no program is attached")
+    });
+    assert_eq!(["leases", "ride_out_seconds"].map(|name| node.metric(name, "")), [1.0, 0.0]);
+    assert!(node.status()["subnets"][0]["ride_out_min_seconds"].is_null());
+}

@@ -50,7 +50,9 @@ impl KeaState {
             Self::Failover => {
                 "no Kea peer is serving; renewals go to the standby so that it takes over, and the kernel answers rebinds"
             }
-            Self::RideOut => "no Kea peer answers; the kernel grants what is left of each hold",
+            Self::RideOut => {
+                "no Kea peer answers; where the kernel can answer, it grants what is left of each hold"
+            }
             Self::CutOff => {
                 "no serving Kea peer answers though Kubernetes or the standby reports one, so this node is not ready; check its network"
             }

@@ -104,12 +104,14 @@ impl Status {
             .iter()
             .for_each(|lease| left.entry(lease.subnet).or_default().push(lease.seconds_left(now)));
         let leases = left.values().map(Vec::len).sum();
-        let mut counters = maps.subnet_counters();
+        let (mut counters, has_program) = (maps.subnet_counters(), report.has_program());
         let subnets = std::mem::take(&mut report.subnets).into_iter().map(|report| {
             let mut left = left.remove(&report.id).unwrap_or_default();
+            let leases = left.len();
+            left.retain(|_| has_program);
             left.sort_unstable();
             Subnet {
-                leases: left.len(),
+                leases,
                 ride_out_min_seconds: left.first().copied(),
                 ride_out_median_seconds: left.get(left.len() / 2).copied(),
                 requests: Requests::from(counters.remove(&report.id).unwrap_or_default()),

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
 
+use dhcp_engine::KeaState;
+
 use super::{Requests, Status, Subnet};
 use crate::cli::describe;
 use crate::text::{Plain, percent, span, table};
@@ -40,7 +42,13 @@ impl Status {
             let mode = link.mode.map_or("NOT ATTACHED".into(), |mode| format!("{mode} mode"));
             ("XDP", format!("{}: {mode}", link.interface))
         }));
-        lines.push(("Kea", format!("{}: {}", report.state.label(), report.state.meaning())));
+        let meaning = match (report.state, self.why_no_ride_out()) {
+            (KeaState::RideOut, Some(why)) => {
+                format!("no Kea peer answers, and this node CANNOT ride it out: {why}")
+            }
+            (state, _) => state.meaning().into(),
+        };
+        lines.push(("Kea", format!("{}: {meaning}", report.state.label())));
         lines.extend(report.peers.iter().map(|peer| {
             let role =
                 peer.error.as_deref().unwrap_or(if peer.serving { "serving" } else { "idle" });
@@ -74,6 +82,15 @@ impl Status {
             lines.extend([("Shadow", held_back), ("", witnessed)]);
         }
         lines
+    }
+
+    fn why_no_ride_out(&self) -> Option<&'static str> {
+        let causes = [
+            (!self.report.has_program(), "no program is attached"),
+            (self.shadow, "it runs with --shadow"),
+            (self.now_ms >= self.sync_deadline_ms, "its sync deadline had passed"),
+        ];
+        causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
     }
 
     /// Whatever keeps the hit share low, in words.
