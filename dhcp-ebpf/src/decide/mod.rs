@@ -122,7 +122,12 @@ fn decide_from<const PARSED: bool>(
     build_reply(work, maps, subnet)?;
 
     require(!work.involved.meets(&subnet.drift), Reason::Drift)?;
-    require(control.shadow == 0, Reason::Shadow)
+    match control.shadow {
+        0 => Ok(()),
+        // This late, so that the client counts as known when the miss is limited.
+        Control::IN_DOUBT => require(!control.kea_answers(now_ms), Reason::SyncDeadline),
+        _ => Err(Reason::Shadow),
+    }
 }
 
 /// Finds the subnet that Kea would answer from and, where one is needed, the client's lease.

@@ -18,6 +18,8 @@ plain! {
         pub generation: u32,
         /// Generations up to this one are being deleted, so a reply built from them is dropped.
         pub retired: u32,
+        /// [`Control::SHADOW`] or [`Control::IN_DOUBT`]. A program that knows only "not 0" misses
+        /// more, and no worse.
         pub shadow: u8,
         /// Kea cannot refill, so grant what is left of a hold.
         pub ride_out: u8,
@@ -73,6 +75,11 @@ plain! {
 }
 
 impl Control {
+    /// Every answer is held back.
+    pub const SHADOW: u8 = 1;
+    /// Kea has changed since the last sync, so answers are held back for as long as Kea gives them.
+    pub const IN_DOUBT: u8 = 2;
+
     #[inline(always)]
     pub fn serves(&self, address: Ipv4) -> bool {
         self.served.iter().any(|served| u32::from_ne_bytes(*served) == u32::from_ne_bytes(address))

@@ -62,14 +62,13 @@ impl<M: LeaseMap> Engine<M> {
             // The last daemon died before a sync had dropped what it learnt under an older config.
             leases.config_changed(now);
         }
-        let deadline = Instant::from_millis(control.sync_deadline_ms);
         Self {
             forwarder: Forwarder::default(),
             leases,
             holds: Holds::new(&policy, &tables),
             drifts: Drifts::inherited(&tables),
             probes: Probes::default(),
-            syncer: Syncer::new(policy.sync_interval, &tables, deadline, synced_config),
+            syncer: Syncer::new(policy.sync_interval, &tables, &control, synced_config),
             publisher: Publisher::new(&control, tables),
             control: policy.control(control),
             written: None,
@@ -169,7 +168,11 @@ impl<M: LeaseMap> Engine<M> {
         syncer.poll(context);
         if self.forwarder.holds_naks() {
             let digest = self.publisher.site().tables.settings.kea_config_digest;
-            self.forwarder.settle_naks(self.syncer.check_config(digest), now, &mut self.actions);
+            self.forwarder.settle_naks(
+                self.syncer.check_config(digest, now),
+                now,
+                &mut self.actions,
+            );
         }
         self.probes.hurry(self.forwarder.holds_naks());
         let marks = || (self.drifts.keys(), self.holds.afresh_to_kea());
@@ -201,7 +204,10 @@ impl<M: LeaseMap> Engine<M> {
 
     /// The write goes first, as the kernel must let go of a generation before a job deletes it.
     fn write_control(&mut self) {
-        self.control.sync_deadline_ms = self.syncer.deadline(self.probes.state()).as_millis();
+        self.control.sync_deadline_ms = self.syncer.deadline().as_millis();
+        if !self.policy.shadow {
+            self.control.shadow = if self.syncer.is_in_doubt() { Control::IN_DOUBT } else { 0 };
+        }
         self.probes.fill(&mut self.control);
         self.publisher.fill(&mut self.control);
         if self.written.replace(self.control) != Some(self.control) {
@@ -266,7 +272,7 @@ impl<M: LeaseMap> Engine<M> {
             unready: self.unready(),
             peers: self.probes.reports().to_vec(),
             sync: self.syncer.report().clone(),
-            deadline: self.syncer.deadline(self.probes.state()),
+            deadline: self.syncer.deadline(),
             counts: self.forwarder.counts(),
             max_leases: self.policy.max_leases,
             site: self.publisher.site().clone(),
@@ -275,6 +281,7 @@ impl<M: LeaseMap> Engine<M> {
             drifts: self.drifts.iter().take(Snapshot::MAX_FINDINGS).collect(),
             holds: self.holds.clone(),
             freshness: self.syncer.freshness(now),
+            is_in_doubt: self.syncer.is_in_doubt(),
             timing: self.syncer.timing(),
             unusable_peers: self.forwarder.unusable_peers().to_vec(),
         }

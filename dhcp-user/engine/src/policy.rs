@@ -40,7 +40,7 @@ impl Policy {
         let served = |i| self.served.get(i).or(self.served.first()).map(Ipv4Addr::octets);
         Control {
             layout_version: LAYOUT_VERSION,
-            shadow: self.shadow.into(),
+            shadow: if self.shadow { Control::SHADOW } else { 0 },
             audit: self.audit.into(),
             on_link: self.on_link.into(),
             client_miss_limit: limit(self.client_miss_limit),

@@ -30,6 +30,7 @@ pub struct Snapshot {
     pub(crate) drifts: Vec<(u32, Drift)>,
     pub(crate) holds: Holds,
     pub(crate) freshness: Freshness,
+    pub(crate) is_in_doubt: bool,
     pub(crate) timing: Timing,
     pub(crate) unusable_peers: Vec<String>,
 }
@@ -111,6 +112,13 @@ impl Snapshot {
                  clients from; remove the overlap, or give it the lower id"
             )
         }));
+        // A sync that works takes a moment, which is not worth a warning.
+        if self.is_in_doubt && self.sync.error.is_some() {
+            advice.push(
+                "Kea has restarted or changed, so everything goes to it until a sync completes"
+                    .into(),
+            );
+        }
         advice.extend(self.unusable_peers.iter().cloned());
         if self.counts.doubtful_naks > 0 && site.subnets.is_empty() {
             advice.push(

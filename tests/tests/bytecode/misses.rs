@@ -149,3 +149,19 @@ fn strangers_over_the_limit_are_dropped_but_hits_and_refills_are_not() {
     bytecode.lease(&client(), ADDRESS, HOLD, HOLD / 2);
     assert_misses(&bytecode, &client().renew(ADDRESS), Refill);
 }
+
+#[test]
+fn maps_in_doubt_answer_only_while_kea_cannot() {
+    let lab = Lab::new();
+    let mut bytecode = reference_site(&lab);
+    let renewal = client().renew(ADDRESS).arriving();
+    for (ride_out, heartbeat_ms, outcome) in
+        [(0, u64::MAX, Err(Reason::SyncDeadline)), (1, u64::MAX, Ok(())), (0, 0, Ok(()))]
+    {
+        bytecode.control(|control| {
+            control.shadow = dhcp_ebpf::maps::Control::IN_DOUBT;
+            (control.ride_out, control.heartbeat_ms) = (ride_out, heartbeat_ms);
+        });
+        assert_eq!(bytecode.run_counted(&renewal).1, Some(outcome));
+    }
+}

@@ -48,8 +48,7 @@ fn idle_connections_take_neither_the_descriptors_nor_the_listener() {
     // A new config takes new sockets to Kea's API.
     kea.reconfigure(site::config(2 * LONG)).unwrap();
     node.daemon().wait_for_log("config 2 is in force");
-    wait_until("the sync", || node.metric("sync_deadline_seconds", "") > 0.0);
-    node.hit(&node.settle(&Client::new(1)));
+    node.lease(&Client::new(1));
 }
 
 #[test]

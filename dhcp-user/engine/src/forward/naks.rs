@@ -10,8 +10,9 @@ use super::{Dropped, Forwarder};
 use crate::{Action, Instant};
 
 const CAPACITY: usize = 1024;
-/// Without a word from the control API by then, nothing speaks against a NAK.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// Without a word from the control API by then, nothing speaks against a NAK. A peer that is gone
+/// can hold up a verdict for two timeouts.
+const LONGEST_WAIT: Duration = Duration::from_secs(4);
 
 pub struct HeldNak {
     pub action: Action,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dhcp_config::site::Client;
 use dhcp_ebpf::decide::decide_parsed;
-use dhcp_ebpf::maps::Ipv4;
+use dhcp_ebpf::maps::{Control, Ipv4};
 use dhcp_ebpf::reason::Reason;
 use dhcp_ebpf::wire::Request;
 use dhcp_ebpf::wire::code::{self, message, port};
@@ -101,7 +101,7 @@ impl Forwarder {
 
     fn held_back_reply<M: LeaseMap>(&mut self, cx: &Context<'_, M>) -> Option<Message> {
         let maps = HostMaps { tables: &cx.site.tables, leases: Some(&cx.leases.map) };
-        let would_hit = cx.control.shadow != 0
+        let would_hit = cx.control.shadow == Control::SHADOW
             && decide_parsed(&mut self.work, &maps, cx.control, cx.now.as_millis())
                 == Err(Reason::Shadow);
         would_hit.then(|| reply_of(&self.work))?

@@ -167,7 +167,7 @@ impl Probes {
             heard_dhcp: self.heard_dhcp,
         };
         if !self.source_is_busy {
-            self.source = serving.or(with_leases).or_else(|| self.lapsed_source()).cloned();
+            self.source = serving.or_else(|| self.lapsed_source()).or(with_leases).cloned();
         }
         self.reports = self.asked.iter().filter_map(PeerReport::of).collect();
         self.stage = Stage::Resting;

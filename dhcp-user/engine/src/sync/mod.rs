@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use dhcp_config::site::Tables;
 use dhcp_config::text::Plain;
+use dhcp_ebpf::maps::Control;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
@@ -21,7 +22,7 @@ use crate::kea::{Endpoint, PeerStatus};
 use crate::leases::{LeaseMap, Leases};
 use crate::probes::Probes;
 use crate::publish::Publisher;
-use crate::{Action, Instant, KeaState};
+use crate::{Action, Instant};
 
 /// However often a sync is asked for, Kea gets this long between two.
 const MIN_PAUSE: Duration = Duration::from_millis(500);
@@ -34,6 +35,8 @@ const LONGEST_PATIENCE: Duration = Duration::from_secs(60);
 const USUAL_PATIENCE: Duration = Duration::from_secs(10);
 /// What the probes need for a verdict of ride-out, which moves the deadline.
 const TIME_FOR_A_VERDICT: Duration = Duration::from_secs(10);
+/// A new config that has not come by then is not waited for, as clients would go without NAKs.
+const CONFIG_EXPECTED: Duration = Duration::from_secs(60);
 
 pub struct Syncer {
     given_interval: Option<Duration>,
@@ -105,7 +108,7 @@ impl Syncer {
     pub fn new(
         given_interval: Option<Duration>,
         tables: &Tables,
-        deadline: Instant,
+        inherited: &Control,
         kea_config_digest: u64,
     ) -> Self {
         Self {
@@ -123,8 +126,8 @@ impl Syncer {
             config_took: Duration::ZERO,
             config_read: Instant::LONG_AGO,
             slowest_page: Duration::ZERO,
-            deadline,
-            distrusted_since: None,
+            deadline: Instant::from_millis(inherited.sync_deadline_ms),
+            distrusted_since: (inherited.shadow == Control::IN_DOUBT).then_some(Instant::LONG_AGO),
             report: SyncReport { kea_config_digest, ..SyncReport::default() },
         }
     }
@@ -275,10 +278,11 @@ impl Syncer {
     }
 
     /// `digest` is that of the config in force.
-    pub fn check_config(&self, digest: u64) -> ConfigCheck {
+    pub fn check_config(&self, digest: u64, now: Instant) -> ConfigCheck {
         let is_on_its_way = self.reading.as_ref().is_some_and(Reading::is_outdated)
             || self.run.as_ref().is_some_and(Run::is_before_leases);
-        if self.distrusted_since.is_some() && is_on_its_way {
+        if is_on_its_way && self.distrusted_since.is_some_and(|since| now < since + CONFIG_EXPECTED)
+        {
             return ConfigCheck::Outdated;
         }
         let at = self.reading.as_ref().and_then(Reading::observed).unwrap_or_default();
@@ -294,14 +298,13 @@ impl Syncer {
         self.report.completed + self.report.failed > 0
     }
 
-    /// When the kernel must stop answering. Maps in doubt are still better than no answer at all.
-    pub fn deadline(&self, kea: KeaState) -> Instant {
-        let kea_answers = matches!(kea, KeaState::Normal | KeaState::ApiDown);
-        if kea_answers && self.distrusted_since.is_some() {
-            Instant::LONG_AGO
-        } else {
-            self.deadline
-        }
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    /// Kea has changed, and no sync has shown how yet.
+    pub fn is_in_doubt(&self) -> bool {
+        self.distrusted_since.is_some()
     }
 
     pub fn timing(&self) -> Timing {

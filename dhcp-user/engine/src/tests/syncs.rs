@@ -1,6 +1,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use dhcp_ebpf::maps::Control;
 use serde_json::{Value, json};
 
 use super::rig::{Rig, at, config};
@@ -204,23 +205,22 @@ fn an_outage_moves_the_deadline_and_a_stop_ends_the_heartbeat() {
 }
 
 #[test]
-fn after_a_restart_of_kea_everything_goes_there_until_a_sync_unless_kea_is_gone_again() {
-    let answers = |rig: &Rig| rig.control.sync_deadline_ms > rig.now.as_millis();
+fn after_a_restart_of_kea_the_maps_are_in_doubt_until_a_sync_completes() {
     let mut rig = Rig::new(config());
     rig.run(10);
+    let deadline = rig.control.sync_deadline_ms;
     rig.kea.lists_leases = false;
 
     (rig.kea.started, rig.kea.reloaded) = (rig.now, rig.now);
-    rig.run(4);
-    assert!(!answers(&rig));
-
-    rig.kea.silent_until = rig.now + Duration::from_secs(20);
-    rig.run(10);
-    assert!(answers(&rig) && rig.control.ride_out == 1);
-    rig.run(20);
-    assert!(!answers(&rig));
+    for seconds in [4, 30] {
+        rig.run(seconds);
+        assert_eq!(
+            (rig.control.shadow, rig.control.sync_deadline_ms),
+            (Control::IN_DOUBT, deadline)
+        );
+    }
 
     rig.kea.lists_leases = true;
     rig.run(30);
-    assert!(answers(&rig));
+    assert_eq!(rig.control.shadow, 0);
 }

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use dhcp_ebpf::maps::Control;
 use dhcp_ebpf::reason::{Outcome, Reason};
 use serde::Serialize;
 
@@ -123,7 +124,7 @@ impl Status {
         served.dedup();
         Ok(Self {
             daemon_running: !control.daemon_is_gone(now),
-            shadow: control.shadow != 0,
+            shadow: control.shadow == Control::SHADOW,
             served,
             now_ms: now,
             sync_deadline_ms: control.sync_deadline_ms,
