@@ -116,9 +116,7 @@ fn a_flushed_lease_misses_until_kea_has_been_asked_again() {
     assert_eq!(command(node, "flush", &[&first.ciaddr.to_string()]).1, "Flushed 1 lease.\n");
     node.hit(&second);
     assert!(node.kernel_answer(&first).is_none());
-    wait_until("Kea's ACK to bring it back", || {
-        command(node, "leases", &[&first.ciaddr.to_string()]).0 == 0
-    });
+    node.ack(&first);
     node.hit(&first);
 
     assert_eq!(command(node, "flush", &[]).0, 2);
