@@ -84,7 +84,10 @@ impl Pod {
                 .unwrap();
             remount(&path, MsFlags::MS_RDONLY);
         }
-        bind(Path::new("/dev/null"), &root.join("dev/null"), MsFlags::empty());
+        // Every container runtime supplies these, and a static binary seeds its hashes from them.
+        for device in ["dev/null", "dev/random", "dev/urandom"] {
+            bind(&Path::new("/").join(device), &root.join(device), MsFlags::empty());
+        }
         for wanted in items(&container["volumeMounts"]) {
             let volume =
                 items(&spec["volumes"]).find(|volume| volume["name"] == wanted["name"]).unwrap();
