@@ -155,9 +155,12 @@ fn kea() -> Value {
     })
 }
 
+fn keas_site() -> Site {
+    site::compile(&serde_json::from_value(kea()).unwrap()).unwrap()
+}
+
 fn applied(text: &str) -> (Site, Vec<String>) {
-    let (resources, mut site) =
-        (read(text), site::compile(&serde_json::from_value(kea()).unwrap()).unwrap());
+    let (resources, mut site) = (read(text), keas_site());
     assert_eq!(resources.findings, []);
     let findings = resources.apply(&mut site);
     (site, lines(&findings))
@@ -171,10 +174,7 @@ fn only_subnets_with_a_resource_are_served() {
   optionData: [{code: 42, data: 0A00007B, csvFormat: false}, {name: site-tag, data: '7'}]";
     let (site, findings) = applied(&subnet(spec));
     assert_eq!(findings, [""; 0]);
-    assert_eq!(
-        site.tables.subnets[&1],
-        site::compile(&serde_json::from_value(kea()).unwrap()).unwrap().tables.subnets[&1]
-    );
+    assert_eq!(site.tables.subnets[&1], keas_site().tables.subnets[&1]);
     assert_eq!(site.tables.subnets[&2].forwarded, 1);
     assert!(site.subnets[&2].forwarded.as_ref().unwrap().contains("KeaSubnet"));
 }
@@ -200,10 +200,7 @@ fn an_edit_that_kea_lacks_is_drift_in_what_depends_on_it() {
         let (site, found) = applied(&subnet(spec));
         assert!(matches!(&found[..], [one] if one.contains(both)), "{found:?}");
         assert_eq!(site.tables.subnets[&1].drift, Bits::of(&[code]), "{spec}");
-        assert_eq!(
-            site.tables.options,
-            site::compile(&serde_json::from_value(kea()).unwrap()).unwrap().tables.options
-        );
+        assert_eq!(site.tables.options, keas_site().tables.options);
     }
 }
 
@@ -240,7 +237,7 @@ fn a_class_that_disagrees_stops_only_the_requests_that_it_may_affect() {
         ("uefi", 93, &[0, 7]),
         ("arm", 93, &[0, 11]),
     ];
-    let before = site::compile(&serde_json::from_value(kea()).unwrap()).unwrap();
+    let before = keas_site();
     for (name, spec, expected) in [
         ("uefi-64", "{test: 'option[93].hex==0x0007', bootFileName: ipxe.efi}", ""),
         ("uefi-64", "{architectures: [7]}", ""),

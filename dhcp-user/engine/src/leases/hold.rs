@@ -43,10 +43,10 @@ pub fn ask(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::tests::at;
 
     fn asks_at(record: Record, second: u64, longest: u32) -> Option<u32> {
-        let now = Instant::from_millis(second * 1000);
-        ask(&record, Seconds(1200), Seconds(longest), Duration::ZERO, now).map(|time| time.0)
+        ask(&record, Seconds(1200), Seconds(longest), Duration::ZERO, at(second)).map(|time| time.0)
     }
 
     fn asks(lifetime: u32, age: u64, longest: u32) -> Option<u32> {

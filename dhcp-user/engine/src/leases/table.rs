@@ -95,7 +95,7 @@ impl<M: LeaseMap> Leases<M> {
         let released_since = before.is_some_and(|record| {
             record.is(Marks::EVICTED) && record.touched >= sent + EVICTION_GRACE
         });
-        if released_since || (before.is_none() && self.records.len() >= self.max_records) {
+        if released_since || (before.is_none() && self.is_full()) {
             return;
         }
         let mut record = Record { touched: now, ..record_of(site, lease) };
@@ -172,7 +172,7 @@ impl<M: LeaseMap> Leases<M> {
             }
             Some(_) => {}
             None => ensure!(
-                self.records.len() < self.max_records,
+                !self.is_full(),
                 "Kea has more than the {} leases that this node can remember; raise --max-leases",
                 self.max_records
             ),

@@ -4,14 +4,11 @@ use dhcp_ebpf::maps::{ClientKey, Lease};
 use serde_json::json;
 
 use super::*;
+use crate::tests::at;
 use dhcp_config::site::{self, Site};
 
 const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 const WITNESSED: Learnt = Learnt { witnessed: 7, ..Learnt::NOTHING };
-
-fn at(second: u64) -> Instant {
-    Instant::from_millis(second * 1000)
-}
 
 fn site() -> Site {
     let subnet =

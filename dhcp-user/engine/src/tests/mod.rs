@@ -3,3 +3,5 @@
 mod misses;
 mod rig;
 mod syncs;
+
+pub use rig::at;
