@@ -77,6 +77,16 @@ impl Work {
     pub fn is(&self, outcome: Outcome) -> bool {
         self.outcome == index_of(outcome) as u32
     }
+
+    /// When the lease in a reply sent at `now_ms` ends, as in [`Lease::granted_until`]. It is 0 for
+    /// a reply that grants nothing: an OFFER, or the answer to an INFORM.
+    #[inline(always)]
+    pub fn granted_until(&self, now_ms: u64) -> u32 {
+        if self.granted == 0 || self.state.kind == Kind::DISCOVER {
+            return 0;
+        }
+        (now_ms.div_ceil(1000) + u64::from(self.granted)).min(u32::MAX.into()) as u32
+    }
 }
 
 /// Decides `work.request`. The reply is complete on a hit, and also when the reason is

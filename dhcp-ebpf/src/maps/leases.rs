@@ -1,5 +1,7 @@
 //! The maps that hold leases.
 
+use core::mem::offset_of;
+
 use super::{Ipv4, Mac, plain};
 use crate::digest;
 
@@ -10,11 +12,16 @@ plain! {
     /// Value of `leases`, whose key is the address.
     pub struct Lease {
         /// When the kernel last answered from this lease, in seconds of the boot-time clock.
-        /// It is the one field that the kernel writes, and the seal leaves it out.
+        /// The kernel writes it, so the seal leaves it out.
         pub answered_at: u32,
-        /// A digest of all that follows. The kernel reuses a deleted hash element at once, so a
-        /// reader can see parts of two leases; the seal tells.
+        /// A digest of all from `address` on. The kernel reuses a deleted hash element at once, so
+        /// a reader can see parts of two leases; the seal tells.
         pub seal: u32,
+        /// When the longest lease that this node knows the client to have been told ends, in
+        /// seconds of the boot-time clock, rounded up. The kernel and the daemon only ever raise it.
+        pub granted_until: u32,
+        /// Not 0: the fleet asked Kea for this lease as a hold. Only the daemon uses it.
+        pub is_hold: u32,
         pub address: Ipv4,
         pub subnet: u32,
         /// No later than Kea's expiry, but for Kea's rounding down to the second.
@@ -51,7 +58,7 @@ impl Lease {
         let words: &[u64; size_of::<Lease>() / 8] = zerocopy::transmute_ref!(self);
         // Each word has a multiplier of its own, so that the products need not wait for each other.
         let mut sum = 0_u64;
-        for (i, word) in words.iter().enumerate().skip(1) {
+        for (i, word) in words.iter().enumerate().skip(offset_of!(Lease, address) / 8) {
             sum = sum.wrapping_add((word ^ word >> 32).wrapping_mul(digest::mix(0, i as u64) | 1));
         }
         (sum >> 32) as u32 ^ sum as u32

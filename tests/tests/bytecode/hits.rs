@@ -2,8 +2,10 @@
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
+use dhcp_datapath::clock::now_ms;
+use dhcp_engine::leases::LeaseMap;
 use dhcp_lab::bytecode::{NODE_MAC, ROUTER_MAC};
-use dhcp_lab::{Lab, MessageType, Request, SERVED, site};
+use dhcp_lab::{Lab, MessageType, Request, SERVED, site, wait_until};
 
 use crate::{ADDRESS, HOLD, client, hit, reference_site};
 
@@ -112,6 +114,35 @@ fn a_grant_ends_before_keas_lease() {
     bytecode.lease(&client(), ADDRESS, HOLD, 100);
     bytecode.control(|control| control.ride_out = 1);
     assert!((50..=99).contains(&hit(&bytecode, &client().renew(ADDRESS)).lease_time()));
+}
+
+#[test]
+fn a_lease_records_the_end_of_the_longest_time_that_an_ack_gave() {
+    let lab = Lab::new();
+    let bytecode = reference_site(&lab);
+    let granted_until = || bytecode.leases.map.get(ADDRESS.octets()).unwrap().granted_until;
+    let assert_raises = |request: &Request, seconds: u32| {
+        let end = || now_ms().div_ceil(1000) as u32 + seconds;
+        let earliest = end();
+        assert_eq!(hit(&bytecode, request).lease_time(), seconds);
+        let (found, latest) = (granted_until(), end());
+        assert!((earliest..=latest).contains(&found), "{found} is not {earliest} to {latest}");
+    };
+    let assert_leaves = |request: &Request, seconds: u32| {
+        let before = granted_until();
+        assert_eq!(hit(&bytecode, request).lease_time(), seconds);
+        assert_eq!(granted_until(), before);
+    };
+    let renewal = client().renew(ADDRESS);
+
+    assert_leaves(&client().discover(), 1200);
+    assert_raises(&renewal, 1200);
+    assert_raises(&renewal.clone().with(51, 3000_u32.to_be_bytes()), 3000);
+    // The kernel writes to the lease again once `answered_at` is out of date.
+    let second = now_ms() / 1000;
+    wait_until("the next second", || now_ms() / 1000 > second);
+    assert_leaves(&renewal, 1200);
+    assert_leaves(&client().discover().with(51, 6000_u32.to_be_bytes()), 6000);
 }
 
 #[test]

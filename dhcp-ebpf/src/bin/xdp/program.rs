@@ -67,17 +67,27 @@ fn answer(packet: &Xdp<'_>, work: &mut Work, control: &Control, now_ms: u64) -> 
     barrier();
     require(work.generation > reload(&control.retired), Reason::Changing)?;
     packet.replace(&mut work.reply, work.request.arrival.link_len)?;
+    note_answer(work, now_ms);
+    Ok(())
+}
 
-    // Written once a second at most, so that a busy lease stays shared between the CPUs' caches.
-    let now = (now_ms / 1000) as u32;
+/// It writes only what has risen, so that a busy lease stays shared between the CPUs' caches.
+#[inline(always)]
+fn note_answer(work: &Work, now_ms: u64) {
+    let (now, until) = ((now_ms / 1000) as u32, work.granted_until(now_ms));
     if work.granted != 0
-        && work.lease.answered_at != now
+        && (work.lease.answered_at != now || work.lease.granted_until < until)
         && let Some(lease) = maps::leases.get_ptr_mut(work.state.address)
     {
-        // SAFETY: a map value. The field is outside the seal, so a racing write harms nothing.
-        unsafe { (*lease).answered_at = now };
+        // SAFETY: a map value. Both fields are outside the seal, so a racing write leaves it whole.
+        unsafe {
+            (*lease).answered_at = now;
+            // The daemon or another CPU may have raised it since `work.lease` was copied.
+            if (*lease).granted_until < until {
+                (*lease).granted_until = until;
+            }
+        }
     }
-    Ok(())
 }
 
 /// The daemon evicts too, but may be gone, and a declined address must not be offered again.
