@@ -18,8 +18,9 @@ pub use queues::*;
 pub type Ipv4 = [u8; 4];
 pub type Mac = [u8; 6];
 
-/// The version of everything in this module. Pinned maps of another layout are rebuilt.
-pub const LAYOUT_VERSION: u32 = 1;
+/// The version of everything in this module. Pinned maps of layout 1 are migrated, and those of any
+/// other are rebuilt.
+pub const LAYOUT_VERSION: u32 = 2;
 
 /// Declares types that can cross into the kernel: C layout, no padding, any bit pattern valid.
 macro_rules! plain {

@@ -7,6 +7,7 @@ pub mod clock;
 mod load;
 mod maps;
 pub mod memory;
+mod migrate;
 pub mod netlink;
 mod publish;
 mod queues;

@@ -6,20 +6,22 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use aya::maps::{MapData, MapInfo};
+use aya::maps::MapData;
 use aya::programs::Xdp;
 use aya::{Ebpf, EbpfLoader};
+use dhcp_ebpf::maps::{Control, LAYOUT_VERSION};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 
-use super::maps::{ConfigMaps, LeaseMaps, NodeMaps, has_our_layout};
-use dhcp_engine::leases::LeaseMap;
+use super::maps::{ConfigMaps, LeaseMaps, NodeMaps, layout_of};
+use super::migrate::{ADOPTED_LAYOUTS, copy_leases, lease_maps_fit};
 
 pub(super) const PROGRAM_NAME: &str = "dhcp_fastpath";
 pub(super) const LINK_PREFIX: &str = "link-";
 
 /// The maps that `--max-leases` sizes.
 const SIZED: [&str; 2] = ["leases", "clients"];
-/// `control` comes last: while it is pinned, the others are of its layout.
+/// `control` comes last: while it is pinned, the others are of its layout. Only `leases` may be
+/// of an earlier one: see [`super::migrate`].
 const PINNED: [&str; 19] = [
     "leases",
     "clients",
@@ -47,7 +49,7 @@ pub struct Datapath {
     pub(super) pin_path: PathBuf,
     /// The maps that were made for this program, and so are still to be pinned.
     fresh: Vec<&'static str>,
-    /// A program of another layout is attached. It should serve until our maps are filled.
+    /// A program whose maps we cannot adopt is attached. It should serve until ours are filled.
     pub replaces_other_layout: bool,
     pinned: bool,
     /// The folder, while it is ours.
@@ -61,17 +63,15 @@ impl Datapath {
         let lock = lock(pin_path)?;
         let old_control = MapData::from_pin(pin_path.join("control")).ok();
         let was_running = old_control.is_some();
-        let adopts = old_control.is_some_and(has_our_layout);
-        let same_size = |name: &str| {
-            MapInfo::from_pin(pin_path.join(name)).is_ok_and(|map| map.max_entries() == max_leases)
-        };
-        let fits = |&name: &&str| {
-            adopts
-                && if SIZED.contains(&name) {
-                    same_size(name)
-                } else {
-                    pin_path.join(name).exists()
-                }
+        let adopts =
+            old_control.and_then(layout_of).is_some_and(|layout| ADOPTED_LAYOUTS.contains(&layout));
+        let adopts_leases = adopts && lease_maps_fit(pin_path, max_leases);
+        let fits = |name: &&str| {
+            if SIZED.contains(name) {
+                adopts_leases
+            } else {
+                adopts && pin_path.join(name).exists()
+            }
         };
         let (adopted, fresh): (Vec<_>, Vec<_>) = PINNED.into_iter().partition(fits);
 
@@ -96,16 +96,8 @@ impl Datapath {
             lock,
         };
 
-        if adopts
-            && datapath.fresh.contains(&"leases")
-            && let Ok(old) = LeaseMaps::pinned(pin_path)
-        {
-            let mut new = datapath.lease_maps()?;
-            for lease in old.iter() {
-                if new.put(&lease) && lease.shares_mac == 0 {
-                    new.set_client(lease.client_key(), Some(lease.address));
-                }
-            }
+        if adopts && !adopts_leases {
+            copy_leases(pin_path, &mut datapath.lease_maps()?)?;
         }
         Ok(datapath)
     }
@@ -154,6 +146,8 @@ impl Datapath {
     pub fn pin(&mut self) -> Result<()> {
         if self.fresh.contains(&"control") {
             unpin(&self.pin_path.join("control"))?;
+        } else {
+            self.raise_layout_version()?;
         }
         let staging = self.pin_path.join("staging");
         unpin(&staging)?;
@@ -167,6 +161,17 @@ impl Datapath {
         self.program()?.pin(&staging)?;
         fs::rename(&staging, self.pin_path.join("program"))?;
         self.pinned = true;
+        Ok(())
+    }
+
+    /// The release of layout 1 goes by the version alone, so after a rollback it must never find
+    /// its own beside our `leases`. If the engine is running, it has raised the version already.
+    fn raise_layout_version(&self) -> Result<()> {
+        let mut maps = self.node_maps()?;
+        let control = maps.control()?;
+        if control.layout_version != LAYOUT_VERSION {
+            maps.set_control(&Control { layout_version: LAYOUT_VERSION, ..control })?;
+        }
         Ok(())
     }
 

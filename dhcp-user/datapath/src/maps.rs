@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use aya::maps::{self, Map, MapData, MapError};
+use aya::maps::{self, Map, MapData, MapError, MapInfo};
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::maps::*;
 use dhcp_ebpf::reason::{Counters, OUTCOMES, Outcome, outcome_at};
@@ -49,18 +49,29 @@ fn open_pinned<T>(pin_path: &Path, from: fn(Source<'_>) -> Result<T>) -> Result<
         MapData::from_pin(&path)
             .with_context(|| format!("cannot open {}; run as root", path.display()))
     };
-    if !has_our_layout(source("control")?) {
+    if layout_of(source("control")?) != Some(LAYOUT_VERSION) {
         bail!(
             "the maps in {} are of another release; use the daemon's own binary",
+            pin_path.display()
+        );
+    }
+    if lease_size(pin_path).is_some_and(|size| size != size_of::<Lease>()) {
+        bail!(
+            "the upgrade of the maps in {} is unfinished; start the daemon, or wait until it is ready",
             pin_path.display()
         );
     }
     from(&source)
 }
 
-pub(super) fn has_our_layout(control: MapData) -> bool {
+pub(super) fn layout_of(control: MapData) -> Option<u32> {
     let control = Array::<Control>::try_from(Map::Array(control)).and_then(|map| map.get(&0, 0));
-    control.is_ok_and(|control| control.0.layout_version == LAYOUT_VERSION)
+    control.ok().map(|control| control.0.layout_version)
+}
+
+/// The size of a value of the pinned `leases`.
+pub(super) fn lease_size(pin_path: &Path) -> Option<usize> {
+    MapInfo::from_pin(pin_path.join("leases")).ok().map(|map| map.value_size() as usize)
 }
 
 /// The maps that hold Kea's config.

@@ -17,8 +17,18 @@ fn assert_no_hit_is_lost(
     renewal: &Request,
     upheaval: impl FnOnce(&mut Node) + Send,
 ) {
-    let port = Endpoint::new(&site.lab, SERVED, site.node.host.mac);
     let before = site.kea.statistic("pkt4-request-received");
+    assert_each_is_answered(site, renewal, upheaval);
+    assert_eq!(site.kea.statistic("pkt4-request-received"), before, "a renewal missed");
+}
+
+/// The same without asking Kea, for when it is down and so cannot have answered.
+pub fn assert_each_is_answered(
+    site: &mut Site,
+    renewal: &Request,
+    upheaval: impl FnOnce(&mut Node) + Send,
+) {
+    let port = Endpoint::new(&site.lab, SERVED, site.node.host.mac);
     let done = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| {
@@ -30,7 +40,6 @@ fn assert_no_hit_is_lost(
         upheaval(&mut site.node);
         done.store(true, Ordering::Relaxed);
     });
-    assert_eq!(site.kea.statistic("pkt4-request-received"), before, "a renewal missed");
 }
 
 fn site_with_a_client() -> (Site, Request) {
@@ -146,7 +155,7 @@ fn maps_of_another_layout_serve_until_a_sync_has_filled_new_ones() {
             node.pin_path.join("control").exists() && node.metric("attached", "") == 1.0
         });
     });
-    assert_eq!(layout(&site.node), 1);
+    assert_eq!(layout(&site.node), dhcp_ebpf::maps::LAYOUT_VERSION);
     site.node.hit(&renewal);
 }
 
