@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use dhcp_config::resources::Finding;
 use dhcp_datapath::{Attachment, NodeMaps};
+use dhcp_ebpf::maps::Control;
 use dhcp_engine::forward::Counts;
-use dhcp_engine::{KeaState, PeerReport, SubnetReport, SyncReport};
+use dhcp_engine::siblings::SiblingReport;
+use dhcp_engine::{KeaState, PeerReport, SubnetReport, SyncReport, WatchReport};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -16,9 +18,20 @@ pub struct Report {
     pub version: String,
     pub state: KeaState,
     pub ready: bool,
+    /// Why it is not.
+    pub not_ready: Option<String>,
     pub max_leases: u32,
+    pub miss_limit: u32,
     pub interfaces: Vec<Attachment>,
     pub peers: Vec<PeerReport>,
+    /// It is alone, or hears every sibling.
+    pub in_touch: bool,
+    pub siblings: Vec<SiblingReport>,
+    pub watch: WatchReport,
+    /// Kea gets DHCP that has not passed a node.
+    pub bypassed: bool,
+    /// Between two full syncs, as things stand.
+    pub sync_interval_seconds: u64,
     pub sync: SyncReport,
     pub forwarder: Counts,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -29,9 +42,14 @@ pub struct Report {
 }
 
 impl Report {
-    /// Whether the program is on any interface. If not, the maps help no client.
-    pub fn has_program(&self) -> bool {
-        self.interfaces.iter().any(|interface| interface.mode.is_some())
+    /// Why the leases in the map would help no client in an outage.
+    pub fn why_no_ride_out(&self, control: &Control, now_ms: u64) -> Option<&'static str> {
+        let causes = [
+            (self.interfaces.iter().all(|it| it.mode.is_none()), "no program is attached"),
+            (control.shadow == Control::SHADOW, "it runs with --shadow"),
+            (now_ms >= control.sync_deadline_ms, "its sync deadline had passed"),
+        ];
+        causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
     }
 
     pub fn read(maps: &NodeMaps) -> Result<Self> {

@@ -15,7 +15,7 @@ use dhcp_ebpf::reason::Outcome;
 use dhcp_ebpf::wire::{layers, recognise};
 use dhcp_engine::host::{self, HostMaps};
 use dhcp_engine::leases::{KeaLease, Leases};
-use dhcp_engine::publish::{Done, Publisher, Subnets};
+use dhcp_engine::publish::{Done, Publisher};
 use dhcp_engine::{Instant, Seconds};
 use serde_json::Value;
 
@@ -86,7 +86,7 @@ impl Bytecode {
     /// `before_job` is called before each slow step.
     pub fn publish(&mut self, site: Arc<Site>, mut before_job: impl FnMut(&Control)) {
         self.publisher.set_config(site);
-        let no_marks = || (Vec::new(), Subnets::Only(Default::default()));
+        let no_marks = Default::default;
         let mut jobs = self.publisher.poll(no_marks, Instant::LONG_AGO);
         while !jobs.is_empty() {
             for job in jobs {

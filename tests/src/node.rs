@@ -29,6 +29,8 @@ pub struct Node {
     pub can_sync: bool,
     /// Whether it is started with `--alone`.
     pub is_alone: bool,
+    /// Its `--sibling`s.
+    siblings: Vec<String>,
     daemon: Option<Process>,
     flags: Vec<String>,
     endpoint: Endpoint,
@@ -50,10 +52,34 @@ impl Node {
             pin_path,
             can_sync: true,
             is_alone: true,
+            siblings: Vec::new(),
             daemon: None,
             flags: Vec::new(),
             endpoint,
         }
+    }
+
+    /// Nodes with no daemon yet, each of which is given the list of all.
+    pub fn siblings<const N: usize>(lab: &Lab) -> [Self; N] {
+        let nodes = [(); N].map(|()| Self::new(lab));
+        let all = nodes.each_ref().map(|node| format!("{}:{}", node.host.address, HTTP.port()));
+        nodes.map(|node| Self { is_alone: false, siblings: all.to_vec(), ..node })
+    }
+
+    /// The same with their daemons, once each hears the others and has synced since.
+    pub fn start_fleet<const N: usize>(lab: &Lab, keas: &[&Kea], flags: &[&str]) -> [Self; N] {
+        let mut nodes = Self::siblings(lab);
+        nodes.iter_mut().for_each(|node| node.start(keas, flags));
+        nodes.iter().for_each(Self::wait_until_in_touch);
+        nodes
+    }
+
+    #[track_caller]
+    pub fn wait_until_in_touch(&self) {
+        wait_until("the node to be in touch", || {
+            let control: Value = serde_json::from_str(&self.dump("control")).unwrap();
+            self.metric("in_touch", "") == 1.0 && control[0]["value"]["shadow"].as_u64() <= Some(1)
+        });
     }
 
     /// Starts the daemon in front of `keas`, and waits until it is ready.
@@ -90,6 +116,10 @@ impl Node {
         let mut command = self.cli("run");
         command.args(["--interface", self.host.interface, "--server-ip", &SERVED.to_string()]);
         command.env("DHCP_FASTPATH_ALONE", self.is_alone.to_string());
+        if !self.siblings.is_empty() {
+            command.env("DHCP_FASTPATH_SIBLING", self.siblings.join(","));
+            command.env("DHCP_FASTPATH_LISTEN", format!("0.0.0.0:{}", HTTP.port()));
+        }
         command
     }
 

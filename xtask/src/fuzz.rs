@@ -9,7 +9,7 @@ use crate::{
     shell::{self, progress},
 };
 
-const TARGETS: [&str; 4] = ["packets", "edits", "classes", "options"];
+const TARGETS: [&str; 5] = ["packets", "edits", "classes", "options", "feeds"];
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -138,8 +138,8 @@ impl Subnet {
     /// Something here depends on who asks (reservations, a hosts database, a hook), so a request
     /// hits only if the client has a lease in `leases`, even an INFORM.
     pub const PERSONAL: u8 = 1;
-    /// A client that starts afresh needs its lease from Kea. Either another node may have forwarded
-    /// its RELEASE, or the pools are fuller than `--hold-pool-limit` and Kea soon reuses an address.
+    /// A client that starts afresh needs its lease from Kea. It may just have released it through
+    /// another node, and a pool here is so full that Kea soon reuses an address.
     pub const AFRESH_TO_KEA: u8 = 2;
     /// In [`Subnet::drift`], the code that every reply involves. It stands for the header's fields.
     pub const EVERY_REPLY: u8 = 0;
@@ -152,6 +152,11 @@ impl Subnet {
     #[inline(always)]
     pub fn mask(&self) -> Ipv4 {
         mask(self.prefix).to_be_bytes()
+    }
+
+    /// Its first and last address.
+    pub fn range(&self) -> (Ipv4, Ipv4) {
+        (self.network, (u32::from_be_bytes(self.network) | !mask(self.prefix)).to_be_bytes())
     }
 
     pub fn first_host(&self) -> Ipv4 {

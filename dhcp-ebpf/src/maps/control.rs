@@ -18,8 +18,8 @@ plain! {
         pub generation: u32,
         /// Generations up to this one are being deleted, so a reply built from them is dropped.
         pub retired: u32,
-        /// [`Control::SHADOW`] or [`Control::IN_DOUBT`]. A program that knows only "not 0" misses
-        /// more, and no worse.
+        /// [`Control::SHADOW`], [`Control::IN_DOUBT`] or [`Control::OUT_OF_TOUCH`]. A program that
+        /// knows only "not 0" misses more, and no worse.
         pub shadow: u8,
         /// Kea cannot refill, so grant what is left of a hold.
         pub ride_out: u8,
@@ -79,6 +79,8 @@ impl Control {
     pub const SHADOW: u8 = 1;
     /// Kea has changed since the last sync, so answers are held back for as long as Kea gives them.
     pub const IN_DOUBT: u8 = 2;
+    /// A RELEASE may pass another node unheard, so a client that starts afresh needs Kea's answer.
+    pub const OUT_OF_TOUCH: u8 = 3;
 
     #[inline(always)]
     pub fn serves(&self, address: Ipv4) -> bool {

@@ -20,8 +20,9 @@ plain! {
         /// When the longest lease that this node knows the client to have been told ends, in
         /// seconds of the boot-time clock, rounded up. The kernel and the daemon only ever raise it.
         pub granted_until: u32,
-        /// Not 0: the fleet asked Kea for this lease as a hold. Only the daemon uses it.
-        pub is_hold: u32,
+        /// What the client was told, if the lease is a hold that the fleet has asked for. Else 0.
+        /// Only the daemon uses it.
+        pub ordinary: u32,
         pub address: Ipv4,
         pub subnet: u32,
         /// No later than Kea's expiry, but for Kea's rounding down to the second.

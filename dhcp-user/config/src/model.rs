@@ -94,7 +94,7 @@ pub struct Pool {
     pub scope: Scope,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Class {
     pub name: String,
@@ -108,7 +108,7 @@ pub struct Class {
 }
 
 /// The settings that more than one level of the config can have.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Scope {
     pub option_data: Box<[OptionData]>,
@@ -149,7 +149,7 @@ impl Scope {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Relay {
     pub ip_addresses: Vec<Ipv4Addr>,

@@ -58,7 +58,7 @@ impl Layout1Lease {
             seal: 0,
             // Layout 1 kept no record of these two.
             granted_until: 0,
-            is_hold: 0,
+            ordinary: 0,
             address: self.address,
             subnet: self.subnet,
             expires_ms: self.expires_ms,

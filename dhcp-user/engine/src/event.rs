@@ -8,6 +8,7 @@ use dhcp_ebpf::maps::{ClientKey, Control, Interface, Ipv4, MAX_INTERFACES, OnLin
 use crate::forward::Arrived;
 use crate::kea::{Answer, Peers, Question};
 use crate::publish::{Coverage, Done, Job};
+use crate::siblings::{Line, Listed, Name};
 
 pub enum Event<'a> {
     /// A frame that the kernel has not answered.
@@ -25,7 +26,15 @@ pub enum Event<'a> {
     Done(Done),
     /// Where Kea is. Probes, and so syncs, begin with the first of these.
     Peers(Peers),
+    /// Who the siblings are. If none is listed, they are unknown.
+    Siblings(Vec<Listed>),
+    /// The next lines of a sibling's feed.
+    Heard(Name, Vec<Line>),
+    /// A feed has ended or could not be had, for this cause. Lines that follow are of a new one.
+    Lost(Name, String),
     Resources(Coverage),
+    /// Whether the program is on any interface.
+    Attached(bool),
     Interfaces {
         served_on: [Interface; MAX_INTERFACES],
         on_link: Vec<(OnLinkKey, Ipv4)>,
@@ -51,6 +60,8 @@ pub enum Action {
         waited: Duration,
     },
     WriteControl(Control),
+    /// For every sibling that is listening. One that cannot keep up must lose its connection.
+    Feed(Line),
     /// A command for Kea's control API. Each must end in one [`Event::Answer`].
     Ask(Question),
     /// Slow work for another thread, one job after the other.

@@ -7,6 +7,9 @@
 //! | A miss, to Kea and back | `engine.rs`, then `forward/requests.rs` and `forward/replies.rs` |
 //! | Whether Kea is there | `probes/` |
 //! | Kea's leases and config, on their way here | `sync/` |
+//! | What has changed in Kea behind the fleet's back | `watch/` |
+//! | The other nodes, and whether this one should get traffic | `siblings/`, `engine/fleet.rs` and `readiness.rs` |
+//! | Which leases earn holds, and how they are given back | `holds/` |
 //! | A config, on its way into the maps | `publish/` |
 //!
 //! Two things do not go through actions. Logs go to `tracing`. And the maps of leases are reached
@@ -23,18 +26,23 @@ pub mod leases;
 mod policy;
 mod probes;
 pub mod publish;
+mod readiness;
+pub mod siblings;
 mod snapshot;
 mod sync;
 #[cfg(test)]
 mod tests;
 mod time;
+mod watch;
 mod witness;
 
-pub use engine::{Engine, Inherited, Unready};
+pub use engine::{Engine, Inherited};
 pub use event::{Action, Event};
 pub use holds::{NoHolds, PoolUse};
 pub use policy::Policy;
 pub use probes::{KeaState, PeerReport};
+pub use readiness::Unready;
 pub use snapshot::{Snapshot, SubnetReport};
 pub use sync::SyncReport;
 pub use time::{Instant, Seconds};
+pub use watch::WatchReport;

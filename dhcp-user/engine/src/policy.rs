@@ -13,8 +13,8 @@ pub struct Policy {
     pub served: Vec<Ipv4Addr>,
     /// 0 turns holds off.
     pub max_hold: Seconds,
-    /// The share of a subnet's pools, from 0 to 1, above which its holds drain.
-    pub hold_pool_limit: f64,
+    /// The share of a pool, from 0 to 1, above which its holds drain.
+    pub hold_pool_limit: Option<f64>,
     pub sync_interval: Option<Duration>,
     pub max_leases: u32,
     /// No other node forwards to this Kea.
@@ -23,14 +23,39 @@ pub struct Policy {
     pub audit: bool,
     pub on_link: bool,
     pub client_miss_limit: u32,
-    pub miss_limit: u32,
+    /// `None` follows what Kea can answer.
+    pub miss_limit: Option<u32>,
     pub drain: Duration,
+}
+
+/// As with no flag given.
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            served: Vec::new(),
+            max_hold: Seconds(4 * 3600),
+            hold_pool_limit: None,
+            sync_interval: None,
+            max_leases: 65_536,
+            alone: false,
+            shadow: false,
+            audit: false,
+            on_link: false,
+            client_miss_limit: 20,
+            miss_limit: None,
+            drain: Duration::from_secs(5),
+        }
+    }
 }
 
 impl Policy {
     /// How many of Kea's leases a node remembers, whether or not they are in the map.
     pub fn max_records(&self) -> usize {
         (self.max_leases as usize * 4).max(1 << 20)
+    }
+
+    pub(crate) fn adapts_miss_limit(&self) -> bool {
+        self.miss_limit.is_none() && !self.shadow
     }
 
     /// `inherited`, with the fields that only the flags set.
@@ -44,7 +69,7 @@ impl Policy {
             audit: self.audit.into(),
             on_link: self.on_link.into(),
             client_miss_limit: limit(self.client_miss_limit),
-            miss_limit: limit(self.miss_limit),
+            miss_limit: limit(self.miss_limit.unwrap_or(0)),
             served: std::array::from_fn(|i| served(i).unwrap_or_default()),
             ..inherited
         }

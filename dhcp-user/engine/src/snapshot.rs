@@ -2,6 +2,7 @@
 //! large site, and is for another thread.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use dhcp_config::resources::{Finding, FindingKind, Resources};
 use dhcp_config::site::Site;
@@ -11,9 +12,10 @@ use serde::{Deserialize, Serialize};
 use crate::forward::Counts;
 use crate::holds::Holds;
 use crate::publish::Coverage;
+use crate::siblings::SiblingReport;
 use crate::sync::{Freshness, Timing};
 use crate::witness::Drift;
-use crate::{Instant, KeaState, NoHolds, PeerReport, PoolUse, SyncReport, Unready};
+use crate::{Instant, KeaState, NoHolds, PeerReport, PoolUse, SyncReport, Unready, WatchReport};
 
 pub struct Snapshot {
     pub now: Instant,
@@ -24,6 +26,17 @@ pub struct Snapshot {
     pub deadline: Instant,
     pub counts: Counts,
     pub max_leases: u32,
+    pub in_touch: bool,
+    pub(crate) knows_siblings: bool,
+    pub siblings: Vec<SiblingReport>,
+    pub watch: WatchReport,
+    /// Between two full syncs, as things stand.
+    pub sync_interval: Duration,
+    /// Kea gets DHCP that has not passed a node.
+    pub is_bypassed: bool,
+    pub miss_limit: u32,
+    /// The ways to a Kea that says that it serves, and answers no DHCP.
+    pub(crate) silent_paths: Option<String>,
     pub(crate) site: Arc<Site>,
     pub(crate) coverage: Coverage,
     pub(crate) disagreements: Arc<[Finding]>,
@@ -62,10 +75,10 @@ impl Snapshot {
                 id: subnet.id,
                 prefix: Ipv4Net::new(subnet.network.into(), subnet.prefix as u8)
                     .unwrap_or_default(),
-                pools: self.holds.pool_use(subnet.id),
+                pools: self.holds.pool_use(subnet),
                 forwarded: facts.and_then(|facts| facts.forwarded.clone()),
                 witnessed_only: facts.and_then(|facts| facts.witnessed_only.clone()),
-                no_holds: self.holds.longest(subnet, subnet.lifetime, self.freshness).err(),
+                no_holds: self.holds.longest(subnet, None, subnet.lifetime, self.freshness).err(),
                 drift: !subnet.drift.is_empty(),
             }
         });
@@ -98,7 +111,7 @@ impl Snapshot {
     }
 
     /// What keeps requests from hitting and concerns no one object, with its cure.
-    pub fn advice(&self) -> Vec<String> {
+    pub fn advice(&self, cure_for_unknown_siblings: &str) -> Vec<String> {
         let site = &self.site;
         let classes = site.doubtful_classes.iter().take(Self::MAX_FINDINGS);
         let mut advice: Vec<_> = classes
@@ -120,6 +133,14 @@ impl Snapshot {
             );
         }
         advice.extend(self.unusable_peers.iter().cloned());
+        advice.extend(self.advice_on_fleet());
+        // At a start they may be on their way.
+        if !self.knows_siblings && self.unready != Some(Unready::Starting) {
+            advice.push(format!(
+                "this node does not know its siblings, so syncs are frequent, clients that boot go \
+                 to Kea, and only pools under 50% earn holds; {cure_for_unknown_siblings}"
+            ));
+        }
         if self.counts.doubtful_naks > 0 && site.subnets.is_empty() {
             advice.push(
                 "NAKs to relays are dropped until Kea's config has been read, so a client that has \
@@ -147,5 +168,23 @@ impl Snapshot {
             ));
         }
         advice
+    }
+
+    fn advice_on_fleet(&self) -> impl Iterator<Item = String> {
+        let silent = self.silent_paths.as_ref().map(|paths| {
+            format!(
+                "Kea's control API says that it serves, but no DHCP comes back; check the path for \
+                 UDP port 67 between {paths}, both ways, and Kea's lease database"
+            )
+        });
+        let bypassed = self.is_bypassed.then(|| {
+            "Kea sends more ACKs than the nodes get, so some DHCP bypasses them: syncs are frequent, \
+             and only pools under 50% earn holds. Point every relay at the served address"
+                .into()
+        });
+        let unwatched = self.watch.error.as_ref().map(|error| {
+            format!("a lease that is deleted in Kea is answered until the next sync: {error}")
+        });
+        silent.into_iter().chain(bypassed).chain(unwatched)
     }
 }

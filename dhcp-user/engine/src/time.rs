@@ -23,6 +23,23 @@ impl Instant {
     pub const fn as_millis(self) -> u64 {
         self.0
     }
+
+    pub(crate) fn from_seconds(since_boot: u32) -> Self {
+        Self(u64::from(since_boot) * 1000)
+    }
+
+    /// Rounded up.
+    pub(crate) fn as_seconds(self) -> u32 {
+        Seconds::rounded_up(self - Self::LONG_AGO).0
+    }
+}
+
+impl Sub<Duration> for Instant {
+    type Output = Self;
+
+    fn sub(self, time: Duration) -> Self {
+        Self(self.0.saturating_sub(time.as_millis().try_into().unwrap_or(u64::MAX)))
+    }
 }
 
 impl Add<Duration> for Instant {
@@ -43,7 +60,7 @@ impl Sub for Instant {
 }
 
 /// A lease time, as in option 51.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Seconds(pub u32);
 
 impl Seconds {

@@ -12,6 +12,7 @@ use dhcp_ebpf::maps::{MAX_INTERFACES, MAX_SERVED};
 use crate::kea::{Address, Credentials};
 use crate::kubernetes;
 use dhcp_datapath::{DEFAULT_PIN_PATH, XdpMode};
+use dhcp_engine::siblings::MAX_SIBLINGS;
 use dhcp_engine::{Policy, Seconds};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -56,10 +57,10 @@ pub struct Args {
     /// Longest lease to ask Kea for; 0 turns holds off
     #[arg(long, env = "DHCP_FASTPATH_MAX_HOLD", value_name = "TIME", default_value = "4h", value_parser = humantime::parse_duration)]
     pub max_hold: Duration,
-    /// Ask for no holds in a subnet whose pools are fuller than this
-    #[arg(long, env = "DHCP_FASTPATH_HOLD_POOL_LIMIT", value_name = "PERCENT", default_value = "50%", value_parser = parse_percent)]
-    pub hold_pool_limit: f64,
-    /// Time between syncs with Kea [default: a quarter of the shortest T1]
+    /// Ask for no holds in a pool that is fuller than this [default: none while holds can be given back, else 50%]
+    #[arg(long, env = "DHCP_FASTPATH_HOLD_POOL_LIMIT", value_name = "PERCENT", value_parser = parse_percent)]
+    pub hold_pool_limit: Option<f64>,
+    /// Time between full syncs with Kea [default: a quarter of the shortest T1, or longer while nothing is missed]
     #[arg(long, env = "DHCP_FASTPATH_SYNC_INTERVAL", value_name = "TIME", value_parser = humantime::parse_duration)]
     pub sync_interval: Option<Duration>,
     /// Most leases that the kernel answers for; the rest go to Kea
@@ -68,7 +69,10 @@ pub struct Args {
     /// Where the program runs
     #[arg(long, env = "DHCP_FASTPATH_XDP_MODE", value_name = "MODE", default_value = "auto")]
     pub xdp_mode: XdpMode,
-    /// This is the only node, so the kernel may also answer clients that reboot or accept an offer
+    /// Another node's --listen; repeatable, and this node may be among them [default with --kubernetes: found there]
+    #[arg(long, env = "DHCP_FASTPATH_SIBLING", value_name = "HOST:PORT", value_delimiter = ',', value_parser = parse_sibling)]
+    pub sibling: Vec<String>,
+    /// This is the only node
     #[arg(long, env = "DHCP_FASTPATH_ALONE", value_parser = BoolishValueParser::new())]
     pub alone: bool,
     /// Forward everything, and only count what the kernel would have answered
@@ -83,9 +87,9 @@ pub struct Args {
     /// Misses a second that one client may send on to Kea; 0 is no limit
     #[arg(long, env = "DHCP_FASTPATH_CLIENT_MISS_LIMIT", value_name = "N", default_value_t = 20)]
     pub client_miss_limit: u32,
-    /// Misses a second that this node sends on to Kea; 0 is no limit
-    #[arg(long, env = "DHCP_FASTPATH_MISS_LIMIT", value_name = "N", default_value_t = 1000)]
-    pub miss_limit: u32,
+    /// Misses a second that this node sends on to Kea; 0 is no limit [default: what Kea can answer]
+    #[arg(long, env = "DHCP_FASTPATH_MISS_LIMIT", value_name = "N")]
+    pub miss_limit: Option<u32>,
     /// After SIGTERM, how long to forward on while not ready
     #[arg(long, env = "DHCP_FASTPATH_DRAIN", value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
     pub drain: Duration,
@@ -95,7 +99,7 @@ pub struct Args {
     /// Folder on a bpffs for the maps and attachments
     #[arg(long, env = "DHCP_FASTPATH_PIN_PATH", value_name = "PATH", default_value = DEFAULT_PIN_PATH)]
     pub pin_path: PathBuf,
-    /// Address for /metrics, /healthz and /readyz
+    /// Address for /metrics, /healthz, /readyz and the siblings' /feed
     #[arg(
         long,
         env = "DHCP_FASTPATH_LISTEN",
@@ -116,6 +120,8 @@ impl Args {
             self.interface.len() <= MAX_INTERFACES,
             "give at most {MAX_INTERFACES} --interface"
         );
+        ensure!(!self.alone || self.sibling.is_empty(), "give --sibling or --alone, not both");
+        ensure!(self.sibling.len() <= MAX_SIBLINGS, "give at most {MAX_SIBLINGS} --sibling");
         let kubernetes::Args { enabled, namespace, kea_service, .. } = &self.kubernetes;
         if *enabled {
             ensure!(self.manifests.is_empty(), "give --manifests or --kubernetes, not both");
@@ -200,6 +206,13 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
     percent
         .map(|percent| f64::from(percent) / 100.0)
         .ok_or("expected a whole percentage from 0% to 100%")
+}
+
+fn parse_sibling(text: &str) -> Result<String, &'static str> {
+    let authority = text.trim().parse::<axum::http::uri::Authority>().ok();
+    let is_whole = |it: &axum::http::uri::Authority| it.port().is_some() && !it.host().is_empty();
+    let authority = authority.filter(|it| is_whole(it) && !it.as_str().contains('@'));
+    authority.map(|it| it.to_string()).ok_or("expected a host and a port, such as 192.0.2.22:9067")
 }
 
 fn parse_vlan(text: &str) -> Result<(u16, Ipv4Addr), &'static str> {

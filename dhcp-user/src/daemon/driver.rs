@@ -14,12 +14,13 @@ use dhcp_datapath::sockets::{Requests, Sockets};
 use dhcp_datapath::{LeaseMaps, NodeMaps};
 use dhcp_ebpf::wire::code::port;
 use dhcp_engine::publish::Job;
+use dhcp_engine::siblings::Line;
 use dhcp_engine::{Action, Engine, Event};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, broadcast, watch};
 use tracing::debug;
 
 use super::mailbox::{Inbox, Letter, Mailbox};
@@ -45,6 +46,7 @@ pub(super) struct Outputs {
     pub sockets: Sockets,
     pub maps: NodeMaps,
     pub forward_seconds: Histogram,
+    pub feed: broadcast::Sender<Line>,
     pub api: Arc<Api>,
     pub runtime: Handle,
     pub mailbox: Mailbox,
@@ -165,6 +167,8 @@ impl Outputs {
                     }
                 }
                 Action::WriteControl(control) => self.maps.set_control(&control)?,
+                // It fails only if no sibling listens.
+                Action::Feed(line) => _ = self.feed.send(line),
                 Action::Ask(question) => {
                     let (api, mailbox) = (self.api.clone(), self.mailbox.clone());
                     let ask =

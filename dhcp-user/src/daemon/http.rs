@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz` and `/metrics`. All three only read.
+//! `/healthz`, `/readyz`, `/metrics` and `/feed`. All only read.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,18 +10,21 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use dhcp_engine::siblings::Line;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 use tokio::task::JoinHandle;
 use tracing::debug;
 
+use super::feeds;
 use super::reporter::Reporter;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const JSON_LINES: &str = "application/x-ndjson";
 /// One more closes another, so a new one always gets in, and descriptors stay free for Kea's API.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 32 << 10;
@@ -46,11 +49,18 @@ pub(super) async fn listen(address: SocketAddr) -> Result<TcpListener> {
     })
 }
 
-pub(super) async fn serve(listener: TcpListener, reporter: Arc<Reporter>) -> Result<()> {
+pub(super) async fn serve(
+    listener: TcpListener,
+    reporter: Arc<Reporter>,
+    feed: broadcast::Sender<Line>,
+) -> Result<()> {
+    let feed =
+        move || std::future::ready(([(header::CONTENT_TYPE, JSON_LINES)], feeds::body(&feed)));
     let routes = Router::new()
         .route("/healthz", get(alive))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
+        .route(feeds::PATH, get(feed))
         .with_state(reporter);
     let mut open = Vec::<Connection>::new();
     loop {
@@ -81,15 +91,18 @@ fn least_needed(open: &[Connection]) -> usize {
 
 impl Connection {
     fn serve(stream: TcpStream, routes: Router) -> Self {
+        // A hint must not wait for the next.
+        let _ = stream.set_nodelay(true);
         let now = |is_busy| Activity { is_busy, since: Instant::now() };
         let (noted, activity) = watch::channel(now(false));
         let routes = TowerToHyperService::new(routes);
-        let answer = service_fn(move |request| {
+        let answer = service_fn(move |request: hyper::Request<_>| {
+            let goes_on = request.uri().path() == feeds::PATH;
             noted.send_replace(now(true));
             let (response, noted) = (routes.call(request), noted.clone());
             async move {
                 let response = response.await;
-                noted.send_replace(now(false));
+                noted.send_replace(now(goes_on));
                 response
             }
         });

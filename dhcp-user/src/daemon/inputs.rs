@@ -1,4 +1,4 @@
-//! What the daemon is told from outside: the resources, and where Kea is.
+//! What the daemon is told from outside: the resources, where Kea is, and who the siblings are.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use dhcp_datapath::sockets::own_address_towards;
 use dhcp_engine::Event;
-use dhcp_engine::kea::{Peers, Server};
+use dhcp_engine::kea::{Endpoint, Peers, Server};
 use dhcp_engine::publish::Coverage;
+use dhcp_engine::siblings::{Listed, MAX_SIBLINGS};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{info, warn};
@@ -36,6 +37,9 @@ pub struct Inputs {
     /// `None` if Kea's running config alone serves. The value is `None` until it is known.
     resources: Option<watch::Receiver<Option<Arc<Resources>>>>,
     peers: watch::Receiver<Located>,
+    pub siblings: watch::Receiver<Vec<Listed>>,
+    /// What to do while that list is empty.
+    pub cure_for_unknown_siblings: String,
     /// The daemon's current findings, for whoever turns them into Events.
     pub findings: watch::Sender<Vec<Finding>>,
     pub watches_expired: watch::Receiver<u64>,
@@ -54,6 +58,9 @@ impl Inputs {
         Ok(Self {
             resources: resources.map(|read| project(read, |resources| Some(resources.clone()))),
             peers: follow_hosts(args.kea.clone()).await,
+            siblings: given_siblings(args),
+            cure_for_unknown_siblings: "name the other nodes with --sibling, or give --alone"
+                .into(),
             findings: watch::Sender::default(),
             watches_expired: watch::channel(0).1,
             troubles: Vec::new(),
@@ -69,6 +76,17 @@ impl Inputs {
         let mut watched = kubernetes::resources::watch(&client, &namespace, args.cluster.clone());
         let (findings, for_events) = watch::channel(Vec::new());
         tokio::spawn(kubernetes::events::report(client.clone(), for_events));
+
+        let siblings = if args.alone || !args.sibling.is_empty() {
+            given_siblings(args)
+        } else {
+            kubernetes::siblings::follow(client.clone(), client.default_namespace(), args.listen)
+        };
+        let cure_for_unknown_siblings = format!(
+            "the Service {}/{} should have 1 to {MAX_SIBLINGS} endpoints, or else give --sibling or --alone",
+            client.default_namespace(),
+            kubernetes::siblings::SERVICE
+        );
 
         let mut troubles = vec![project(watched.clone(), |watched| watched.findings.clone())];
         let peers = if args.kea.is_empty() {
@@ -88,7 +106,15 @@ impl Inputs {
         let _ = timeout_at(enough, watched.wait_for(heard)).await;
         let watches_expired = project(watched.clone(), |watched| watched.expiries);
         let resources = Some(project(watched, |watched| watched.resources.clone()));
-        Ok(Self { resources, peers, findings, watches_expired, troubles })
+        Ok(Self {
+            resources,
+            peers,
+            siblings,
+            cure_for_unknown_siblings,
+            findings,
+            watches_expired,
+            troubles,
+        })
     }
 
     /// Tells the engine the inputs as they are now. The future that it gives goes on doing so.
@@ -148,16 +174,26 @@ fn coverage(resources: &mut watch::Receiver<Option<Arc<Resources>>>) -> Event<'s
 /// `given` is `--kea-api`.
 fn peers(located: &mut watch::Receiver<Located>, given: &[Address]) -> Peers {
     let Located { addresses, reported_ready } = located.borrow_and_update().clone();
-    let server = |&address: &Ipv4Addr| Server {
-        address,
-        own: own_address_towards(address)
-            .map_err(|error| format!("{error}; check the node's routes")),
-    };
     let apis = match given {
-        [] => addresses.iter().map(|&address| (&Address::beside(address)).into()).collect(),
-        given => given.iter().map(Into::into).collect(),
+        [] => addresses.iter().map(|&address| Address::beside(address)).collect(),
+        given => given.to_vec(),
     };
-    Peers { servers: addresses.iter().map(server).collect(), apis, reported_ready }
+    let server = |(place, &address): (usize, &Ipv4Addr)| {
+        let in_same_place = apis.get(place).filter(|_| apis.len() == addresses.len());
+        Server {
+            address,
+            own: own_address_towards(address)
+                .map_err(|error| format!("{error}; check the node's routes")),
+            api: apis.iter().find(|api| api.is_at(address)).or(in_same_place).map(Endpoint::from),
+        }
+    };
+    let servers = addresses.iter().enumerate().map(server).collect();
+    Peers { servers, apis: apis.iter().map(Endpoint::from).collect(), reported_ready }
+}
+
+fn given_siblings(args: &Args) -> watch::Receiver<Vec<Listed>> {
+    let listed = |name: &String| Listed { name: name.as_str().into(), reported_ready: false };
+    watch::channel(args.sibling.iter().map(listed).collect()).1
 }
 
 /// Follows one part of `whole`, and wakes nobody when only the rest changes.
@@ -198,7 +234,8 @@ async fn resolve(hosts: &[String], known: &mut [Option<Vec<Ipv4Addr>>]) -> Locat
     for (host, known) in hosts.iter().zip(known.iter_mut()) {
         match tokio::net::lookup_host((host.as_str(), 0)).await {
             Ok(found) => {
-                let found: Vec<_> = found.filter_map(ipv4).collect();
+                let mut found: Vec<_> = found.filter_map(ipv4).collect();
+                found.sort_unstable();
                 if found.is_empty() && known.as_ref() != Some(&found) {
                     warn!("--kea {host} has no IPv4 address. Give the one that Kea serves DHCP on");
                 }
@@ -211,7 +248,8 @@ async fn resolve(hosts: &[String], known: &mut [Option<Vec<Ipv4Addr>>]) -> Locat
             Err(_) => {}
         }
     }
-    let addresses: std::collections::BTreeSet<_> =
-        known.iter().flatten().flatten().copied().collect();
-    Located { addresses: addresses.into_iter().collect(), reported_ready: false }
+    // In the order given, which pairs them with `--kea-api`.
+    let mut seen = std::collections::BTreeSet::new();
+    let addresses = known.iter().flatten().flatten().copied().filter(|&it| seen.insert(it));
+    Located { addresses: addresses.collect(), reported_ready: false }
 }

@@ -162,6 +162,7 @@ impl<'a> Keeper<'a> {
             }
             attachments.push(attachment);
         }
+        self.mailbox.tell(Event::Attached(attachments.iter().any(|it| it.mode.is_some()))).await?;
         let before = self.attachments.send_replace(attachments.clone());
         attachments.iter().filter(|new| !before.contains(new)).for_each(log);
         Ok(())

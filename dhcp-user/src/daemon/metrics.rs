@@ -38,6 +38,7 @@ pub(super) fn render(observed: &Observed, maps: &NodeMaps, extras: Extras) -> Re
         counters.iter().filter_map(|(outcome, count)| Some((outcome.err()?.label(), *count)));
     out.counters("misses", "Requests that the kernel did not answer", "reason", misses);
     forwarder(&mut out, report);
+    fleet(&mut out, report);
     out.counter(
         "audit_dropped",
         "Answers missing from the audit log, as its queue was full",
@@ -79,7 +80,8 @@ pub(super) fn render(observed: &Observed, maps: &NodeMaps, extras: Extras) -> Re
     );
     out.gauge("leases_max", "Room in the map of leases", report.max_leases.into());
     let (mapped, ride_out) = outlook;
-    let ride_out = if report.has_program() { ride_out } else { Default::default() };
+    let cannot = report.why_no_ride_out(&maps.control()?, now.as_millis()).is_some();
+    let ride_out = if cannot { Default::default() } else { ride_out };
     out.gauge("leases", "Leases in the map", mapped as f64);
     out.gauge(
         "ride_out_seconds",
@@ -107,6 +109,26 @@ pub(super) fn render(observed: &Observed, maps: &NodeMaps, extras: Extras) -> Re
     let mut text = String::new();
     encode(&mut text, &out.0)?;
     Ok(text)
+}
+
+fn fleet(out: &mut Metrics, report: &Report) {
+    out.gauge(
+        "in_touch",
+        "Whether the node is alone or hears every sibling",
+        report.in_touch.into(),
+    );
+    let heard = report.siblings.iter().filter(|sibling| sibling.heard).count();
+    let siblings = [("heard", heard as f64), ("unheard", (report.siblings.len() - heard) as f64)];
+    out.gauges("siblings", "The other nodes", "state", siblings);
+    out.gauge("bypassed", "Whether Kea gets DHCP that has passed no node", report.bypassed.into());
+    let period = report.watch.period_seconds.map_or(f64::INFINITY, |seconds| seconds as f64);
+    out.gauge("watch_period_seconds", "Time between two readings of Kea's counters", period);
+    let interval = report.sync_interval_seconds as f64;
+    out.gauge("sync_interval_seconds", "Time between two full syncs, as things stand", interval);
+    out.counter("subnet_syncs", "Subnets that were synced singly", report.sync.of_subnets);
+    let given_back = report.forwarder.holds_given_back;
+    out.counter("holds_given_back", "Abandoned holds that were released", given_back);
+    out.gauge("miss_limit", "Misses a second that reach the daemon", report.miss_limit.into());
 }
 
 fn forwarder(out: &mut Metrics, report: &Report) {

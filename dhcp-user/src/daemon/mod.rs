@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `forwarder` | Owns the engine, and carries every packet | `driver.rs` |
 //! | `config` | The engine's slow jobs | `worker.rs` |
-//! | main | Kea's API, Kubernetes, the interfaces, HTTP and signals | the other files |
+//! | main | Kea's API, Kubernetes, the siblings' feeds, the interfaces, HTTP and signals | the other files |
 //! | `log`, `audit` | Writes that may block | `logging.rs`, `audit.rs` |
 //!
 //! They share no state. The others reach the engine through `mailbox.rs`. That is also how the
@@ -14,6 +14,7 @@
 mod args;
 mod audit;
 mod driver;
+mod feeds;
 mod http;
 mod inputs;
 mod interfaces;
@@ -23,6 +24,7 @@ mod metrics;
 mod reporter;
 mod worker;
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -90,8 +92,10 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
     let (jobs, for_worker) = mpsc::channel();
     let (synced, syncs) = watch::channel(false);
     let forward_seconds = Histogram::new(exponential_buckets(0.001, 2.0, 14));
+    let feed = feeds::own();
     let outputs = Outputs {
         sockets,
+        feed: feed.clone(),
         maps: datapath.node_maps()?,
         forward_seconds: forward_seconds.clone(),
         api: Arc::new(api),
@@ -112,6 +116,7 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
     // Before any timeout runs, as it can block this thread for long on a busy node.
     let keeper = Keeper::attach(args, names, netlink, datapath, &mailbox).await?;
     let follow_inputs = inputs.tell(&mailbox, &args.kea_api).await?;
+    let follow_siblings = feeds::follow(inputs.siblings.clone(), &mailbox);
     let reporter = Arc::new(Reporter {
         mailbox: mailbox.clone(),
         attachments: keeper.attachments(),
@@ -127,9 +132,10 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
             result = worker => result,
             result = signals => result,
             result = follow_inputs => result,
+            result = follow_siblings => result,
             result = keeper.run(syncs.clone()) => result,
             result = reporter.run(syncs) => result,
-            result = http::serve(listener, reporter.clone()) => result,
+            result = http::serve(listener, reporter.clone(), feed) => result,
             result = relay_log(kernel_log) => result,
         }
     };
@@ -162,7 +168,9 @@ fn inherit(policy: Policy, datapath: &mut Datapath) -> Result<Engine<LeaseMaps>>
         loading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })?;
     let synced_config = Report::read(&maps).unwrap_or_default().sync.kea_config_digest;
-    Ok(Engine::new(policy, Inherited { control, tables, leases, synced_config }, clock::now()))
+    let inherited = Inherited { control, tables, leases, synced_config };
+    let id = RandomState::new().hash_one(());
+    Ok(Engine::new(policy, inherited, id, clock::now()))
 }
 
 /// Starts a thread, and gives its result.

@@ -1,10 +1,10 @@
-//! The three commands that the daemon sends.
+//! The four commands that the daemon sends.
 
 use std::net::Ipv4Addr;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use dhcp_engine::kea::{Answer, Command, Failure, KeaClock, PeerStatus, Question};
+use dhcp_engine::kea::{Answer, Command, Counters, Failure, KeaClock, PeerStatus, Question};
 use dhcp_engine::leases::KeaLease;
 use dhcp_engine::{Instant, Seconds};
 use serde::Deserialize;
@@ -12,9 +12,6 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::transport::{Api, Response};
-
-/// A page of this size stalls a single-threaded Kea for about 17 ms. Ten times more starves DHCP.
-const PAGE_SIZE: usize = 1000;
 
 const NOT_KEAS: &str = "the answer is not Kea's";
 const SUCCESS: i64 = 0;
@@ -58,9 +55,9 @@ impl Api {
         else {
             return question.failed(Failure::Silence(timeout));
         };
-        let (command, asked) = (question.command, question.asked);
-        let read = move || read(command, &response?, asked);
-        let answer = match command {
+        let asked = question.clone();
+        let read = move || read(asked, &response?);
+        let answer = match question.command {
             // It may be so long that the HTTP listener would have to wait.
             Command::Config => {
                 tokio::task::spawn_blocking(read).await.unwrap_or_else(|panic| Err(panic.into()))
@@ -76,16 +73,18 @@ fn request(command: Command) -> Value {
     match command {
         Command::Status(_) => named("status-get"),
         Command::Config => named("config-get"),
-        Command::Page { after } => {
+        Command::Counters => named("statistic-get-all"),
+        Command::Page { after, limit } => {
             let from = after.map_or("start".into(), |after| after.to_string());
             let mut request = named("lease4-get-page");
-            request["arguments"] = json!({ "from": from, "limit": PAGE_SIZE });
+            request["arguments"] = json!({ "from": from, "limit": limit });
             request
         }
     }
 }
 
-fn read(command: Command, Response { body, date }: &Response, asked: Instant) -> Result<Answer> {
+fn read(question: Question, Response { body, date }: &Response) -> Result<Answer> {
+    let Question { peer, command, asked, .. } = question;
     // Over HTTP the answer is a list, with one item for each service.
     let envelope = match body.trim_ascii_start().first() {
         Some(b'[') => serde_json::from_slice(body).map(|[only]: [Envelope<'_>; 1]| only),
@@ -98,7 +97,10 @@ fn read(command: Command, Response { body, date }: &Response, asked: Instant) ->
             Answer::Status(asker, Ok(PeerStatus::read(&status)))
         }
         Command::Config => Answer::Config(Ok(envelope.arguments()?.to_owned())),
-        Command::Page { after } => {
+        Command::Counters => {
+            Answer::Counters(peer, Ok(Counters::read(envelope.arguments()?).context(NOT_KEAS)?))
+        }
+        Command::Page { after, .. } => {
             // Without a `Date`, as on a unix socket, Kea shares our clock.
             let clock = match *date {
                 Some(date) => KeaClock::from_date(date, asked),

@@ -27,6 +27,10 @@ impl Address {
         matches!(self, Self::Http(url) if url.scheme() == "https")
     }
 
+    pub fn is_at(&self, server: Ipv4Addr) -> bool {
+        matches!(self, Self::Http(url) if url.host_str() == Some(&server.to_string()))
+    }
+
     /// Where the control agent listens unless told otherwise.
     pub fn beside(server: Ipv4Addr) -> Self {
         Self::Http(format!("http://{server}:8000/").parse().expect("an address makes a valid URL"))

@@ -4,6 +4,7 @@ pub mod events;
 mod mirror;
 pub mod peers;
 pub mod resources;
+pub mod siblings;
 mod trouble;
 
 use std::path::PathBuf;

@@ -20,9 +20,9 @@ use tracing::{info, warn};
 use super::trouble::Trouble;
 use dhcp_config::resources::{self, Finding, FindingKind, Object};
 
-const INTERVAL: Duration = Duration::from_secs(1);
+pub(super) const INTERVAL: Duration = Duration::from_secs(1);
 const SERVICES_INTERVAL: Duration = Duration::from_secs(10);
-const PATIENCE: Duration = Duration::from_secs(3);
+pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 /// Every miss goes to every peer, so a Service that selects too much must not multiply them.
 const MAX_PEERS: usize = 8;
 
@@ -155,7 +155,7 @@ impl Search {
 
 /// `ready` is always true behind a Service with `publishNotReadyAddresses`, as a StatefulSet's
 /// headless Service often has. `serving` is the pod's own readiness.
-fn is_ready(endpoint: &Endpoint) -> bool {
+pub(super) fn is_ready(endpoint: &Endpoint) -> bool {
     let conditions = endpoint.conditions.clone().unwrap_or_default();
     conditions.serving.or(conditions.ready).unwrap_or(true) && conditions.terminating != Some(true)
 }

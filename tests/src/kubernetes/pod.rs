@@ -137,8 +137,8 @@ fn environment(cluster: &Cluster, container: &Value) -> Vec<(String, String)> {
     }
     for variable in items(&container["env"]) {
         let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
-            // The lab probes a node on its loopback.
-            Some("status.hostIP") => "127.0.0.1".to_owned(),
+            // The lab probes a node on its loopback, and its siblings use its address.
+            Some("status.hostIP") => "0.0.0.0".to_owned(),
             Some(other) => panic!("the lab's pods have no {other}"),
             None => all.iter().fold(text(&variable["value"]), |value, (name, earlier)| {
                 value.replace(&format!("$({name})"), earlier)

@@ -3,6 +3,7 @@
 
 mod classes;
 mod edits;
+mod feeds;
 mod options;
 mod packets;
 
@@ -23,6 +24,7 @@ pub fn named(name: &str) -> Box<dyn Property> {
         "edits" => Box::new(edits::Edits),
         "classes" => Box::new(classes::Classes),
         "options" => Box::new(options::Options),
+        "feeds" => Box::new(feeds::Feeds),
         _ => panic!("no property is named {name}"),
     }
 }

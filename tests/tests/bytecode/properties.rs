@@ -35,3 +35,8 @@ fn a_hit_never_contradicts_a_class_test() {
 fn option_data_gives_its_bytes_or_an_error() {
     holds("options", 10_000);
 }
+
+#[test]
+fn no_feed_makes_a_node_grant() {
+    holds("feeds", 2000);
+}

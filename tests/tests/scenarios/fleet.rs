@@ -18,12 +18,8 @@ impl Fleet {
     fn start(lifetime: u32, ha_timers: Value) -> Self {
         let lab = Lab::new();
         let keas = KeaSetup::default().start_pair(&lab, site::config(lifetime), ha_timers);
-        let nodes = [(); 3].map(|()| {
-            let mut node = Node::new(&lab);
-            node.is_alone = false;
-            node.start(&keas.each_ref(), &["--manifests", &site::manifests()]);
-            node
-        });
+        let flags = ["--manifests", &site::manifests()];
+        let nodes = Node::start_fleet(&lab, &keas.each_ref(), &flags);
         let crowd = Crowd::new(&lab, &nodes);
         crowd.admit(200);
         Self { crowd, nodes, keas, _lab: lab }

@@ -161,7 +161,7 @@ impl Outage {
         torn[151] ^= 1;
         old.update(&[198, 18, 13, 200], &torn);
         maps.set_control(&Control { layout_version, ..maps.control().unwrap() }).unwrap();
-        (self.expected.granted_until, self.expected.is_hold) = (0, 0);
+        (self.expected.granted_until, self.expected.ordinary) = (0, 0);
     }
 
     fn assert_a_start_keeps_the_leases(&mut self) {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, net::Ipv4Addr};
 
 use crate::{
     client::Binding,
-    kea::{End, Kea, Lease},
+    kea::{End, Ended, Kea, Lease},
     world::MAX_DELAY_MS,
 };
 
@@ -12,6 +12,8 @@ use crate::{
 const ROUNDING_MS: u64 = 2000;
 /// A node takes lost probes for an outage, and moves its deadline by a round for each.
 const LOST_PROBES_MS: u64 = 10_000;
+/// Promise 4.
+const STALE_MS: u64 = 5000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Breach {
@@ -19,6 +21,14 @@ pub enum Breach {
     BeyondKea,
     /// The kernel answered past the sync deadline, with no outage to ride out.
     Stale,
+    /// The kernel answered from a lease that Kea had ended over 5 s before, though it could watch.
+    Unwatched,
+    /// The fleet released an address that its client was using.
+    GaveBackInUse,
+    /// No node that had long been running was ready.
+    AllWithdrew,
+    /// A node stayed ready though a sibling that it heard could do better.
+    Swallows,
     /// A node had Kea shorten a lease, outside the documented limits.
     Shortened,
     /// Two clients used one address, outside the documented limits.
@@ -32,10 +42,13 @@ pub enum Breach {
 pub enum Basis {
     /// The lease that Kea had at that moment.
     Current,
-    /// A lease that Kea had ended early, within the node's sync deadline.
-    LastSync,
-    /// The same, past a deadline that only ride-out had moved.
-    RideOut,
+    /// A lease that Kea had just ended, or shortened.
+    JustEnded,
+    /// A lease that Kea had ended, on a node that could not read Kea's counters.
+    Blind,
+    /// The same, in two of the limits that cannot be removed.
+    DeadDaemon,
+    Isolated,
 }
 
 /// The documented limit that let two clients have one address: how Kea's lease ended, and what the
@@ -67,6 +80,10 @@ pub struct Service {
     pub turned_away: Spells,
     pub lost_leases: u64,
     pub two_holders: u64,
+    /// Counted apart, as they lie within the three limits that cannot be removed.
+    pub turned_away_unheard: Spells,
+    pub two_holders_by_dead_daemon: u64,
+    pub two_holders_by_isolated_node: u64,
 }
 
 impl Service {
@@ -83,12 +100,17 @@ pub struct Findings {
     pub kea_acks: u64,
     pub config_reads: u64,
     pub syncs: u64,
+    pub given_back: u64,
+    /// How often a node took lost packets for DHCP that bypasses the fleet.
+    pub bypass_alarms: u64,
+    /// Of a node that was running and cut off from nothing.
+    pub needless_withdrawals: u64,
     /// How often a node that had synced took Kea for gone, or itself for cut off.
     pub alarms: u64,
     /// Kernel ACKs that reached past Kea's lease, by how long after its early end they came.
     late_acks: BTreeMap<Basis, Spells>,
     /// By how much leases were shortened.
-    shortened: BTreeMap<End, Spells>,
+    pub shortened: BTreeMap<End, Spells>,
     pub two_holders: BTreeMap<Limit, Spells>,
     /// By the pool's size.
     pub pools: BTreeMap<usize, Service>,
@@ -99,9 +121,11 @@ pub struct Findings {
 pub struct Knowledge {
     /// When its last complete sync began.
     pub synced_ms: u64,
-    /// The end of that sync's window, or later if Kea has been silent since before then.
+    /// The end of the window from when it last read Kea, or later if Kea has been silent since.
     pub excused_until_ms: u64,
     pub window_ms: u64,
+    /// Why it last could not watch Kea, and until when that accounts for what it does not know.
+    pub blindness: (Basis, u64),
 }
 
 /// How a node stood when it forwarded a request.
@@ -138,13 +162,19 @@ impl Findings {
         if slot.lease.as_ref().is_some_and(covers) {
             return Basis::Current;
         }
-        let rides_out = now_ms > node.synced_ms + node.window_ms + LOST_PROBES_MS;
-        let basis = if rides_out { Basis::RideOut } else { Basis::LastSync };
         let last = slot.past.iter().rfind(|ended| covers(&ended.lease));
-        match last.filter(|ended| ended.at_ms + MAX_DELAY_MS >= node.synced_ms) {
-            None => self.breach(Breach::BeyondKea, case),
-            Some(ended) => self.late_acks.entry(basis).or_default().add(now_ms - ended.at_ms),
+        let Some(&Ended { at_ms, end, .. }) =
+            last.filter(|it| it.at_ms + MAX_DELAY_MS >= node.synced_ms)
+        else {
+            self.breach(Breach::BeyondKea, case);
+            return Basis::JustEnded;
+        };
+        let basis = if now_ms <= node.blindness.1 { node.blindness.0 } else { Basis::JustEnded };
+        let shows = matches!(end, End::Deleted | End::Released | End::Lost | End::Moved);
+        if basis == Basis::JustEnded && shows && now_ms > at_ms + STALE_MS + 2 * MAX_DELAY_MS {
+            self.breach(Breach::Unwatched, || format!("{}, {end:?} at {at_ms} ms", case()));
         }
+        self.late_acks.entry(basis).or_default().add(now_ms - at_ms);
         basis
     }
 
@@ -186,8 +216,8 @@ impl Findings {
             let covers =
                 |lease: &Lease| lease.mac == holder.mac && lease.free_ms() >= holder.expires_ms;
             match (slot.past.iter().rfind(|ended| covers(&ended.lease))?.end, holder.basis) {
-                // A client does not hear of a deletion, so Kea alone has this one too.
-                limit @ (End::Deleted, _) => Some(limit),
+                // A client does not hear of these, so Kea alone has them too.
+                limit @ (End::Deleted | End::Lost, _) => Some(limit),
                 (End::Renewed, _) | (_, Basis::Current) => None,
                 limit => Some(limit),
             }
@@ -214,6 +244,11 @@ impl fmt::Display for Spells {
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "ACKs: {} by the kernel, {} by Kea", self.kernel_acks, self.kea_acks)?;
+        let Self { syncs, given_back, bypass_alarms, needless_withdrawals, .. } = self;
+        writeln!(
+            f,
+            "{syncs} syncs, {given_back} holds given back, {bypass_alarms} false alarms of a bypass, {needless_withdrawals} needless withdrawals"
+        )?;
         for (basis, spells) in &self.late_acks {
             writeln!(f, "kernel ACKs after Kea had ended the lease, from {basis:?}: {spells}")?;
         }
@@ -230,6 +265,18 @@ impl fmt::Display for Findings {
                 f,
                 "pool of {size}: {taken:.1} taken, turned away {turned_away}, {lost_leases} leases lost, two holders {two_holders}"
             )?;
+            let Service {
+                turned_away_unheard,
+                two_holders_by_dead_daemon: dead,
+                two_holders_by_isolated_node: isolated,
+                ..
+            } = service;
+            if turned_away_unheard.count + dead + isolated > 0 {
+                writeln!(
+                    f,
+                    "  apart: turned away with a sibling unheard {turned_away_unheard}, two holders by a dead daemon {dead} and by an isolated node {isolated}"
+                )?;
+            }
         }
         Ok(())
     }

@@ -45,6 +45,10 @@ pub struct Machine {
     pub wakes_ms: u64,
     /// Since when Kea has had no address for it.
     pub turned_away_ms: Option<u64>,
+    /// A sibling was unheard just then.
+    pub was_turned_away_unheard: bool,
+    /// When the lease ends that it has, or had when it rebooted.
+    keeps_until_ms: Option<u64>,
 }
 
 impl Machine {
@@ -63,6 +67,8 @@ impl Machine {
             patience_ms: QUICK_RETRY_MS,
             wakes_ms,
             turned_away_ms: None,
+            was_turned_away_unheard: false,
+            keeps_until_ms: None,
         }
     }
 
@@ -81,14 +87,16 @@ impl Machine {
         self.binding(now_ms).map(|binding| binding.address)
     }
 
-    /// Whether its lease has run out while it was trying to renew.
-    pub fn has_lost_its_lease(&self, now_ms: u64) -> bool {
-        matches!(self.state, State::Bound { .. }) && self.address(now_ms).is_none()
+    /// Whether its lease has run out without an answer to its renewals, or to its reboot. That is
+    /// said once.
+    pub fn has_lost_its_lease(&mut self, now_ms: u64) -> bool {
+        let has_asked = self.xid != 0 || matches!(self.state, State::Bound { .. });
+        self.keeps_until_ms.take_if(|until_ms| *until_ms <= now_ms && has_asked).is_some()
     }
 
     /// Does what is due at `wakes_ms`.
     pub fn wake(&mut self, rng: &mut Rng, now_ms: u64) -> Request {
-        if self.has_lost_its_lease(now_ms) {
+        if matches!(self.state, State::Bound { .. }) && self.address(now_ms).is_none() {
             self.state = State::Init;
         }
         self.wakes_ms = now_ms + QUICK_RETRY_MS;
@@ -135,7 +143,7 @@ impl Machine {
                 self.state = State::Rebooting(address);
             }
             15..18 => {
-                self.state = State::Init;
+                (self.state, self.keeps_until_ms) = (State::Init, None);
                 return Some(
                     self.client
                         .renew(address)
@@ -167,6 +175,11 @@ impl Machine {
             ),
             _ => (State::Init, now_ms + 1000),
         };
+        match reply.kind() {
+            Some(message::ACK) => self.keeps_until_ms = Some(after(1000)),
+            Some(message::NAK) => self.keeps_until_ms = None,
+            _ => {}
+        }
         self.in_rom &= reply.kind() != Some(message::ACK);
         (self.xid, self.patience_ms) = (0, QUICK_RETRY_MS);
     }

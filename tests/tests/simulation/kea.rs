@@ -45,6 +45,8 @@ impl Lease {
 pub enum End {
     Deleted,
     Released,
+    /// Kea has restarted without it.
+    Lost,
     /// Its client took another address.
     Moved,
     ShortenedWithoutSync,
@@ -77,6 +79,9 @@ pub struct Kea {
     epoch_ms: u64,
     pool: Vec<Slot>,
     last_offered: usize,
+    /// Since its start.
+    pub acks: i64,
+    pub gone: i64,
 }
 
 fn address_at(index: usize) -> Ipv4Addr {
@@ -89,7 +94,13 @@ fn index_of(address: Ipv4Addr) -> usize {
 
 impl Kea {
     pub fn new(size: usize, lifetime: u32, epoch_ms: u64) -> Self {
-        Self { lifetime, epoch_ms, pool: vec![Slot::default(); size], last_offered: size - 1 }
+        let pool = vec![Slot::default(); size];
+        Self { lifetime, epoch_ms, pool, last_offered: size - 1, acks: 0, gone: 0 }
+    }
+
+    pub fn restart(&mut self, keeps_leases: bool, now_ms: u64) {
+        self.addresses().filter(|_| !keeps_leases).for_each(|at| self.end(at, End::Lost, now_ms));
+        (self.last_offered, self.acks, self.gone) = (self.pool.len() - 1, 0, 0);
     }
 
     /// The pool.
@@ -121,8 +132,8 @@ impl Kea {
         &mut self.pool[index_of(address)]
     }
 
-    fn leases_from(&self, first: usize) -> impl Iterator<Item = (Ipv4Addr, &Lease)> {
-        let slots = self.pool[first..].iter().zip(first..);
+    fn leases(&self) -> impl Iterator<Item = (Ipv4Addr, &Lease)> {
+        let slots = self.pool.iter().zip(0..);
         slots.filter_map(|(slot, index)| Some((address_at(index), slot.lease.as_ref()?)))
     }
 
@@ -135,6 +146,8 @@ impl Kea {
     }
 
     pub fn end(&mut self, address: Ipv4Addr, end: End, now_ms: u64) {
+        // One that has expired counts as reclaimed.
+        self.gone += i64::from(end != End::Renewed && self.live(address, now_ms).is_some());
         let Slot { lease, past, changed_ms } = self.slot_mut(address);
         *changed_ms = now_ms;
         past.extend(lease.take().map(|lease| Ended { lease, at_ms: now_ms, end }));
@@ -159,7 +172,7 @@ impl Kea {
         let seconds = |ms: u64| (self.epoch_ms + ms) / 1000;
         let date = UNIX_EPOCH + Duration::from_secs(seconds(now_ms));
         let clock = KeaClock::from_date(date, asked);
-        let leases = self.leases_from(after.map_or(0, |after| index_of(after) + 1)).take(limit);
+        let leases = self.leases().filter(|(address, _)| Some(*address) > after).take(limit);
         let mut page = Vec::with_capacity(limit);
         page.extend(leases.map(|(address, lease)| KeaLease {
             address,
@@ -176,8 +189,8 @@ impl Kea {
 
     /// The client's lease, expired or not.
     pub fn address_of(&self, mac: [u8; 6], id: &[u8]) -> Option<Ipv4Addr> {
-        let by_id = || self.leases_from(0).find(|(_, lease)| lease.id == id);
-        let by_mac = || self.leases_from(0).find(|(_, at)| at.mac == mac && at.belongs_to(mac, id));
+        let by_id = || self.leases().find(|(_, lease)| lease.id == id);
+        let by_mac = || self.leases().find(|(_, at)| at.mac == mac && at.belongs_to(mac, id));
         (!id.is_empty()).then(by_id).flatten().or_else(by_mac).map(|(address, _)| address)
     }
 
@@ -238,6 +251,7 @@ impl Kea {
             }
         };
 
+        self.acks += i64::from(kind == message::ACK);
         let mut reply = Message::new(Header {
             op: BOOT_REPLY,
             secs: [0; 2],

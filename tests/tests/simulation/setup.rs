@@ -1,31 +1,16 @@
 //! The site that a seed stands for.
 
-use std::time::Duration;
-
-use dhcp_engine::{Policy, Seconds};
+use dhcp_engine::Policy;
 use dhcp_lab::SERVED;
 
 pub const MACHINES: usize = 200;
 
-#[derive(Clone, Copy)]
-pub struct Pool {
-    pub size: usize,
-    /// `--hold-pool-limit`.
-    pub limit: f64,
-}
-
-pub const ROOMY: Pool = Pool { size: 1000, limit: 0.5 };
-/// Nearly exhausted even without holds, of which the limit allows none.
-pub const FULL: Pool = Pool { size: 210, limit: 0.5 };
-const POOLS: [Pool; 5] = [
-    ROOMY,
-    // Two that keep crossing their limit.
-    Pool { size: 420, limit: 0.5 },
-    Pool { size: 260, limit: 0.8 },
-    // Holds exhaust this one.
-    Pool { size: 220, limit: 1.0 },
-    FULL,
-];
+pub const ROOMY: usize = 1000;
+/// Holds would exhaust it, were none given back.
+pub const TIGHT: usize = 220;
+/// Nearly exhausted even without holds.
+pub const FULL: usize = 210;
+const POOLS: [usize; 5] = [ROOMY, 420, 260, TIGHT, FULL];
 const LIFETIMES: [u32; 4] = [1200, 2400, 3600, 7200];
 
 /// A safeguard that the simulation takes away, to show that its checks notice.
@@ -34,8 +19,26 @@ pub enum Removed {
     NeverShorten,
     SyncDeadline,
     Margin,
-    /// Each node takes itself for the only one.
+    /// The kernel answers clients that start afresh, whoever is unheard and however full the pool.
     AfreshToKea,
+    /// Kea's counters stand still.
+    Watch,
+    /// Kea's restarts show neither in its status nor in its counters.
+    SignsOfRestart,
+    /// The feeds leave out ACKs, or releases.
+    AckHints,
+    EndHints,
+    /// The nodes' own RELEASEs are lost.
+    GivingBack,
+    /// Every vote says that nothing was granted.
+    Votes,
+    /// A node that has rebooted claims to remember what it granted.
+    Forgetting,
+    /// Every sibling says that it gets no answers from Kea, or that it has no leases.
+    SiblingsAnswers,
+    SiblingsLeases,
+    /// Every sibling that Kubernetes lists counts as ready.
+    TakingTurns,
     /// The kernel grants far past the end of Kea's lease.
     Expiry,
 }
@@ -44,13 +47,15 @@ pub enum Removed {
 pub struct Setup {
     pub seed: u64,
     pub hours: u64,
-    pub pool: Pool,
+    /// The pool's size.
+    pub pool: usize,
     /// Kea's `valid-lifetime`.
     pub lifetime: u32,
     /// How long a `config-get` keeps Kea from answering anything.
     pub config_ms: u64,
     pub has_faults: bool,
-    /// The nodes only forward, as with `--shadow`. Clients and faults follow the same plot.
+    pub knows_siblings: bool,
+    /// The relays point at Kea. Clients and Kea's faults follow the same plot.
     pub kea_alone: bool,
     pub removed: Option<Removed>,
 }
@@ -67,25 +72,17 @@ impl Setup {
             lifetime,
             config_ms: 20,
             has_faults: true,
+            knows_siblings: true,
             kea_alone: false,
             removed: None,
         }
     }
 
     pub fn policy(self) -> Policy {
-        Policy {
-            served: vec![SERVED],
-            max_hold: Seconds(4 * 3600),
-            hold_pool_limit: self.pool.limit,
-            sync_interval: None,
-            max_leases: 65_536,
-            alone: self.removed == Some(Removed::AfreshToKea),
-            shadow: self.kea_alone,
-            audit: false,
-            on_link: false,
-            client_miss_limit: 20,
-            miss_limit: 1000,
-            drain: Duration::from_secs(5),
-        }
+        Policy { served: vec![SERVED], ..Policy::default() }
+    }
+
+    pub fn lacks(self, safeguard: Removed) -> bool {
+        self.removed == Some(safeguard)
     }
 }

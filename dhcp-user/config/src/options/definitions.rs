@@ -9,7 +9,7 @@ use super::TOP_SPACE;
 use super::standard::{CONTAINERS, STANDARD};
 
 /// An entry of Kea's `option-def`.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct OptionDef {
     pub name: String,

@@ -14,7 +14,7 @@ use zerocopy::FromZeros;
 use super::hooks::{can_change_unseen, unknown_hook};
 use super::inherit::{self, Placed};
 use super::option_sets::{OptionSets, Options};
-use super::reservations::{Collector, Impact};
+use super::reservations::{Collector, Impact, Reservations};
 use super::{ClassFacts, Facts, Level, Site, links, parse_pool};
 use crate::classes::{Assignment, Classes};
 use crate::model::{self, Dhcp4};
@@ -23,26 +23,36 @@ use crate::options::Definitions;
 /// Fails only for a config that is malformed or too large. What the kernel cannot serve is
 /// named in [`Facts::forwarded`] and [`Site::doubtful_classes`].
 pub fn compile(config: &Dhcp4) -> Result<Site> {
-    let by_link = by_link(config);
-    let prefixes = prefixes(&by_link)?;
+    compile_all(std::slice::from_ref(config))
+}
+
+/// No two of them may have a subnet id in common.
+pub(super) fn compile_all(configs: &[Dhcp4]) -> Result<Site> {
+    let first = configs.first().context("there is no config")?;
+    let by_link = Vec::from_iter(configs.iter().map(by_link));
+    let prefixes = prefixes(by_link.iter().flatten().flatten())?;
     let unclear = links::unclear(prefixes.iter().map(|(&id, &prefix)| (id, prefix)));
 
-    let mut compiler = Compiler::new(config);
+    let (mut compiler, mut reservations) = (Compiler::new(first), Reservations::default());
     compiler.add_classes();
-    let mut collector = Collector::new(config, compiler.classes.depend_on_known);
-    for subnets in &by_link {
-        let Some(id) = subnets.iter().map(|placed| placed.subnet.id).min() else { continue };
-        let link = compiler.link(id, subnets, collector.add_link(id, subnets));
-        for &placed in subnets {
-            let id = placed.subnet.id;
-            compiler
-                .add_subnet(placed, prefixes[&id], &link, unclear.get(&id))
-                .with_context(|| format!("subnet {id} in Kea's running config"))?;
+    for (config, by_link) in configs.iter().zip(&by_link) {
+        compiler.turn_to(config, first);
+        let mut collector = Collector::new(config, compiler.classes.depend_on_known, reservations);
+        for subnets in by_link {
+            let Some(id) = subnets.iter().map(|placed| placed.subnet.id).min() else { continue };
+            let link = compiler.link(id, subnets, collector.add_link(id, subnets));
+            for &placed in subnets {
+                let id = placed.subnet.id;
+                compiler
+                    .add_subnet(placed, prefixes[&id], &link, unclear.get(&id))
+                    .with_context(|| format!("subnet {id} in Kea's running config"))?;
+            }
         }
+        reservations = collector.reservations;
     }
 
     let Compiler { mut site, classes, sets, .. } = compiler;
-    site.reservations = Arc::new(collector.reservations);
+    site.reservations = Arc::new(reservations);
     site.relays.values_mut().for_each(|ids| ids.sort_unstable());
     links::fill(&mut site, &unclear);
     let Site { tables, definitions, .. } = &mut site;
@@ -63,9 +73,9 @@ fn by_link(config: &Dhcp4) -> Vec<Vec<Placed<'_>>> {
     alone.chain(shared).collect()
 }
 
-fn prefixes(by_link: &[Vec<Placed<'_>>]) -> Result<HashMap<u32, Ipv4Net>> {
+fn prefixes<'a>(all: impl Iterator<Item = &'a Placed<'a>>) -> Result<HashMap<u32, Ipv4Net>> {
     let mut prefixes = HashMap::new();
-    for Placed { subnet: model::Subnet { id, subnet, .. }, .. } in by_link.iter().flatten() {
+    for Placed { subnet: model::Subnet { id, subnet, .. }, .. } in all {
         let prefix: Ipv4Net = subnet
             .trim()
             .parse()
@@ -97,6 +107,8 @@ struct Compiler<'a> {
     /// The classes that change an answer.
     effective: HashSet<&'a str>,
     global_options: Options,
+    /// `config` is not the one that the classes are from, and has others.
+    has_other_classes: bool,
     sets: OptionSets,
 }
 
@@ -109,22 +121,28 @@ impl<'a> Compiler<'a> {
             is_template: !class.template_test.is_empty(),
             only_if_required: class.only_if_required,
         });
-        let global = &config.scope.option_data;
         Self {
             config,
             classes: Classes::new(assignments, &definitions),
             effective: HashSet::new(),
-            global_options: Options::default().with(global, Level::Global, &definitions),
+            global_options: Options::default(),
+            has_other_classes: false,
             sets: OptionSets::default(),
-            site: Site {
-                definitions,
-                ignores_link_selection: config.compatibility.ignore_rai_link_selection,
-                stashes_agent_options: config.stash_agent_options,
-                offers_shorten_leases: config.has_offer_lifetime(),
-                can_change_unseen: can_change_unseen(config),
-                ..Site::default()
-            },
+            site: Site { definitions, ..Site::default() },
         }
+    }
+
+    /// The subnets that follow are those of `config`.
+    fn turn_to(&mut self, config: &'a Dhcp4, first: &Dhcp4) {
+        let (site, global) = (&mut self.site, &config.scope.option_data);
+        site.ignores_link_selection |= config.compatibility.ignore_rai_link_selection;
+        site.stashes_agent_options |= config.stash_agent_options;
+        site.offers_shorten_leases |= config.has_offer_lifetime();
+        site.can_change_unseen |= can_change_unseen(config);
+        self.global_options = Options::default().with(global, Level::Global, &site.definitions);
+        self.has_other_classes = (&config.client_classes, &config.option_def)
+            != (&first.client_classes, &first.option_def);
+        self.config = config;
     }
 
     fn add_classes(&mut self) {
@@ -182,7 +200,11 @@ impl<'a> Compiler<'a> {
     fn link(&self, id: u32, subnets: &[Placed<'_>], reservations: Impact) -> LinkFacts {
         let config = self.config;
         let matching_ids = subnets.iter().filter(|placed| placed.matches_client_id()).count();
-        let forwarded = if config.compatibility.ignore_rai_link_selection {
+        let forwarded = if self.has_other_classes {
+            Some(
+                "its Kea has other client-classes or option-def than the first; make them the same",
+            )
+        } else if config.compatibility.ignore_rai_link_selection {
             Some("Kea has ignore-rai-link-selection, and the kernel always honours link selection")
         } else if (1..subnets.len()).contains(&matching_ids) {
             Some("the subnets of its shared network differ in match-client-id")
@@ -226,7 +248,10 @@ impl<'a> Compiler<'a> {
         let options = link.options.with(&scope.option_data, Level::Subnet, &self.site.definitions);
         let scopes = || placed.own_scopes().chain(pools.iter().map(|pool| &pool.scope));
         let guards: Vec<_> = placed.own_scopes().map(model::Scope::guard).collect();
-        let (guard, guard_is_exact) = self.classes.subnet_guard(&guards);
+        let (guard, guard_is_exact) = match self.has_other_classes {
+            true if guards.iter().any(|guard| !guard.is_empty()) => (Bits::NONE, false),
+            _ => self.classes.subnet_guard(&guards),
+        };
         let mut facts = Facts {
             prefix,
             pools: pools.iter().map(|pool| parse_pool(&pool.pool)).collect::<Result<_, _>>()?,

@@ -5,6 +5,7 @@ mod hooks;
 mod inherit;
 mod links;
 mod option_sets;
+mod origins;
 mod pool;
 mod reservations;
 mod tables;
@@ -25,6 +26,7 @@ pub use hooks::can_change_unseen;
 pub use inherit::boot as boot_fields;
 pub use links::RELAY_PREFIX;
 pub use option_sets::why_forwarded;
+pub use origins::{Origin, compile_together};
 pub use pool::{PoolError, parse_pool};
 pub use reservations::Reservations;
 pub use tables::{StoredSet, Tables};
@@ -54,6 +56,8 @@ pub struct Site {
     pub offers_shorten_leases: bool,
     /// As [`can_change_unseen`] says.
     pub can_change_unseen: bool,
+    /// One for each config that [`compile_together`] was given.
+    pub origins: Vec<Origin>,
 }
 
 /// What the daemon knows of a subnet beyond its entry in [`Tables::subnets`].

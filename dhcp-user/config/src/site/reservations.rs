@@ -1,6 +1,6 @@
 //! Host reservations, reduced to what decides a lease's [`Standing`].
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::Ipv4Addr;
 
 use dhcp_ebpf::maps::Mac;
@@ -64,7 +64,7 @@ pub struct Impact {
 pub struct Reservations {
     hosts: HashMap<Identifier, Vec<Host>>,
     /// The reserved addresses, by subnet.
-    addresses: HashSet<(u32, Ipv4Addr)>,
+    addresses: BTreeSet<(u32, Ipv4Addr)>,
     places: BTreeMap<u32, Place>,
 }
 
@@ -78,8 +78,9 @@ pub struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(config: &'a Dhcp4, known_matters: bool) -> Self {
-        let (global, reservations) = Default::default();
+    /// Adds to `reservations`.
+    pub fn new(config: &'a Dhcp4, known_matters: bool, reservations: Reservations) -> Self {
+        let global = Impact::default();
         let class_sets_lifetime =
             config.client_classes.iter().any(|class| class.scope.valid_lifetime.is_some());
         let mut collector =
@@ -190,6 +191,17 @@ impl Reservations {
         };
         let hosts = identifiers.iter().filter_map(|identifier| self.hosts.get(identifier));
         hosts.flatten().copied().filter(applies).collect()
+    }
+
+    /// The addresses of a pool that Kea keeps from other clients.
+    pub fn within(
+        &self,
+        subnet: u32,
+        (first, last): (Ipv4Addr, Ipv4Addr),
+    ) -> impl Iterator<Item = Ipv4Addr> {
+        let are_kept = self.places.get(&subnet).is_some_and(|place| !place.policy.out_of_pool);
+        let reserved = self.addresses.range((subnet, first)..=(subnet, last));
+        reserved.take_while(move |_| are_kept).map(|&(_, address)| address)
     }
 
     /// Only Kea knows this client's ordinary time. The witness would not notice, as it lets lease

@@ -21,6 +21,9 @@ pub struct Counts {
     pub doubtful_naks: u64,
 
     pub holds_asked: u64,
+    pub holds_given_back: u64,
+    /// To Kea, as the kernel may have answered just after a release through another node.
+    pub requests_repeated: u64,
     pub witness_agreed: u64,
     pub witness_differed: u64,
     /// In shadow mode: requests that would have hit, by whether Kea then answered the same.

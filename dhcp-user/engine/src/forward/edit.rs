@@ -1,6 +1,6 @@
 //! What changes on the way to Kea, and on the way back.
 
-use dhcp_ebpf::maps::{Control, Ipv4, Mac, Timers};
+use dhcp_ebpf::maps::{Control, Ipv4, Timers};
 use dhcp_ebpf::wire::code::{self, message, relay};
 use dhcp_ebpf::wire::{BROADCAST_FLAG, UNSET};
 
@@ -129,11 +129,4 @@ pub fn for_client(
         .filter(|(code, data)| relayed && *code == code::RELAY_AGENT && !data.is_empty());
     echoed.for_each(|(code, data)| reply.push(code, data));
     reply
-}
-
-/// An INFORM that shows whether Kea answers DHCP, and changes nothing there.
-pub fn probe(mac: Mac, selection: Selection, server_id: Ipv4) -> Message {
-    let mut inform = Message::request(mac);
-    inform.push(code::MESSAGE_TYPE, &[message::INFORM]);
-    for_kea(&inform, selection, server_id, None)
 }

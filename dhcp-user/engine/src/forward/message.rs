@@ -6,6 +6,8 @@ use dhcp_ebpf::maps::{Ipv4, Mac};
 use dhcp_ebpf::wire::{BOOT_REQUEST, COOKIE, ETHERNET, Header, UNSET, code};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
+use crate::siblings::Holder;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub header: Header,
@@ -88,6 +90,10 @@ impl Message {
 
     pub fn mac(&self) -> Option<Mac> {
         (self.header.hlen == 6).then_some(self.header.chaddr)
+    }
+
+    pub(crate) fn holder(&self) -> Holder {
+        Holder::new(self.mac(), &self.get(code::CLIENT_ID))
     }
 
     /// The address that a REQUEST or DECLINE is about. Kea prefers option 50 to `ciaddr`.

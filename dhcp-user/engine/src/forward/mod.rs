@@ -3,13 +3,16 @@
 mod checksum;
 mod counts;
 mod edit;
+mod limit;
 mod message;
 mod miss;
 mod naks;
+mod own;
 mod parked;
 mod pending;
 mod replies;
 mod requests;
+mod routes;
 mod selection;
 #[cfg(test)]
 mod tests;
@@ -22,6 +25,7 @@ use dhcp_ebpf::maps::{Control, Ipv4, OnLinkKey};
 
 pub use counts::{Counts, Dropped};
 pub use edit::{Cut, Selection, for_client, for_kea};
+use limit::MissLimit;
 pub use message::Message;
 pub(crate) use miss::Miss;
 pub use miss::{Arrived, Received, message_in, reply_of};
@@ -29,21 +33,28 @@ pub(crate) use naks::ConfigCheck;
 use naks::HeldNak;
 use parked::Parked;
 use pending::Pending;
+pub(crate) use routes::Owners;
+use routes::{Routes, Targets};
 
 use crate::holds::Holds;
+use crate::holds::giving_back::GivingBack;
 use crate::kea::Server;
-use crate::leases::Leases;
+use crate::leases::{LeaseMap, Leases, Record};
+use crate::siblings::{End, Ended, Holder, Line};
 use crate::sync::Freshness;
 use crate::witness::Drifts;
 use crate::{Action, Instant, host};
 
 pub(crate) struct Forwarder {
-    routes: Vec<Route>,
-    /// Why each of the other peers gets no requests.
-    unusable_peers: Vec<String>,
+    routes: Routes,
     on_link: Vec<(OnLinkKey, Ipv4)>,
     pending: Pending<Errand>,
     naks: Vec<HeldNak>,
+    /// REQUESTs for holds that are being given back: the frame, its interface, and the address.
+    delayed: Vec<(Vec<u8>, u32, Ipv4Addr)>,
+    limit: MissLimit,
+    /// Which subnet the probes name.
+    probed: usize,
     counts: Counts,
     /// Where the kernel's decision is run on the host. Its `request` is the one at hand, as the
     /// kernel's parser has read it.
@@ -55,24 +66,25 @@ pub(crate) struct Context<'a, M> {
     pub site: &'a Site,
     pub control: &'a Control,
     pub freshness: Freshness,
+    pub owners: Owners<'a>,
     /// A probe would show whether Kea's config has changed.
     pub can_check_config: bool,
+    /// No `--miss-limit` was given.
+    pub adapts_limit: bool,
     pub leases: &'a mut Leases<M>,
     pub holds: &'a mut Holds,
+    pub giving_back: &'a GivingBack,
     pub drifts: &'a mut Drifts,
     pub actions: &'a mut Vec<Action>,
     pub now: Instant,
 }
 
-struct Route {
-    peer: Ipv4Addr,
-    /// What goes into `giaddr`, so that the reply comes back to this node.
-    own: Ipv4Addr,
-}
-
 /// Why a request went to Kea.
 enum Errand {
+    /// The answer only shows that Kea is there.
     Probe,
+    /// It shows that Kea keeps up with a storm.
+    Sample,
     Client(Box<Forwarded>),
 }
 
@@ -82,6 +94,7 @@ struct Forwarded {
     /// The digest of the config in force at the time.
     config: u64,
     server_id: Ipv4,
+    targets: Targets,
     cut: Option<Cut>,
     /// In shadow mode, the reply that the kernel held back.
     shadow: Option<Box<Message>>,
@@ -93,11 +106,13 @@ struct Forwarded {
 impl Default for Forwarder {
     fn default() -> Self {
         Self {
-            routes: Vec::new(),
-            unusable_peers: Vec::new(),
+            routes: Routes::default(),
             on_link: Vec::new(),
             pending: Pending::default(),
             naks: Vec::new(),
+            delayed: Vec::new(),
+            limit: MissLimit::default(),
+            probed: 0,
             counts: Counts::default(),
             work: host::new_work(),
         }
@@ -106,18 +121,7 @@ impl Default for Forwarder {
 
 impl Forwarder {
     pub fn set_servers(&mut self, servers: &[Server], served: &[Ipv4Addr]) {
-        (self.routes, self.unusable_peers) = Default::default();
-        for &Server { address: peer, ref own } in servers {
-            let cause = match own {
-                _ if served.contains(&peer) => "it is also a --server-ip; give Kea's own address",
-                Err(cause) => cause,
-                &Ok(own) => {
-                    self.routes.push(Route { peer, own });
-                    continue;
-                }
-            };
-            self.unusable_peers.push(format!("Kea at {peer} gets no requests: {cause}"));
-        }
+        self.routes = Routes::new(servers, served);
     }
 
     pub fn set_on_link(&mut self, on_link: Vec<(OnLinkKey, Ipv4)>) {
@@ -125,7 +129,16 @@ impl Forwarder {
     }
 
     pub fn unusable_peers(&self) -> &[String] {
-        &self.unusable_peers
+        &self.routes.unusable
+    }
+
+    /// The ways to Kea, in words.
+    pub fn paths(&self) -> String {
+        self.routes.describe()
+    }
+
+    pub fn miss_limit(&self) -> u32 {
+        self.limit.rate
     }
 
     pub fn awaited(&self) -> usize {
@@ -134,5 +147,19 @@ impl Forwarder {
 
     pub fn counts(&self) -> Counts {
         Counts { unanswered: self.pending.unanswered, ..self.counts }
+    }
+}
+
+impl<M: LeaseMap> Context<'_, M> {
+    /// Stops answering for a lease, here and on every sibling, unless it is plainly another client's.
+    fn end_lease(&mut self, address: Ipv4Addr, holder: Holder, how: End) {
+        let is_running = |it: &Record| it.might_be_of(holder) && it.is_taken(self.now);
+        let how = match how {
+            End::Released if !self.leases.record(address).is_some_and(is_running) => End::Refused,
+            how => how,
+        };
+        let ended = Ended { address, holder, how };
+        self.leases.ended(ended, self.now);
+        self.actions.push(Action::Feed(Line::Ended(ended)));
     }
 }

@@ -8,7 +8,7 @@ use crate::Instant;
 
 /// Far more than Kea's own queue holds. Beyond it the oldest request is forgotten.
 const CAPACITY: usize = 4096;
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Requests by the `xid` under which they went to Kea. That is the client's own unless it is in
 /// use, as for a retransmission or a duplicate, so that each reply belongs to one request.
@@ -17,13 +17,21 @@ pub struct Pending<T> {
     /// The `xid` and the time of sending, by serial number.
     by_age: BTreeMap<u64, ([u8; 4], Instant)>,
     serial: u64,
+    /// The last that [`Pending::count_overdue`] has looked at.
+    overdue: u64,
     /// How many were forgotten without an answer. Kea drops some on purpose.
     pub unanswered: u64,
 }
 
 impl<T> Default for Pending<T> {
     fn default() -> Self {
-        Self { by_xid: HashMap::new(), by_age: BTreeMap::new(), serial: 0, unanswered: 0 }
+        Self {
+            by_xid: HashMap::new(),
+            by_age: BTreeMap::new(),
+            serial: 0,
+            overdue: 0,
+            unanswered: 0,
+        }
     }
 }
 
@@ -47,9 +55,9 @@ impl<T> Pending<T> {
     pub fn take(
         &mut self,
         xid: [u8; 4],
-        is_answered: impl FnOnce(&T) -> bool,
+        is_answered: impl FnOnce(&mut T) -> bool,
     ) -> Option<(T, Instant)> {
-        self.by_xid.get(&xid).filter(|(_, request)| is_answered(request))?;
+        is_answered(&mut self.by_xid.get_mut(&xid)?.1).then_some(())?;
         let (serial, request) = self.by_xid.remove(&xid)?;
         Some((request, self.by_age.remove(&serial)?.1))
     }
@@ -63,6 +71,16 @@ impl<T> Pending<T> {
         for (xid, _) in self.by_age.values() {
             self.by_xid.entry(*xid).and_modify(|(_, request)| visit(*xid, request));
         }
+    }
+
+    /// How many that `counts` accepts were sent by `sent_by`, and were not counted before.
+    pub fn count_overdue(&mut self, sent_by: Instant, counts: impl Fn(&T) -> bool) -> u32 {
+        let (mut count, new) = (0, self.by_age.range(self.overdue + 1..));
+        for (serial, (xid, _)) in new.take_while(|(_, (_, sent))| *sent <= sent_by) {
+            count += u32::from(self.by_xid.get(xid).is_some_and(|(_, request)| counts(request)));
+            self.overdue = *serial;
+        }
+        count
     }
 
     pub fn expire(&mut self, now: Instant) {

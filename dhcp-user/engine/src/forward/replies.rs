@@ -9,6 +9,7 @@ use tracing::warn;
 
 use super::{Context, Dropped, Errand, Forwarded, Forwarder, HeldNak, Message, Miss, edit};
 use crate::leases::{KeaLease, Learnt, LeaseMap};
+use crate::siblings::{Acked, End, Holder, Line};
 use crate::witness::{self, Verdict, Witness};
 use crate::{Action, Instant, Seconds, host};
 
@@ -20,12 +21,30 @@ impl Forwarder {
         payload: &[u8],
         mut cx: Context<'_, M>,
     ) -> bool {
-        let matched = self.match_reply(from, payload);
-        let was_awaited = matched.is_ok();
+        let reply = self.read_reply(from, payload);
+        let is_ack = reply.as_ref().is_ok_and(|reply| reply.kind() == Some(message::ACK));
+        let matched = reply.and_then(|reply| {
+            let taken = self.pending.take(reply.header.xid, |errand| match errand {
+                Errand::Client(it) if !answers(&reply, &it.miss.message) => false,
+                Errand::Client(it) if reply.kind() == Some(message::NAK) => {
+                    self.routes.is_last_nak(&mut it.targets, from)
+                }
+                _ => true,
+            });
+            taken.map(|(errand, sent)| (reply, errand, sent)).ok_or(Dropped::UnsolicitedReply)
+        });
+        let (was_awaited, mut acked) = (matched.is_ok(), None);
         let passed = matched.and_then(|(reply, errand, sent)| match errand {
             Errand::Probe => Ok(()),
-            Errand::Client(forwarded) => self.pass_on(reply, &forwarded, sent, &mut cx),
+            Errand::Sample => {
+                self.limit.sample_was_answered();
+                Ok(())
+            }
+            Errand::Client(forwarded) => self.pass_on(reply, &forwarded, sent, &mut acked, &mut cx),
         });
+        if is_ack {
+            cx.actions.push(Action::Feed(acked.map_or(Line::OtherAcks(1), Line::Acked)));
+        }
         if let Err(why) = passed {
             *self.counts.dropped_mut(why) += 1;
             if why == Dropped::ForeignReply && self.counts.foreign_replies.is_power_of_two() {
@@ -35,27 +54,21 @@ impl Forwarder {
         was_awaited
     }
 
-    /// The reply, the request that it answers, and when that was sent.
-    fn match_reply(
-        &mut self,
-        from: Ipv4Addr,
-        payload: &[u8],
-    ) -> Result<(Message, Errand, Instant), Dropped> {
-        if !self.routes.iter().any(|route| route.peer == from) {
+    fn read_reply(&self, from: Ipv4Addr, payload: &[u8]) -> Result<Message, Dropped> {
+        if !self.routes.leads_to(from) {
             return Err(Dropped::ForeignReply);
         }
         let reply = Message::parse(payload).filter(|reply| reply.header.op == BOOT_REPLY);
-        let reply = reply.ok_or(Dropped::UnsolicitedReply)?;
-        let taken = self.pending.take(reply.header.xid, |errand| answers(&reply, errand));
-        taken.map(|(errand, sent)| (reply, errand, sent)).ok_or(Dropped::UnsolicitedReply)
+        reply.ok_or(Dropped::UnsolicitedReply)
     }
 
-    /// The maps are updated before the client can act on the answer.
+    /// The maps are updated before the client can act on the answer. `acked` gets the lease, if any.
     fn pass_on<M: LeaseMap>(
         &mut self,
         reply: Message,
         forwarded: &Forwarded,
         sent: Instant,
+        acked: &mut Option<Acked>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Dropped> {
         let (site, now, miss) = (cx.site, cx.now, &forwarded.miss);
@@ -70,13 +83,17 @@ impl Forwarder {
 
         match (reply.kind(), lease) {
             (Some(message::ACK), Some(lease)) => {
-                cx.holds.count_assigned(&lease, site, cx.leases, now);
-                cx.leases.acked(site, &lease, learnt, sent, now);
+                let KeaLease { address, lifetime, .. } = lease;
+                let told = reply.lease_time().map_or(lifetime, Seconds);
+                cx.holds.count_assigned(address, cx.leases, now);
+                cx.leases.acked(site, &lease, told, learnt, sent, now);
+                let holder = Holder::new(lease.mac, &lease.client_id);
+                *acked = Some(Acked { address, holder, lifetime, told });
             }
             (Some(message::OFFER), Some(lease)) if site.offers_shorten_leases => {
-                cx.leases.doubt(lease.address, now)
+                cx.end_lease(lease.address, request.holder(), End::Changed)
             }
-            (Some(message::NAK), _) => cx.evict_for(request, request.requested_address()),
+            (Some(message::NAK), _) => cx.refuse(request),
             // BOOTP.
             (None, _) => {
                 let address = reply.header.yiaddr;
@@ -146,9 +163,7 @@ impl Forwarder {
     }
 }
 
-fn answers(reply: &Message, errand: &Errand) -> bool {
-    let Errand::Client(forwarded) = errand else { return true };
-    let request = &forwarded.miss.message;
+fn answers(reply: &Message, request: &Message) -> bool {
     let same_client = request.mac().is_none_or(|mac| mac == reply.header.chaddr);
     match request.kind() {
         Some(message::DISCOVER) => same_client && reply.kind() != Some(message::ACK),

@@ -12,26 +12,53 @@ use dhcp_ebpf::wire::code::{self, message, port};
 
 use super::{
     Arrived, Context, Cut, Dropped, Errand, Forwarded, Forwarder, Message, Miss, Parked, Received,
-    edit, reply_of, selection,
+    Targets, edit, pending, reply_of, selection,
 };
 use crate::host::{self, HostMaps};
-use crate::leases::{LeaseMap, hold};
+use crate::leases::{LeaseMap, Record, hold};
+use crate::siblings::{End, Holder, Line};
 use crate::{Action, Instant, Seconds};
 
 /// RFC 1542, section 4.1.1.
 const MAX_HOPS: u8 = 16;
 /// Kea's silence for this long means that the subnet does not admit the client.
 const SILENCE: Duration = Duration::from_millis(500);
+const MAX_DELAYED: usize = 256;
 
 impl Forwarder {
-    pub fn request<M: LeaseMap>(&mut self, arrived: Arrived<'_>, mut cx: Context<'_, M>) {
+    pub fn request<M: LeaseMap>(&mut self, arrived: Arrived<'_>, cx: &mut Context<'_, M>) {
         let Some(received) = Received::recognise(arrived, cx.control, &self.on_link) else {
             return;
         };
         let miss = received.parse(arrived, &cx.site.tables, &mut self.work);
-        match miss.and_then(|miss| self.forward(miss, &mut cx)) {
+        let wanted = miss.as_ref().ok().and_then(|miss| wanted_address(&miss.message, cx));
+        if let Some(address) = wanted.filter(|&address| cx.giving_back.is_locked(address, cx.now)) {
+            if self.delayed.len() < MAX_DELAYED {
+                return self.delayed.push((arrived.frame.into(), arrived.interface, address));
+            }
+            return *self.counts.dropped_mut(Dropped::StaleRequest) += 1;
+        }
+        match miss.and_then(|miss| self.forward(miss, cx)) {
             Ok(()) => self.counts.forwarded += 1,
-            Err(why) => *self.counts.dropped_mut(why) += 1,
+            Err(why) => return *self.counts.dropped_mut(why) += 1,
+        }
+        // Its ACK may be on its way while the hold is being given back.
+        wanted.into_iter().for_each(|at| cx.leases.granted(at, cx.now + pending::TIMEOUT));
+        if cx.adapts_limit && self.limit.count() {
+            self.inform(false, Errand::Sample, cx);
+        }
+    }
+
+    pub fn has_delayed(&self) -> bool {
+        !self.delayed.is_empty()
+    }
+
+    /// Forwards the REQUESTs whose addresses are no longer being given back.
+    pub fn resume<M: LeaseMap>(&mut self, cx: &mut Context<'_, M>) {
+        let is_free = |(.., address): &mut (_, _, _)| !cx.giving_back.is_locked(*address, cx.now);
+        for (frame, interface, _) in Vec::from_iter(self.delayed.extract_if(.., is_free)) {
+            let (frame, waited) = (&frame[..], Duration::ZERO);
+            self.request(Arrived { frame, interface, udp_is_vouched_for: true, waited }, cx);
         }
     }
 
@@ -41,7 +68,7 @@ impl Forwarder {
         cx: &mut Context<'_, M>,
     ) -> Result<(), Dropped> {
         let (site, header) = (cx.site, &miss.message.header);
-        let is_ours = self.routes.iter().any(|route| route.own.octets() == header.giaddr);
+        let is_ours = self.routes.is_own(header.giaddr);
         if header.hops > MAX_HOPS || is_ours || cx.control.serves(header.giaddr) {
             return Err(Dropped::LoopingRequest);
         }
@@ -62,13 +89,16 @@ impl Forwarder {
             Some(message::REQUEST) => self.hold_for(request, subnet, rules.is_some(), cx),
             _ => None,
         };
+        let targets = self.routes.choose(selection::as_kea_selects(request, subnet), cx.owners);
         let named = |subnet| selection::naming(subnet, site);
         let mut out = edit::for_kea(request, named(subnet), server_id, cut.map(|cut| cut.asked));
 
         match request.kind() {
             // Kea answers neither.
-            Some(message::RELEASE) => cx.evict_for(request, Some(request.header.ciaddr)),
-            Some(message::DECLINE) => cx.evict_for(request, request.requested_address()),
+            Some(message::RELEASE) => {
+                cx.end_lease(request.header.ciaddr.into(), request.holder(), End::Released)
+            }
+            Some(message::DECLINE) => cx.refuse(request),
             _ => {
                 let untried = Vec::from_iter(subnets.map(named)).into_iter();
                 let parked = Parked::new(&self.work.request);
@@ -78,6 +108,7 @@ impl Forwarder {
                     parked,
                     config,
                     server_id,
+                    targets,
                     cut,
                     shadow,
                     untried,
@@ -87,16 +118,8 @@ impl Forwarder {
                 out.header.xid = self.pending.insert(out.header.xid, errand, cx.now);
             }
         }
-        self.send(out, cx.actions);
+        self.routes.send(out, targets, cx.actions);
         Ok(())
-    }
-
-    /// Sends to every peer: the idle one stays quiet, and needs the traffic to detect a failure.
-    fn send(&self, mut request: Message, actions: &mut Vec<Action>) {
-        for route in &self.routes {
-            request.header.giaddr = route.own.octets();
-            actions.push(Action::ToKea { peer: route.peer, payload: request.to_bytes() });
-        }
     }
 
     fn held_back_reply<M: LeaseMap>(&mut self, cx: &Context<'_, M>) -> Option<Message> {
@@ -122,7 +145,7 @@ impl Forwarder {
         let address = request.requested_address().map(Ipv4Addr::from).or_else(by_mac)?;
         let record = cx.leases.record(address)?;
         let id = &request.get(code::CLIENT_ID);
-        record.might_be_of(request.mac(), id).then_some(())?;
+        record.might_be_of(Holder::new(request.mac(), id)).then_some(())?;
 
         let subnet = host::subnet_of(tables, address)?;
 
@@ -132,31 +155,25 @@ impl Forwarder {
             .flatten();
         let ordinary = Seconds(lifetime.unwrap_or(subnet.lifetime).ordinary(request.lease_time()));
         // A hold is of no use to a client whose requests the kernel will not answer.
-        let longest = lifetime
-            .filter(|_| !record.differs())
-            .and_then(|lifetime| cx.holds.longest(subnet, lifetime, cx.freshness).ok());
+        let longest = lifetime.filter(|_| !record.differs()).and_then(|lifetime| {
+            cx.holds.longest(subnet, Some(address), lifetime, cx.freshness).ok()
+        });
         let slowest_page = cx.freshness.slowest_page;
         let asked = hold::ask(record, ordinary, longest.unwrap_or_default(), slowest_page, cx.now)?;
         self.counts.holds_asked += 1;
         Some(Cut { asked, ordinary, certain: lifetime.is_some(), timers: subnet.timers })
     }
 
-    /// Sends the INFORM of the `round`th probe. Each is for the next subnet, as a class guard may
-    /// keep Kea silent in one.
-    pub fn probe<M>(&mut self, round: usize, cx: Context<'_, M>) {
-        let (subnets, served) = (&cx.site.tables.subnets, cx.control.served[0]);
-        // Kea answers an INFORM even from a subnet that it does not know.
-        let subnet = subnets.values().nth(round % subnets.len().max(1));
-        let named = selection::naming(subnet.map_or(served, |subnet| subnet.first_host()), cx.site);
-        let mut inform = edit::probe(cx.control.interfaces[0].mac, named, served);
-        let xid = (cx.now.as_millis() as u32).to_be_bytes();
-        inform.header.xid = self.pending.insert(xid, Errand::Probe, cx.now);
-        self.send(inform, cx.actions);
-    }
-
     /// Forgets old requests, and repeats each DISCOVER that Kea has left unanswered for its next
     /// subnet.
     pub fn beat(&mut self, now: Instant, actions: &mut Vec<Action>) {
+        self.limit.adapt();
+        // Kea may have sent these an ACK that was lost.
+        let overdue = self.pending.count_overdue(now - SILENCE, |errand| match errand {
+            Errand::Client(it) => it.miss.message.kind() != Some(message::DISCOVER),
+            Errand::Probe | Errand::Sample => true,
+        });
+        actions.extend((overdue > 0).then_some(Action::Feed(Line::OtherAcks(overdue))));
         self.pending.expire(now);
         let mut retries = Vec::new();
         self.pending.for_each(|xid, errand| {
@@ -171,20 +188,25 @@ impl Forwarder {
                 retries.push(out);
             }
         });
-        retries.into_iter().for_each(|retry| self.send(retry, actions));
+        retries.into_iter().for_each(|retry| self.routes.send(retry, Targets::ALL, actions));
     }
 }
 
 impl<M: LeaseMap> Context<'_, M> {
-    /// Evicts a lease, unless the request is plainly another client's.
-    pub(super) fn evict_for(&mut self, request: &Message, address: Option<Ipv4>) {
-        if let Some(address) = address.map(Ipv4Addr::from)
-            && let Some(record) = self.leases.record(address)
-            && record.might_be_of(request.mac(), &request.get(code::CLIENT_ID))
-        {
-            self.leases.evict(address, self.now);
+    /// Ends the lease that `request` is about.
+    pub(super) fn refuse(&mut self, request: &Message) {
+        if let Some(address) = request.requested_address() {
+            self.end_lease(address.into(), request.holder(), End::Refused);
         }
     }
+}
+
+/// The address that a REQUEST of its holder is for.
+fn wanted_address<M: LeaseMap>(request: &Message, cx: &Context<'_, M>) -> Option<Ipv4Addr> {
+    (request.kind() == Some(message::REQUEST)).then_some(())?;
+    let address = request.requested_address()?.into();
+    let is_holder = |record: &Record| record.might_be_of(request.holder());
+    cx.leases.record(address).is_none_or(is_holder).then_some(address)
 }
 
 /// Kea has no port 4011, but what a client wants there is what an INFORM gets.

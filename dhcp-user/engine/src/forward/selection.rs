@@ -4,7 +4,7 @@
 use dhcp_config::site::Site;
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::maps::{Ipv4, Subnet, UNGUARDED};
-use dhcp_ebpf::wire::code::message;
+use dhcp_ebpf::wire::code::{self, message, relay};
 use dhcp_ebpf::wire::{BROADCAST, Request, UNSET};
 
 use super::{Message, Selection};
@@ -54,6 +54,13 @@ fn relay_candidates(giaddr: Ipv4, rules: Option<Bits>, site: &Site) -> Vec<&Subn
         }
     }
     candidates
+}
+
+/// The address that Kea will go by, where we name `ours`.
+pub fn as_kea_selects(request: &Message, ours: Ipv4) -> Ipv4 {
+    let named =
+        [request.relay_address(relay::LINK_SELECTION), request.fixed(code::SUBNET_SELECTION)];
+    named.into_iter().flatten().find(|&address| address != UNSET).unwrap_or(ours)
 }
 
 /// How Kea is told of the subnet that holds `address`.

@@ -2,6 +2,7 @@
 //! only reads.
 
 mod clock;
+mod counters;
 mod status;
 
 use std::fmt;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use clock::KeaClock;
+pub use counters::Counters;
 pub use status::{Life, PeerStatus};
 
 use crate::Instant;
@@ -29,6 +31,8 @@ pub struct Server {
     pub address: Ipv4Addr,
     /// The node's own address on the route there, or why there is none.
     pub own: Result<Ipv4Addr, String>,
+    /// Its control API, if the flags tell which that is.
+    pub api: Option<Endpoint>,
 }
 
 /// A peer's control API.
@@ -73,7 +77,8 @@ pub struct Question {
 pub enum Command {
     Status(Asker),
     Config,
-    Page { after: Option<Ipv4Addr> },
+    Page { after: Option<Ipv4Addr>, limit: u32 },
+    Counters,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,6 +95,7 @@ pub enum Answer {
     Config(Result<String, Failure>),
     /// In the order of their addresses, and empty after the last.
     Page(Result<Vec<KeaLease>, Failure>),
+    Counters(Endpoint, Result<Counters, Failure>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -105,6 +111,7 @@ impl Question {
             Command::Status(asker) => Answer::Status(asker, Err(failure)),
             Command::Config => Answer::Config(Err(failure)),
             Command::Page { .. } => Answer::Page(Err(failure)),
+            Command::Counters => Answer::Counters(self.peer.clone(), Err(failure)),
         }
     }
 }

@@ -1,6 +1,8 @@
 //! What this node knows of Kea's leases, and which of them the kernel may answer from.
 
 mod entry;
+mod grants;
+mod hints;
 pub mod hold;
 mod record;
 mod records;
@@ -17,6 +19,11 @@ use crate::{Instant, Seconds};
 pub use entry::{Learnt, names_field};
 pub use record::Record;
 pub use table::Leases;
+
+/// The first and the last address.
+pub type Range = (Ipv4Addr, Ipv4Addr);
+
+pub const ALL_ADDRESSES: Range = (Ipv4Addr::UNSPECIFIED, Ipv4Addr::BROADCAST);
 
 /// One of Kea's leases, from a page of a sync or from an ACK.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,24 +5,31 @@ use dhcp_ebpf::maps::{Lease, Mac};
 use dhcp_ebpf::wire::ETHERNET;
 
 use super::KeaLease;
+use crate::siblings::Holder;
 use crate::{Instant, Seconds};
 
 /// One of Kea's leases, whether or not it is in the map.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Record {
+    /// By Kea's word, or by a sibling's.
     pub expires: Instant,
     /// When an ACK or an eviction last told us of it. A page asked for earlier is out of date.
     pub(super) touched: Instant,
     /// A digest of the client id, or 0.
     pub(super) id: u64,
     pub lifetime: Seconds,
+    /// What the client was told, if the lease is a hold that the fleet has asked for. Else 0.
+    pub ordinary: Seconds,
+    /// In seconds: when the longest known grant ends, and when the map's entry does.
+    pub(super) granted_until: u32,
+    pub(super) mapped_until: u32,
     pub(super) link: u32,
     pub(super) mac: Option<Mac>,
     pub(super) marks: Marks,
 }
 
 // There may be millions.
-const _: () = assert!(size_of::<Record>() == 40);
+const _: () = assert!(size_of::<Record>() == 56);
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default)]
@@ -34,6 +41,10 @@ bitflags::bitflags! {
         const SEEN = 1 << 2;
         /// It is in the map, unless the kernel or `flush` has taken it out since.
         const MAPPED = 1 << 3;
+        /// `expires` is a sibling's word.
+        const HINTED = 1 << 4;
+        /// Kea has been sent its RELEASE.
+        const RELEASED = 1 << 5;
     }
 }
 
@@ -47,6 +58,7 @@ impl Record {
             link,
             mac: lease.mac,
             marks: Marks::SEEN,
+            ..Self::default()
         }
     }
 
@@ -56,6 +68,13 @@ impl Record {
             touched: Instant::LONG_AGO,
             id: id_digest(entry.client_id()),
             lifetime: Seconds(entry.lifetime),
+            ordinary: Seconds(entry.ordinary),
+            // A program of layout 1 has answered, and has not said what.
+            granted_until: match (entry.granted_until, entry.answered_at) {
+                (0, 1..) => Instant::from_millis(entry.expires_ms).as_seconds(),
+                (until, _) => until,
+            },
+            mapped_until: (entry.expires_ms / 1000) as u32,
             link: entry.link,
             mac: Some(entry.mac),
             marks: Marks::MAPPED,
@@ -71,9 +90,28 @@ impl Record {
         self.is(Marks::DIFFERS)
     }
 
-    /// Whether Kea could take a request from this MAC and client id for this lease's client.
-    pub fn might_be_of(&self, mac: Option<Mac>, client_id: &[u8]) -> bool {
-        self.mac == mac || (self.id != 0 && self.id == id_digest(client_id))
+    pub fn holder(&self) -> Holder {
+        Holder { mac: self.mac, id: self.id }
+    }
+
+    /// Whether Kea could take a request from `holder` for one from this lease's client.
+    pub fn might_be_of(&self, holder: Holder) -> bool {
+        self.mac == holder.mac || (self.id != 0 && self.id == holder.id)
+    }
+
+    /// Whether Kea would keep its address from another client.
+    pub fn is_taken(&self, now: Instant) -> bool {
+        self.expires > now && !self.is(Marks::RELEASED)
+    }
+
+    pub fn granted_until(&self) -> Instant {
+        Instant::from_seconds(self.granted_until)
+    }
+
+    /// Notes what the client has been told of an ACK for this lease.
+    pub(super) fn tell(&mut self, told: Seconds, now: Instant) {
+        self.ordinary = if told < self.lifetime { told } else { Seconds(0) };
+        self.granted_until = self.granted_until.max((now + told.duration()).as_seconds());
     }
 
     /// What Kea can find the lease by. The id made of a MAC has that MAC's key, because the kernel
@@ -86,6 +124,12 @@ impl Record {
 
 pub(super) fn mac_key(link: u32, [a, b, c, d, e, f]: Mac) -> u64 {
     digest::mix(id_digest(&[ETHERNET, a, b, c, d, e, f]), link.into())
+}
+
+impl Holder {
+    pub fn new(mac: Option<Mac>, client_id: &[u8]) -> Self {
+        Self { mac, id: id_digest(client_id) }
+    }
 }
 
 fn id_digest(client_id: &[u8]) -> u64 {

@@ -1,4 +1,4 @@
-//! Records by address and by key, in about 55 bytes each.
+//! Records by address and by key, in about 70 bytes each.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::digest;
 
-use super::Record;
+use super::{Range, Record};
 
 pub(super) struct Records {
     /// By the first 24 bits of the address. A tree of single records would be half empty, as a sync
@@ -63,9 +63,14 @@ impl Records {
         self.blocks.values().flat_map(|block| &block.records)
     }
 
-    /// As [`Records::get_mut`].
-    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut Record> {
-        self.blocks.values_mut().flat_map(|block| &mut block.records)
+    /// Those in `range` and some of their neighbours, as [`Records::get_mut`] gives them.
+    pub fn around_mut(&mut self, (first, last): Range) -> impl Iterator<Item = &mut Record> {
+        let blocks = self.blocks.range_mut(split(first).0..=split(last).0);
+        blocks.flat_map(|(_, block)| &mut block.records)
+    }
+
+    pub fn within(&self, (first, last): Range) -> impl Iterator<Item = (Ipv4Addr, &Record)> {
+        self.starting_at(first).take_while(move |(address, _)| *address <= last)
     }
 
     /// In order, from `first` on.

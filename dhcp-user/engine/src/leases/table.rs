@@ -8,20 +8,24 @@ use dhcp_ebpf::maps::{ClientKey, Lease, Mac};
 
 use super::record::{Marks, mac_key};
 use super::records::Records;
-use super::{KeaLease, Learnt, LeaseMap, Record};
-use crate::Instant;
+use super::{KeaLease, Learnt, LeaseMap, Range, Record};
+use crate::{Instant, Seconds};
 use dhcp_config::site::{Client, Site, Standing};
 
 /// Kea does not answer a RELEASE or a DECLINE, so it gets this long to act on one.
 const EVICTION_GRACE: Duration = Duration::from_secs(1);
 /// Two syncs place the same expiry this far apart, as Kea tells its time in whole seconds.
 const SAME_EXPIRY: Duration = Duration::from_millis(1500);
+/// A lease whose expiry has moved further was renewed by somebody who has not told us.
+const SAME_HOLD: Duration = Duration::from_secs(4);
 /// How many records one step of a sweep looks at. Dropping them all takes about 3 ms.
 const SWEEP_STEP: usize = 1000;
 
 pub struct Leases<M> {
     pub map: M,
-    records: Records,
+    pub(super) records: Records,
+    /// How many of them are marked as in the map.
+    mapped: usize,
     max_records: usize,
     /// What was learnt from Kea's answers before this was learnt under another config.
     config_changed: Instant,
@@ -38,6 +42,7 @@ impl<M: LeaseMap> Leases<M> {
         Self {
             map,
             records: Records::from_iter([]),
+            mapped: 0,
             max_records,
             config_changed: Instant::LONG_AGO,
             config_synced: Instant::LONG_AGO,
@@ -50,6 +55,7 @@ impl<M: LeaseMap> Leases<M> {
     pub fn adopt(&mut self, entries: impl Iterator<Item = Result<Lease>>) -> Result<()> {
         let record = |entry: Lease| (entry.address.into(), Record::of_entry(&entry));
         self.records = entries.map(|entry| entry.map(record)).collect::<Result<_>>()?;
+        self.mapped = self.records.len();
         Ok(())
     }
 
@@ -62,28 +68,36 @@ impl<M: LeaseMap> Leases<M> {
         self.records.under(mac_key(link, mac), None).next().map(|found| found.0)
     }
 
-    /// How many addresses from `first` to `last` are taken.
-    pub fn taken(&self, first: Ipv4Addr, last: Ipv4Addr, now: Instant) -> u64 {
-        let pool = self.records.starting_at(first).take_while(|(address, _)| *address <= last);
-        pool.filter(|(_, record)| record.expires > now).count() as u64
+    pub fn within(&self, range: Range) -> impl Iterator<Item = (Ipv4Addr, &Record)> {
+        self.records.within(range)
+    }
+
+    /// A MAC that Kea has given a lease in `range`.
+    pub fn some_mac(&self, range: Range) -> Option<Mac> {
+        self.within(range).take(SWEEP_STEP).find_map(|(_, record)| record.mac)
+    }
+
+    pub fn mapped(&self) -> usize {
+        self.mapped
     }
 
     /// How many leases are in the map, and how long the median one has left.
     pub fn outlook(&self, now: Instant) -> (usize, Duration) {
         let mapped = self.records.all().filter(|record| record.is(Marks::MAPPED));
-        let mut ends: Vec<_> = mapped.map(|record| record.expires).collect();
+        let mut ends: Vec<_> = mapped.map(|record| record.mapped_until).collect();
         match ends.len() {
             0 => (0, Duration::ZERO),
-            count => (count, *ends.select_nth_unstable(count / 2).1 - now),
+            count => (count, Instant::from_seconds(*ends.select_nth_unstable(count / 2).1) - now),
         }
     }
 
-    /// Takes in an ACK to a request sent at `sent`. `learnt` is `None` if the witness found that
-    /// the kernel would have answered differently.
+    /// Takes in an ACK to a request sent at `sent`, of which the client was `told` so much. `learnt`
+    /// is `None` if the witness found that the kernel would have answered differently.
     pub fn acked(
         &mut self,
         site: &Site,
         lease: &KeaLease,
+        told: Seconds,
         learnt: Option<Learnt>,
         sent: Instant,
         now: Instant,
@@ -96,13 +110,36 @@ impl<M: LeaseMap> Leases<M> {
             record.is(Marks::EVICTED) && record.touched >= sent + EVICTION_GRACE
         });
         if released_since || (before.is_none() && self.is_full()) {
-            return;
+            return self.granted(lease.address, now + told.duration());
         }
         let mut record = Record { touched: now, ..record_of(site, lease) };
         record.marks.set(Marks::DIFFERS, learnt.is_none());
+        let current = self.succeed(lease.address, &mut record, now);
+        record.tell(told, now);
         self.store(lease.address, Some(record));
-        let current = self.map.get(lease.address.octets());
+        let current = current.filter(|_| self.is_mapped(lease.address));
         self.update_entry(site, lease, current, learnt.unwrap_or(Learnt::NOTHING), now);
+    }
+
+    /// Hands on to `record` what was granted under the one that it will replace. Returns the entry.
+    fn succeed(&mut self, address: Ipv4Addr, record: &mut Record, now: Instant) -> Option<Lease> {
+        let entry = self.read_entry(address, now);
+        if let Some(before) = self.record(address).filter(|it| it.might_be_of(record.holder())) {
+            record.granted_until = before.granted_until;
+        }
+        entry
+    }
+
+    fn is_mapped(&self, address: Ipv4Addr) -> bool {
+        self.record(address).is_some_and(|record| record.is(Marks::MAPPED))
+    }
+
+    pub(super) fn set_mapped(&mut self, address: Ipv4Addr, is_mapped: bool) {
+        if let Some(record) = self.records.get_mut(address) {
+            self.mapped =
+                self.mapped + usize::from(is_mapped) - usize::from(record.is(Marks::MAPPED));
+            record.marks.set(Marks::MAPPED, is_mapped);
+        }
     }
 
     /// Stops answering for an address. The record stays, so that a hold is not shortened if Kea
@@ -134,19 +171,24 @@ impl<M: LeaseMap> Leases<M> {
         self.config_changed = now;
     }
 
+    pub(super) fn awaits_sync_of_config(&self) -> bool {
+        self.config_changed != self.config_synced
+    }
+
     pub fn is_full(&self) -> bool {
         self.records.len() >= self.max_records
     }
 
-    /// One step in dropping the leases that have expired. While the table is full, no sync can
+    /// One step in dropping the leases that have expired or are hearsay. While the table is full, no sync can
     /// complete and do that. Returns where the next step starts, if one is needed.
     pub fn make_room(&mut self, from: Ipv4Addr, now: Instant) -> Option<Ipv4Addr> {
-        self.forget(from, |record| record.expires < now)
+        self.forget((from, Ipv4Addr::BROADCAST), |record| {
+            record.expires < now || record.is(Marks::HINTED)
+        })
     }
 
-    pub fn begin_sync(&mut self) {
-        self.records.all_mut().for_each(|record| record.marks.remove(Marks::SEEN));
-        self.overflow = 0;
+    pub fn begin_sync(&mut self, range: Range) {
+        self.records.around_mut(range).for_each(|record| record.marks.remove(Marks::SEEN));
     }
 
     /// Takes in a lease from a page that was asked for at `asked`.
@@ -159,11 +201,13 @@ impl<M: LeaseMap> Leases<M> {
                 return Ok(());
             }
             Some(before) if (before.mac, before.id) == (record.mac, record.id) => {
-                if before.lifetime == lease.lifetime
-                    && (before.expires - lease.expires).max(lease.expires - before.expires)
-                        <= SAME_EXPIRY
-                {
+                let apart = (before.expires - lease.expires).max(lease.expires - before.expires);
+                let is_keas_word = !before.is(Marks::HINTED);
+                if is_keas_word && before.lifetime == lease.lifetime && apart <= SAME_EXPIRY {
                     (record.expires, lease.expires) = (before.expires, before.expires);
+                }
+                if apart <= SAME_HOLD {
+                    record.ordinary = before.ordinary;
                 }
                 still_true = self.config_changed == self.config_synced
                     || before.touched > self.config_changed;
@@ -177,9 +221,10 @@ impl<M: LeaseMap> Leases<M> {
                 self.max_records
             ),
         }
+        let current = self.succeed(lease.address, &mut record, asked);
         self.store(lease.address, Some(record));
 
-        let current = self.map.get(lease.address.octets());
+        let current = current.filter(|_| self.is_mapped(lease.address));
         let learnt =
             current.as_ref().filter(|_| still_true).map_or(Learnt::NOTHING, Learnt::from_entry);
         let echoes = site.subnets.get(&lease.subnet).is_some_and(|facts| facts.echoes_clean_names);
@@ -193,19 +238,20 @@ impl<M: LeaseMap> Leases<M> {
         Ok(())
     }
 
-    /// One step in ending a complete sync that began at `began`: what it did not list, Kea no longer
-    /// has. Returns where the next step starts, if one is needed.
-    pub fn sweep(&mut self, from: Ipv4Addr, began: Instant) -> Option<Ipv4Addr> {
-        let next = self.forget(from, |record| !record.is(Marks::SEEN) && record.touched < began);
-        if next.is_none() {
-            (self.complete, self.config_synced) = (true, self.config_changed);
-        }
-        next
+    /// One step in ending a sync of `range` that began at `began`: what it did not list, Kea no
+    /// longer has. Returns where the next step starts, if one is needed.
+    pub fn sweep(&mut self, range: Range, began: Instant) -> Option<Ipv4Addr> {
+        self.forget(range, |record| !record.is(Marks::SEEN) && record.touched < began)
+    }
+
+    /// Every address has been synced and swept.
+    pub fn end_full_sync(&mut self) {
+        (self.complete, self.config_synced) = (true, self.config_changed);
     }
 
     /// Looks at some records, and returns the address of the next.
-    fn forget(&mut self, from: Ipv4Addr, is_gone: impl Fn(&Record) -> bool) -> Option<Ipv4Addr> {
-        let mut records = self.records.starting_at(from);
+    fn forget(&mut self, range: Range, is_gone: impl Fn(&Record) -> bool) -> Option<Ipv4Addr> {
+        let mut records = self.records.within(range);
         let gone = records.by_ref().take(SWEEP_STEP).filter(|(_, record)| is_gone(record));
         let gone: Vec<_> = gone.map(|(address, _)| address).collect();
         let next = records.next().map(|(address, _)| address);
@@ -224,11 +270,15 @@ impl<M: LeaseMap> Leases<M> {
     }
 
     /// Sets a record, and tells the leases that have, or had, a key in common with it.
-    fn store(&mut self, address: Ipv4Addr, record: Option<Record>) {
+    pub(super) fn store(&mut self, address: Ipv4Addr, mut record: Option<Record>) {
         let keys = |record: Option<&Record>| record.map_or([None; 2], Record::keys);
         let (old, new) = (keys(self.records.get(address)), keys(record.as_ref()));
         if old[0] != new[0] || record.is_none() {
             self.remove_entry(address);
+        }
+        if let Some((record, before)) = record.as_mut().zip(self.records.get(address)) {
+            record.marks.set(Marks::MAPPED, before.is(Marks::MAPPED));
+            record.mapped_until = before.mapped_until;
         }
         self.records.set(address, record);
         if old == new {
@@ -294,11 +344,14 @@ impl<M: LeaseMap> Leases<M> {
         };
         entry.shares_mac = shares_mac.into();
         entry.answered_at = current.map_or(0, |current| current.answered_at);
+        let by_kernel = current.map_or(0, |current| current.granted_until);
+        (entry.granted_until, entry.ordinary) =
+            (by_kernel.max(record.granted_until), record.ordinary.0);
         let entry = entry.sealed();
-        self.records
-            .get_mut(address)
-            .into_iter()
-            .for_each(|record| record.marks.insert(Marks::MAPPED));
+        self.set_mapped(address, true);
+        if let Some(record) = self.records.get_mut(address) {
+            record.mapped_until = (entry.expires_ms / 1000) as u32;
+        }
         if current == Some(entry) {
             return;
         }
@@ -310,10 +363,13 @@ impl<M: LeaseMap> Leases<M> {
         }
     }
 
-    fn remove_entry(&mut self, address: Ipv4Addr) {
-        let Some(record) = self.records.get_mut(address) else { return };
-        record.marks.remove(Marks::MAPPED);
-        self.map.remove(address.octets());
+    pub(super) fn remove_entry(&mut self, address: Ipv4Addr) {
+        if let Some(entry) = self.map.get(address.octets()) {
+            self.map.remove(address.octets());
+            self.granted(address, Instant::from_seconds(entry.granted_until));
+        }
+        self.set_mapped(address, false);
+        let Some(record) = self.records.get(address) else { return };
         let key = record.mac.map(|mac| ClientKey { link: record.link, mac, zero: 0 });
         if let Some(key) = key.filter(|&key| self.map.client(key) == Some(address.octets())) {
             self.map.set_client(key, None);

@@ -38,16 +38,17 @@ impl Table {
     }
 
     fn ack(&mut self, lease: KeaLease, learnt: Option<Learnt>, sent_s: u64, now_s: u64) {
-        self.0.acked(&self.1, &lease, learnt, at(sent_s), at(now_s));
+        self.0.acked(&self.1, &lease, lease.lifetime, learnt, at(sent_s), at(now_s));
     }
 
     fn sync(&mut self, page: &[KeaLease], at_s: u64) {
         if self.0.is_full() {
             self.0.make_room(Ipv4Addr::UNSPECIFIED, at(at_s));
         }
-        self.0.begin_sync();
+        self.0.begin_sync(ALL_ADDRESSES);
         page.iter().for_each(|lease| self.0.synced(&self.1, lease.clone(), at(at_s)).unwrap());
-        assert_eq!(self.0.sweep(Ipv4Addr::UNSPECIFIED, at(at_s)), None);
+        assert_eq!(self.0.sweep(ALL_ADDRESSES, at(at_s)), None);
+        self.0.end_full_sync();
     }
 
     fn entry(&self, host: u8) -> Option<Lease> {

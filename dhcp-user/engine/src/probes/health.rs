@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::dhcp::Dhcp;
 use crate::Instant;
 
-/// One silent round may be one lost packet.
-const SILENT_ROUNDS: u32 = 2;
 /// A standby must hear its serving partner for this long, and we not, to prove the fault ours.
 /// Until then the partner may only have a new address.
 const PROOF: Duration = Duration::from_secs(30);
@@ -20,9 +19,9 @@ pub enum KeaState {
     Normal,
     /// A peer answers, but none is serving.
     Failover,
-    /// No peer answers either probe.
+    /// No peer answers DHCP.
     RideOut,
-    /// No serving peer answers, though Kubernetes or the standby reports one.
+    /// No peer answers DHCP here, though a sibling, Kubernetes or the standby says that one serves.
     CutOff,
     /// DHCP answers, and the control API does not.
     ApiDown,
@@ -51,10 +50,10 @@ impl KeaState {
                 "no Kea peer is serving; renewals go to the standby so that it takes over, and the kernel answers rebinds"
             }
             Self::RideOut => {
-                "no Kea peer answers; where the kernel can answer, it grants what is left of each hold"
+                "no Kea peer answers DHCP; where the kernel can answer, it grants what is left of each hold"
             }
             Self::CutOff => {
-                "no serving Kea peer answers though Kubernetes or the standby reports one, so this node is not ready; check its network"
+                "Kea answers no DHCP here, though a sibling, Kubernetes or the standby says that it serves; check this node's network"
             }
             Self::ApiDown => {
                 "Kea answers DHCP but not its control API, so after the sync deadline everything goes to Kea"
@@ -72,16 +71,14 @@ pub struct Found {
     pub any_has_leases: bool,
     /// How long ago a peer heard from a partner that was serving.
     pub partner_served: Option<Duration>,
-    /// Kubernetes reports a peer ready.
-    pub reported_ready: bool,
-    /// Kea has answered a request or an INFORM.
-    pub heard_dhcp: bool,
+    pub dhcp: Dhcp,
+    /// By what the siblings and Kubernetes say.
+    pub is_cut_off: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Health {
     pub state: KeaState,
-    silent_rounds: u32,
     judged: Option<Instant>,
     /// Since when only a peer's word has shown that its partner serves.
     hearsay_since: Option<Instant>,
@@ -89,32 +86,36 @@ pub struct Health {
 
 impl Health {
     /// Returns for how long this round shows that Kea has assigned nothing. That is never more than
-    /// its own length, as the silence may be two lost probes.
+    /// its own length, as the silence may be lost probes.
     pub fn judge(&mut self, found: Found, now: Instant) -> Duration {
         let round = now - self.judged.replace(now).unwrap_or(now);
-        let silent = !found.any_answers && !found.heard_dhcp;
-        self.silent_rounds = if silent { self.silent_rounds.saturating_add(1) } else { 0 };
         let since = self.hearsay_since.take().unwrap_or(now);
-        let is_hearsay = found.partner_served.is_some() && !found.any_serves && !found.heard_dhcp;
+        let is_hearsay =
+            found.partner_served.is_some() && !found.any_serves && found.dhcp != Dhcp::Answers;
         self.hearsay_since = is_hearsay.then_some(since);
         self.state = match found {
-            Found { any_serves: true, .. } => KeaState::Normal,
             // A standby answers no DHCP, so what does is a peer whose control API is down.
-            Found { any_has_leases: true, heard_dhcp: true, .. } => KeaState::Normal,
-            Found { heard_dhcp: true, .. } => KeaState::ApiDown,
-            Found { partner_served: Some(ago), .. } if ago < now - (since + PROOF) => {
-                KeaState::CutOff
-            }
+            Found { dhcp: Dhcp::Answers, any_has_leases: true, .. } => KeaState::Normal,
+            Found { dhcp: Dhcp::Answers, .. } => KeaState::ApiDown,
+            Found { dhcp: Dhcp::Unsure, .. } => return Duration::ZERO,
+            Found { is_cut_off: true, .. } => KeaState::CutOff,
+            // It hangs, or has lost its lease database.
+            Found { any_serves: true, .. } => KeaState::RideOut,
+            _ if self.is_contradicted(found, now) => KeaState::CutOff,
             Found { any_answers: true, .. } => KeaState::Failover,
-            _ if self.silent_rounds < SILENT_ROUNDS => return Duration::ZERO,
-            Found { reported_ready: true, .. } => KeaState::CutOff,
-            Found { reported_ready: false, .. } => KeaState::RideOut,
+            Found { any_answers: false, .. } => KeaState::RideOut,
         };
         match self.state {
             KeaState::RideOut => round,
             KeaState::Failover if !found.any_has_leases && found.partner_served.is_none() => round,
             _ => Duration::ZERO,
         }
+    }
+
+    /// Whether a standby has gone on hearing its partner serve, long after we have stopped.
+    pub fn is_contradicted(&self, found: Found, now: Instant) -> bool {
+        let heard = found.partner_served.zip(self.hearsay_since);
+        heard.is_some_and(|(ago, since)| ago < now - (since + PROOF))
     }
 }
 
@@ -127,7 +128,8 @@ mod tests {
         let mut health = Health::default();
         let round = |second| {
             let partner_served = partner_served(second).map(Duration::from_secs);
-            let found = Found { any_answers: true, partner_served, ..Found::default() };
+            let found =
+                Found { any_answers: true, partner_served, dhcp: Dhcp::Silent, ..Found::default() };
             let frozen = health.judge(found, Instant::from_millis((100 + second) * 1000));
             (health.state, frozen.as_secs())
         };

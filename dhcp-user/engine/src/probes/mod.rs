@@ -1,8 +1,9 @@
-//! Asks every two seconds whether Kea is there, and picks the peer to sync from.
+//! Asks every two seconds whether Kea is there, and picks the peers to sync from.
 //!
-//! A round asks each peer's control API for its status. If none says that it serves, an INFORM
-//! follows, and the round listens for any DHCP answer until its time is up.
+//! A round asks each peer's control API for its status, and ends in a verdict on that and on the
+//! INFORMs of `dhcp.rs`.
 
+mod dhcp;
 mod health;
 
 use std::time::Duration;
@@ -11,6 +12,7 @@ use dhcp_ebpf::maps::Control;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
+use dhcp::{Dhcp, DhcpProbes};
 pub use health::KeaState;
 use health::{Found, Health};
 
@@ -24,37 +26,33 @@ const API_TIMEOUT: Duration = Duration::from_millis(1500);
 #[derive(Default)]
 pub struct Probes {
     peers: Option<Peers>,
-    /// They have changed since this round began, so the next should not wait.
-    peers_are_new: bool,
+    /// Something has changed since this round began, so the next follows at once.
+    should_not_wait: bool,
     is_hurried: bool,
-    stage: Stage,
-    /// Counted from 1.
-    round: usize,
+    is_asking: bool,
     began: Instant,
     /// The peers of this round, and their answers so far.
     asked: Vec<(Endpoint, Option<Result<PeerStatus, Failure>>)>,
-    heard_dhcp: bool,
+    dhcp: DhcpProbes,
+    /// The end of the first of the rounds in which no peer has said that it serves.
+    none_serves_since: Option<Instant>,
+    /// Kubernetes or a standby says that a peer serves.
+    is_reported_up: bool,
     health: Health,
-    source: Option<Endpoint>,
-    /// When the first of the rounds began that `source` has let time out.
+    sources: Vec<Endpoint>,
+    /// Some peer has said that it is one of an HA pair.
+    has_ha: bool,
+    /// When the first of the rounds began that a source has let time out.
     source_silent_since: Option<Instant>,
     /// A `config-get` may account for that.
     source_is_busy: bool,
     reports: Vec<PeerReport>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Stage {
-    #[default]
-    Resting,
-    Asking,
-    Listening,
-}
-
 /// What the rest of the engine must act on.
 pub enum Probed {
-    /// So an INFORM is due.
-    NoneServes { round: usize },
+    /// So many have failed in a row.
+    InformIsDue { failed: u32 },
     /// `frozen` is as in [`Health::judge`].
     Verdict { frozen: Duration },
 }
@@ -71,11 +69,13 @@ pub struct PeerReport {
 
 impl Probes {
     pub fn set_peers(&mut self, peers: Peers) {
-        (self.peers, self.peers_are_new) = (Some(peers), true);
+        (self.peers, self.should_not_wait) = (Some(peers), true);
     }
 
-    pub fn heard_dhcp(&mut self) {
-        self.heard_dhcp = true;
+    pub fn heard_dhcp(&mut self, now: Instant) {
+        self.dhcp.heard(now);
+        // An outage ends at once, and so does the doubt of a start.
+        self.should_not_wait |= !matches!(self.state(), KeaState::Normal | KeaState::ApiDown);
     }
 
     pub fn answered(&mut self, peer: usize, status: Result<PeerStatus, Failure>) {
@@ -90,12 +90,20 @@ impl Probes {
     }
 
     pub fn wake_at(&self) -> Instant {
+        if self.peers.is_none() {
+            Instant::NEVER
+        } else {
+            self.next_round().min(self.dhcp.wake_at())
+        }
+    }
+
+    fn next_round(&self) -> Instant {
         let serves = || self.find(|status| status.serves).is_some();
-        match self.stage {
-            _ if self.peers.is_none() => Instant::NEVER,
-            Stage::Asking => Instant::NEVER,
-            Stage::Resting if self.is_hurried && serves() => self.began + HURRIED_ROUND,
-            Stage::Resting | Stage::Listening => self.began + ROUND,
+        match () {
+            () if self.is_asking => Instant::NEVER,
+            () if self.should_not_wait => self.began,
+            () if self.is_hurried && serves() => self.began + HURRIED_ROUND,
+            () => self.began + ROUND,
         }
     }
 
@@ -104,36 +112,32 @@ impl Probes {
     pub fn poll(
         &mut self,
         patience: Duration,
+        is_cut_off: bool,
         now: Instant,
         actions: &mut Vec<Action>,
     ) -> Option<Probed> {
-        let is_up = now >= self.wake_at();
-        if self.stage == Stage::Resting && (is_up || self.peers_are_new) {
+        self.peers.as_ref()?;
+        if let Some(failed) = self.dhcp.poll(now) {
+            return Some(Probed::InformIsDue { failed });
+        }
+        if now >= self.next_round() {
             self.begin_round(now, actions);
         }
-        match self.stage {
-            Stage::Asking if self.asked.iter().all(|(_, answer)| answer.is_some()) => {
-                self.source_is_busy = self.excuses_source(patience, now);
-                if self.find(|status| status.serves).is_some() {
-                    // That needs no INFORM, which Kea would log.
-                    Some(self.conclude(now))
-                } else if self.source_is_busy {
-                    // Our own load must never be taken for an outage, so this round says nothing.
-                    self.stage = Stage::Resting;
-                    None
-                } else {
-                    self.stage = Stage::Listening;
-                    Some(Probed::NoneServes { round: self.round - 1 })
-                }
-            }
-            Stage::Listening if is_up => Some(self.conclude(now)),
-            _ => None,
+        if !self.is_asking || self.asked.iter().any(|(_, answer)| answer.is_none()) {
+            return None;
         }
+        self.is_asking = false;
+        self.source_is_busy = self.excuses_source(patience, now);
+        if self.source_is_busy && self.find(|status| status.serves).is_none() {
+            // Our own load must never be taken for an outage, so this round says nothing.
+            self.dhcp.excuse();
+            return None;
+        }
+        Some(self.conclude(is_cut_off, now))
     }
 
     fn begin_round(&mut self, now: Instant, actions: &mut Vec<Action>) {
-        (self.stage, self.round, self.began) = (Stage::Asking, self.round + 1, now);
-        (self.heard_dhcp, self.peers_are_new) = (false, false);
+        (self.is_asking, self.should_not_wait, self.began) = (true, false, now);
         self.asked.clear();
         for (place, peer) in self.peers.iter().flat_map(|peers| &peers.apis).enumerate() {
             self.asked.push((peer.clone(), None));
@@ -145,13 +149,20 @@ impl Probes {
     }
 
     fn excuses_source(&mut self, patience: Duration, now: Instant) -> bool {
-        let is_silent = matches!(self.answer_of_source(), Some(Err(Failure::Silence(_))));
+        let is_silent = |peer| matches!(self.answer_of(peer), Some(Err(Failure::Silence(_))));
+        let is_silent = self.sources.iter().any(is_silent);
         let since = self.source_silent_since.unwrap_or(self.began);
         self.source_silent_since = is_silent.then_some(since);
         is_silent && now - since < patience
     }
 
-    fn conclude(&mut self, now: Instant) -> Probed {
+    fn conclude(&mut self, is_cut_off: bool, now: Instant) -> Probed {
+        if self.find(|status| status.serves).is_some() {
+            self.none_serves_since = None;
+        } else if self.none_serves_since.is_none() {
+            self.none_serves_since = Some(now);
+            self.dhcp.hurry(now);
+        }
         let statuses =
             || self.asked.iter().filter_map(|(_, answer)| answer.as_ref()?.as_ref().ok());
         let (serving, with_leases) =
@@ -161,19 +172,27 @@ impl Probes {
             any_serves: serving.is_some(),
             any_has_leases: with_leases.is_some(),
             partner_served: statuses().filter_map(|status| status.partner_served).min(),
-            // A backup's pod is ready in any outage of the others.
-            reported_ready: self.peers.as_ref().is_some_and(|peers| peers.reported_ready)
-                && !statuses().any(PeerStatus::is_backup),
-            heard_dhcp: self.heard_dhcp,
+            dhcp: self.dhcp.verdict(self.none_serves_since.unwrap_or_default()),
+            is_cut_off,
         };
+        // A backup's pod is ready in any outage of the others, and so is a standby's.
+        let is_reported_up = self.peers.as_ref().is_some_and(|peers| peers.reported_ready)
+            && statuses().all(|status| status.serves);
+        let has_ha = statuses().map(|status| status.ha_state.is_some()).max();
         if !self.source_is_busy {
-            self.source = serving.or_else(|| self.lapsed_source()).or(with_leases).cloned();
+            let peers = self.asked.iter().map(|(peer, _)| peer);
+            let sources = Vec::from_iter(
+                peers.filter(|peer| self.is_source(peer, found.any_serves)).cloned(),
+            );
+            self.sources =
+                if sources.is_empty() { Vec::from_iter(with_leases.cloned()) } else { sources };
         }
+        self.has_ha = has_ha.unwrap_or(self.has_ha);
         self.reports = self.asked.iter().filter_map(PeerReport::of).collect();
-        self.stage = Stage::Resting;
 
         let before = self.health.state;
         let frozen = self.health.judge(found, now);
+        self.is_reported_up = is_reported_up || self.health.is_contradicted(found, now);
         match self.health.state {
             state if state == before => {}
             state @ KeaState::Normal => info!("{}", state.meaning()),
@@ -182,13 +201,16 @@ impl Probes {
         Probed::Verdict { frozen }
     }
 
-    /// The source, if it has missed just this round. One slow answer should not fail a sync, which
-    /// stops the holds. A sync checks its peer anyway.
-    fn lapsed_source(&self) -> Option<&Endpoint> {
-        let source =
-            self.source.as_ref().filter(|_| matches!(self.answer_of_source(), Some(Err(_))))?;
-        let name = source.to_string();
-        self.reports.iter().any(|peer| peer.api == name && peer.error.is_none()).then_some(source)
+    /// One that serves, or a source that has missed just this round and has not been replaced. One
+    /// slow answer should not fail a sync, which stops the holds. A sync checks its peers anyway.
+    fn is_source(&self, peer: &Endpoint, any_serves: bool) -> bool {
+        if let Some(Ok(status)) = self.answer_of(peer) {
+            return status.serves;
+        }
+        let name = peer.to_string();
+        self.sources.contains(peer)
+            && !(any_serves && (self.has_ha || self.sources.len() == 1))
+            && self.reports.iter().any(|peer| peer.api == name && peer.error.is_none())
     }
 
     fn find(&self, wanted: fn(&PeerStatus) -> bool) -> Option<&Endpoint> {
@@ -199,14 +221,17 @@ impl Probes {
         found.map(|(peer, _)| peer)
     }
 
-    fn answer_of_source(&self) -> Option<&Result<PeerStatus, Failure>> {
-        self.asked.iter().find(|(peer, _)| Some(peer) == self.source.as_ref())?.1.as_ref()
+    fn answer_of(&self, peer: &Endpoint) -> Option<&Result<PeerStatus, Failure>> {
+        self.asked.iter().find(|(asked, _)| asked == peer)?.1.as_ref()
     }
 
-    /// The peer to sync from, and what it has said in this round.
-    pub fn source(&self) -> Option<(&Endpoint, Option<&PeerStatus>)> {
-        let status = self.answer_of_source().and_then(|answer| answer.as_ref().ok());
-        self.source.as_ref().map(|source| (source, status))
+    /// The peers to sync from, and what each has said in this round.
+    pub fn sources(&self) -> impl Iterator<Item = (&Endpoint, Option<&PeerStatus>)> {
+        self.sources.iter().map(|peer| (peer, self.answer_of(peer).and_then(|it| it.as_ref().ok())))
+    }
+
+    pub fn has_ha(&self) -> bool {
+        self.has_ha
     }
 
     /// When this round's questions were sent.
@@ -228,6 +253,20 @@ impl Probes {
 
     pub fn state(&self) -> KeaState {
         self.health.state
+    }
+
+    /// Since when Kea has answered no DHCP, and whether others say that it serves.
+    pub fn silence(&self) -> Option<(Instant, bool)> {
+        self.dhcp.silent_since().map(|since| (since, self.is_reported_up))
+    }
+
+    pub fn last_dhcp_answer(&self) -> Option<Instant> {
+        self.dhcp.answered()
+    }
+
+    /// Whether a peer says that it serves, and yet no DHCP comes back.
+    pub fn only_dhcp_fails(&self) -> bool {
+        self.dhcp.verdict(Instant::LONG_AGO) == Dhcp::Silent && self.none_serves_since.is_none()
     }
 
     pub fn reports(&self) -> &[PeerReport] {

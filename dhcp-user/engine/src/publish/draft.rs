@@ -17,13 +17,8 @@ pub struct Ingredients {
     pub(super) before: Arc<Site>,
     /// Those that were found under `before`.
     pub(super) drifts: Vec<DriftKey>,
-    pub(super) afresh_to_kea: Subnets,
-}
-
-pub enum Subnets {
-    All,
-    /// By id.
-    Only(BTreeSet<u32>),
+    /// By subnet id.
+    pub(super) afresh_to_kea: BTreeSet<u32>,
 }
 
 pub struct Draft {
@@ -48,10 +43,7 @@ impl Ingredients {
             site.tables.edit_subnet(id, |subnet| subnet.drift.insert(code));
         }
         for id in site.subnets.keys() {
-            let mark = match &self.afresh_to_kea {
-                Subnets::Only(ids) if !ids.contains(id) => 0,
-                _ => Subnet::AFRESH_TO_KEA,
-            };
+            let mark = if self.afresh_to_kea.contains(id) { Subnet::AFRESH_TO_KEA } else { 0 };
             site.tables.edit_subnet(*id, |subnet| {
                 subnet.needs_lease = subnet.needs_lease & !Subnet::AFRESH_TO_KEA | mark
             });

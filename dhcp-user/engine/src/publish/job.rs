@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use dhcp_config::running::RunningConfig;
-use dhcp_config::site::{self, Site, Tables};
+use dhcp_config::site::{self, Origin, Site, Tables};
+use dhcp_ebpf::digest;
 
 use super::{Draft, Ingredients};
 
@@ -30,9 +31,9 @@ impl ConfigStore for BTreeMap<u32, Tables> {
 }
 
 pub enum Job {
-    /// `text` is Kea's answer, and `known` the last config that was compiled.
+    /// `texts` are the answers of the peers, and `known` the last config that was compiled.
     Compile {
-        text: String,
+        texts: Vec<String>,
         known: Option<Arc<Site>>,
     },
     Draft(Ingredients),
@@ -53,8 +54,8 @@ pub enum Done {
 }
 
 pub struct Compiled {
-    /// The known one, if nothing that matters has changed.
-    pub(crate) site: Result<Arc<Site>, String>,
+    /// The known one, if nothing that matters has changed, and each peer's part in it.
+    pub(crate) site: Result<(Arc<Site>, Vec<Origin>), String>,
     pub(crate) can_change_unseen: bool,
 }
 
@@ -71,7 +72,7 @@ impl Job {
     /// Gives what the engine must be told, if anything.
     pub fn run(self, store: &mut impl ConfigStore) -> Option<Done> {
         let step = match self {
-            Self::Compile { text, known } => return Some(Done::Compiled(compile(text, known))),
+            Self::Compile { texts, known } => return Some(Done::Compiled(compile(texts, known))),
             Self::Draft(ingredients) => Step::Drafted(ingredients.draft()),
             Self::Write { site, generation } => {
                 Step::Written(store.write(&site.tables, generation).map_err(explain))
@@ -86,23 +87,36 @@ impl Job {
     }
 }
 
-fn compile(text: String, known: Option<Arc<Site>>) -> Compiled {
+fn compile(texts: Vec<String>, known: Option<Arc<Site>>) -> Compiled {
     // Of a config that cannot be read, nothing is certain.
     let mut can_change_unseen = true;
     let compile = || {
-        let running = RunningConfig::new(&text)?;
-        let digest = running.digest()?;
-        if let Some(known) = known.filter(|known| known.tables.settings.kea_config_digest == digest)
-        {
-            can_change_unseen = known.can_change_unseen;
-            return Ok(known);
+        let (mut distinct, mut places) = (Vec::new(), Vec::new());
+        for text in &texts {
+            let running = RunningConfig::new(text)?;
+            let digest = running.digest()?;
+            let earlier = distinct.iter().position(|&(_, known)| known == digest);
+            places.push((earlier.unwrap_or(distinct.len()), earlier.is_some()));
+            distinct.extend(earlier.is_none().then_some((running, digest)));
         }
-        let model = running.model()?;
-        drop(text);
-        can_change_unseen = site::can_change_unseen(&model);
-        let mut site = site::compile(&model)?;
-        site.tables.settings.kea_config_digest = digest;
-        Ok(Arc::new(site))
+        let digest = distinct.iter().map(|it| it.1).reduce(digest::mix).unwrap_or_default();
+        let site = match known.filter(|known| known.tables.settings.kea_config_digest == digest) {
+            Some(known) => known,
+            None => {
+                let models = distinct.into_iter().map(|(running, _)| running.model());
+                let models = models.collect::<Result<Vec<_>>>()?;
+                drop(texts);
+                can_change_unseen = models.iter().any(site::can_change_unseen);
+                let mut site = site::compile_together(models)?;
+                site.tables.settings.kea_config_digest = digest;
+                Arc::new(site)
+            }
+        };
+        can_change_unseen = site.can_change_unseen;
+        let origin =
+            |(place, is_copy): (usize, bool)| Origin { is_copy, ..site.origins[place].clone() };
+        let origins = places.into_iter().map(origin).collect();
+        Ok((site, origins))
     };
     Compiled { site: compile().map_err(explain), can_change_unseen }
 }

@@ -7,6 +7,7 @@
 mod draft;
 mod job;
 
+use std::collections::BTreeSet;
 use std::mem::replace;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use dhcp_config::site::{Site, Tables};
 use dhcp_ebpf::maps::Control;
 use tracing::{error, info};
 
-pub use draft::{Draft, Ingredients, Subnets};
+pub use draft::{Draft, Ingredients};
 pub use job::{Compiled, ConfigStore, Done, Job, Step};
 
 use crate::Instant;
@@ -128,7 +129,7 @@ impl Publisher {
     /// `marks` gives the drifts and the subnets in which a client that starts afresh goes to Kea.
     pub fn poll(
         &mut self,
-        marks: impl FnOnce() -> (Vec<DriftKey>, Subnets),
+        marks: impl FnOnce() -> (Vec<DriftKey>, BTreeSet<u32>),
         now: Instant,
     ) -> Vec<Job> {
         if now >= self.wake_at() {

@@ -1,12 +1,14 @@
-//! When to sync, and how long the kernel may answer from the last one. `run.rs` has the steps.
+//! Whom to sync from, and how long the kernel may answer from the last sync. `schedule.rs` says
+//! when, and `run.rs` has the steps.
 
 mod reading;
 mod run;
+mod schedule;
 mod timing;
 
 use std::time::Duration;
 
-use dhcp_config::site::Tables;
+use dhcp_config::site::{Origin, Tables};
 use dhcp_config::text::Plain;
 use dhcp_ebpf::maps::Control;
 use serde::{Deserialize, Serialize};
@@ -14,15 +16,18 @@ use tracing::{info, warn};
 
 use reading::{News, Reading, Told};
 use run::Run;
+pub use schedule::Accounts;
+use schedule::Schedule;
 pub use timing::Timing;
 
 use crate::forward::ConfigCheck;
 use crate::holds::Holds;
-use crate::kea::{Endpoint, PeerStatus};
+use crate::kea::Endpoint;
 use crate::leases::{LeaseMap, Leases};
 use crate::probes::Probes;
 use crate::publish::Publisher;
-use crate::{Action, Instant};
+use crate::watch::Seen;
+use crate::{Action, Instant, Policy};
 
 /// However often a sync is asked for, Kea gets this long between two.
 const MIN_PAUSE: Duration = Duration::from_millis(500);
@@ -39,10 +44,10 @@ const TIME_FOR_A_VERDICT: Duration = Duration::from_secs(10);
 const CONFIG_EXPECTED: Duration = Duration::from_secs(60);
 
 pub struct Syncer {
-    given_interval: Option<Duration>,
     timing: Timing,
-    source: Option<Endpoint>,
-    /// The source has said that its leases must not be used.
+    schedule: Schedule,
+    sources: Vec<Endpoint>,
+    /// A source has said that its leases must not be used.
     source_is_unfit: bool,
     run: Option<Run>,
     /// `None` until the probes have had a verdict. A sync that failed before would make the node
@@ -52,9 +57,13 @@ pub struct Syncer {
     wanted: bool,
     not_before: Instant,
     next_suspicion: Instant,
-    /// In a row, with this source.
+    /// In a row, with these sources.
     failures: u32,
-    reading: Option<Reading>,
+    /// One for each peer that was a source at the last attempt, and at the last success.
+    readings: Vec<Reading>,
+    origins: Vec<(Endpoint, Origin)>,
+    /// Kea has started or reloaded since this was last taken.
+    pub counters_were_reset: bool,
     /// How long Kea last took over its config, and until when. The longest that it took over a page.
     config_took: Duration,
     config_read: Instant,
@@ -66,6 +75,7 @@ pub struct Syncer {
 
 /// What the rest of the engine lends for one step.
 pub struct Context<'a, M> {
+    pub policy: &'a Policy,
     pub probes: &'a Probes,
     pub publisher: &'a mut Publisher,
     pub leases: &'a mut Leases<M>,
@@ -93,6 +103,8 @@ pub struct SyncReport {
     pub error: Option<String>,
     /// How often Kea has been sent `config-get`.
     pub config_reads: u64,
+    /// Syncs of single subnets, which the watch has called for.
+    pub of_subnets: u64,
     // The rest is of the last complete sync.
     #[serde(rename = "last_began_ms")]
     pub last_began: Option<Instant>,
@@ -106,15 +118,15 @@ pub struct SyncReport {
 
 impl Syncer {
     pub fn new(
-        given_interval: Option<Duration>,
+        policy: &Policy,
         tables: &Tables,
         inherited: &Control,
         kea_config_digest: u64,
     ) -> Self {
         Self {
-            given_interval,
-            timing: Timing::new(given_interval, tables),
-            source: None,
+            timing: Timing::new(policy, tables),
+            schedule: Schedule::default(),
+            sources: Vec::new(),
             source_is_unfit: false,
             run: None,
             due: None,
@@ -122,7 +134,9 @@ impl Syncer {
             not_before: Instant::LONG_AGO,
             next_suspicion: Instant::LONG_AGO,
             failures: 0,
-            reading: None,
+            readings: Vec::new(),
+            origins: Vec::new(),
+            counters_were_reset: false,
             config_took: Duration::ZERO,
             config_read: Instant::LONG_AGO,
             slowest_page: Duration::ZERO,
@@ -136,39 +150,67 @@ impl Syncer {
         self.wanted = true;
     }
 
-    /// Takes in a verdict of the probes: the peer to sync from, and what it has said since `asked`.
-    pub fn follow(
-        &mut self,
-        source: Option<(&Endpoint, Option<&PeerStatus>)>,
-        asked: Instant,
-        now: Instant,
-    ) {
+    /// Takes in a verdict of the probes.
+    pub fn follow(&mut self, probes: &Probes, now: Instant) {
         self.due.get_or_insert(now);
-        let peer = source.map(|(peer, _)| peer);
-        if peer != self.source.as_ref() {
-            (self.source, self.failures, self.wanted) = (peer.cloned(), 0, true);
-            if peer.zip(self.reading.as_ref()).is_some_and(|(new, old)| new != old.peer()) {
-                self.distrust("another Kea peer has taken over", now);
+        let peers = || probes.sources().map(|(peer, _)| peer);
+        if !peers().eq(&self.sources) {
+            (self.sources, self.failures, self.wanted) = (peers().cloned().collect(), 0, true);
+            let is_new = |peer| self.readings.iter().all(|reading| reading.peer() != peer);
+            if !self.readings.is_empty() && peers().any(is_new) {
+                self.distrust("another Kea peer has begun to serve", now);
             }
         }
-        let Some((peer, Some(status))) = source else { return };
-        let is_unfit = status.unfit.is_some();
-        self.wanted |= std::mem::replace(&mut self.source_is_unfit, is_unfit) && !is_unfit;
-        // In the second of a reload another may follow unseen, so that is left to the next round.
-        if let Some(life) = status.life.filter(|life| !life.since_reload.is_zero())
-            && self.observe(peer, Told { life, asked, heard: now }, now) != News::None
-        {
+        let statuses = || probes.sources().filter_map(|(peer, status)| Some((peer, status?)));
+        if let Some(is_unfit) = statuses().map(|(_, status)| status.unfit.is_some()).max() {
+            self.wanted |= std::mem::replace(&mut self.source_is_unfit, is_unfit) && !is_unfit;
+        }
+        for (peer, status) in statuses() {
+            // In the second of a reload another may follow unseen, so that is left to the next round.
+            if let Some(life) = status.life.filter(|life| !life.since_reload.is_zero())
+                && self.observe(peer, Told { life, asked: probes.began(), heard: now }, now)
+                    != News::None
+            {
+                (self.failures, self.wanted) = (0, true);
+            }
+        }
+    }
+
+    /// Kea answers DHCP again, so what has kept a sync from working may be over too.
+    pub fn retry(&mut self) {
+        if self.report.error.is_some() {
             (self.failures, self.wanted) = (0, true);
         }
     }
 
     /// `since` is as in [`Syncer::distrust`].
     fn observe(&mut self, peer: &Endpoint, told: Told, since: Instant) -> News {
-        let news = self.reading.as_mut().map_or(News::None, |it| it.observe(peer, told));
+        let reading = self.readings.iter_mut().find(|reading| reading.peer() == peer);
+        let news = reading.map_or(News::None, |it| it.observe(peer, told));
         if news == News::Changed {
+            self.counters_were_reset = true;
             self.distrust("Kea has restarted or has a new config", since);
         }
         news
+    }
+
+    pub fn set_accounts(&mut self, accounts: Accounts) {
+        self.schedule.accounts = accounts;
+    }
+
+    /// Takes in what the watch has found.
+    pub fn note(&mut self, seen: Seen, now: Instant) {
+        match seen {
+            Seen::Loss { subnet } => self.schedule.suspect(subnet, true, now),
+            Seen::Gain { subnet } => self.schedule.suspect(subnet, false, now),
+            Seen::Bypass => self.schedule.note_bypass(now),
+            Seen::Done(at) => {
+                let is_sound = self.freshness(now).is_synced && !self.is_in_doubt(now);
+                if let Some(due) = self.schedule.rare_due(self.timing).filter(|_| is_sound) {
+                    self.deadline = self.deadline.max(at.min(due) + self.timing.window);
+                }
+            }
+        }
     }
 
     /// Kea may have lost leases or changed its answers. Only a sync that begins at `since` or later
@@ -181,38 +223,67 @@ impl Syncer {
 
     /// The witness has found a new difference, for which a config that changed unseen would account.
     pub fn suspect_config(&mut self, now: Instant) {
-        if let Some(reading) = self.reading.as_mut().filter(|_| now >= self.next_suspicion) {
-            reading.doubt_if(true);
+        if !self.readings.is_empty() && now >= self.next_suspicion {
+            self.readings.iter_mut().for_each(|reading| reading.doubt_if(true));
             (self.wanted, self.next_suspicion) = (true, now + SUSPICION_PAUSE);
         }
     }
 
+    fn full_due(&self) -> Instant {
+        let due = match self.due {
+            None => Instant::NEVER,
+            Some(_) if self.wanted => Instant::LONG_AGO,
+            Some(due) if self.report.error.is_some() => due,
+            Some(due) => {
+                let usual = self.schedule.catch_up_due().map_or(due, |sooner| sooner.min(due));
+                // A watch that is too slow to move the deadline must not let it pass.
+                let latest = self.deadline - self.timing.window / 3;
+                self.schedule.rare_due(self.timing).map_or(usual, |rare| rare.min(latest).max(due))
+            }
+        };
+        due.max(self.not_before)
+    }
+
+    /// Of some subnets, or of the config alone.
+    fn partial_due(&self) -> Instant {
+        let works =
+            self.report.completed > 0 && self.report.error.is_none() && !self.sources.is_empty();
+        let due = self
+            .readings
+            .iter()
+            .map(Reading::check_at)
+            .fold(self.schedule.subnets_due(), Instant::min);
+        if works { due.max(self.not_before) } else { Instant::NEVER }
+    }
+
     pub fn wake_at(&self) -> Instant {
-        match (&self.run, self.due) {
-            (Some(run), _) => run.wake_at(),
-            (None, None) => Instant::NEVER,
-            (None, Some(_)) if self.wanted => self.not_before,
-            (None, Some(due)) => due.max(self.not_before),
-        }
+        self.run.as_ref().map_or_else(|| self.full_due().min(self.partial_due()), Run::wake_at)
     }
 
     pub fn poll<M: LeaseMap>(&mut self, mut cx: Context<'_, M>) {
         if self.run.is_some() {
             self.go_on(&mut cx);
-        } else if cx.now >= self.wake_at() {
+        } else if cx.now >= self.full_due() {
             self.wanted = false;
-            match self.source.clone() {
-                Some(peer) => self.begin(peer, &mut cx),
-                None => self.failed(cx.now, cx.probes.why_no_source(), &mut cx),
+            match self.sources[..] {
+                [] => self.failed(cx.now, cx.probes.why_no_source(), &mut cx),
+                _ => self.begin(None, &mut cx),
             }
+        } else if cx.now >= self.partial_due() {
+            self.begin(Some(self.schedule.suspects().collect()), &mut cx);
         }
     }
 
+    fn completed_subnets(&mut self, subnets: &[u32], began: Instant, now: Instant) {
+        self.report.of_subnets += subnets.len() as u64;
+        self.schedule.synced_suspects(subnets, began, now);
+        self.not_before = now + MIN_PAUSE.min(self.timing.interval);
+    }
+
     fn completed<M: LeaseMap>(&mut self, began: Instant, leases: u64, cx: &mut Context<'_, M>) {
-        let Timing { interval, window } = self.timing;
+        let Timing { interval, window, .. } = self.timing;
         if self.report.error.take().is_some() || self.report.completed == 0 {
-            let next = humantime::format_duration(interval);
-            info!("synced {leases} leases from Kea; next sync in {next}");
+            info!("synced {leases} leases from Kea");
         }
         self.report = SyncReport {
             completed: self.report.completed + 1,
@@ -225,6 +296,7 @@ impl Syncer {
         };
         (self.deadline, self.failures) = (began + window, 0);
         self.distrusted_since.take_if(|since| *since <= began);
+        self.schedule.synced_all(began, self.timing, cx.now);
         self.rest(began + interval, cx);
     }
 
@@ -274,18 +346,19 @@ impl Syncer {
 
     /// With a config that was refused, there is no better one to wait for.
     pub fn can_check_config(&self) -> bool {
-        self.reading.as_ref().is_some_and(|it| it.observed().is_some() && it.refusal().is_none())
+        let can = |it: &Reading| it.observed().is_some() && it.refusal().is_none();
+        !self.readings.is_empty() && self.readings.iter().all(can)
     }
 
     /// `digest` is that of the config in force.
     pub fn check_config(&self, digest: u64, now: Instant) -> ConfigCheck {
-        let is_on_its_way = self.reading.as_ref().is_some_and(Reading::is_outdated)
+        let is_on_its_way = self.readings.iter().any(Reading::is_outdated)
             || self.run.as_ref().is_some_and(Run::is_before_leases);
         if is_on_its_way && self.distrusted_since.is_some_and(|since| now < since + CONFIG_EXPECTED)
         {
             return ConfigCheck::Outdated;
         }
-        let at = self.reading.as_ref().and_then(Reading::observed).unwrap_or_default();
+        let at = self.readings.iter().filter_map(Reading::observed).min().unwrap_or_default();
         ConfigCheck::Current { at, digest }
     }
 
@@ -303,8 +376,23 @@ impl Syncer {
     }
 
     /// Kea has changed, and no sync has shown how yet.
-    pub fn is_in_doubt(&self) -> bool {
-        self.distrusted_since.is_some()
+    pub fn is_in_doubt(&self, now: Instant) -> bool {
+        self.distrusted_since.is_some() || now >= self.schedule.doubt_at()
+    }
+
+    pub fn schedule(&self) -> &Schedule {
+        &self.schedule
+    }
+
+    /// From the start of the last full sync to that of the next, as things stand.
+    pub fn interval(&self) -> Duration {
+        let rare = self.schedule.rare_due(self.timing).zip(self.report.last_began);
+        rare.map_or(self.timing.interval, |(due, began)| due - began)
+    }
+
+    /// The sources of the config in force, and what each has put into it.
+    pub fn origins(&self) -> &[(Endpoint, Origin)] {
+        &self.origins
     }
 
     pub fn timing(&self) -> Timing {

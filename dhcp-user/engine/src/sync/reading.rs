@@ -26,6 +26,8 @@ pub struct Reading {
     refusals: u32,
     /// Until when a config that only may have changed is left alone.
     rests_until: Instant,
+    /// When such a config is read even if no full sync is due.
+    check_at: Instant,
 }
 
 /// What a peer has said of its life, at some moment between two others.
@@ -65,7 +67,15 @@ impl Reading {
         };
         let same = last.filter(|last| last.peer == peer && last.standing != Standing::Outdated);
         let refusals = same.map_or(0, |last| last.refusals);
-        Self { peer, life, standing, refusal: None, refusals, rests_until: now }
+        Self {
+            peer,
+            life,
+            standing,
+            refusal: None,
+            refusals,
+            rests_until: now,
+            check_at: Instant::NEVER,
+        }
     }
 
     /// `began` is the start of the sync, and `took` the time that Kea needed.
@@ -78,6 +88,7 @@ impl Reading {
     ) {
         self.doubt_if(can_change_unseen);
         (self.refusals, self.rests_until) = (0, began + (took * DUTY).min(interval));
+        self.check_at = began + (took * DUTY).max(interval);
     }
 
     pub fn refused(
@@ -133,19 +144,19 @@ impl Reading {
         &self.peer
     }
 
-    /// Whether a sync from `peer` that began at `began` must read the config.
-    pub fn is_due(&self, peer: &Endpoint, began: Instant) -> bool {
+    /// Whether a sync that began at `began` must read the config.
+    pub fn is_due(&self, is_full: bool, began: Instant) -> bool {
         match self.standing {
-            _ if *peer != self.peer => true,
             Standing::Current => false,
-            Standing::Unsure => began >= self.rests_until,
+            Standing::Unsure if is_full => began >= self.rests_until,
+            Standing::Unsure => began >= self.check_at,
             Standing::TooEarly | Standing::Outdated => true,
         }
     }
 
-    /// When a config that may have changed without a sign can be read again.
-    pub fn unsure_until(&self) -> Option<Instant> {
-        (self.standing == Standing::Unsure).then_some(self.rests_until)
+    /// When to look whether the config has changed without a sign.
+    pub fn check_at(&self) -> Instant {
+        if self.standing == Standing::Unsure { self.check_at } else { Instant::NEVER }
     }
 
     pub fn refusal(&self) -> Option<&str> {

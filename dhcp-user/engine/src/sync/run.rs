@@ -1,27 +1,37 @@
 //! The steps of one sync: Kea's status, its config if that is due, its leases, and its status again.
+//! Where several peers serve, each step is taken with one after the other.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use super::{Context, News, Reading, Syncer, Timing, Told};
 use crate::kea::{Answer, Asker, Command, Endpoint, Failure, PeerStatus, Question};
-use crate::leases::{KeaLease, LeaseMap};
+use crate::leases::{ALL_ADDRESSES, KeaLease, LeaseMap, Range};
 use crate::publish::{Compiled, Job, Ticket};
 use crate::{Action, Instant};
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 const CONFIG_TIMEOUT: Duration = Duration::from_secs(30);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A page of this size stalls a single-threaded Kea for about 17 ms. Ten times more starves DHCP.
+const PAGE_SIZE: u32 = 1000;
 
 pub struct Run {
-    peer: Endpoint,
+    peers: Vec<Endpoint>,
+    /// By id. `None` for a full sync.
+    subnets: Option<Vec<u32>>,
+    ranges: Vec<Range>,
     began: Instant,
     stage: Stage,
+    /// The peer and the range that it is at.
+    peer: usize,
+    range: usize,
     /// When the last command was sent.
     asked: Instant,
+    /// Of each peer so far.
+    lives: Vec<Option<Told>>,
+    configs: Vec<String>,
     leases: u64,
-    /// When to come back for a config that this sync has left alone, though it may have changed.
-    config_due: Option<Instant>,
 }
 
 /// What a sync is waiting for.
@@ -61,33 +71,55 @@ impl Run {
         self.stage == Stage::Config
     }
 
+    /// Moves on to the next peer, or else back to the first.
+    fn has_next_peer(&mut self) -> bool {
+        self.peer = (self.peer + 1) % self.peers.len();
+        self.peer > 0
+    }
+
+    fn ask_page<M>(&mut self, after: Option<Ipv4Addr>, cx: &mut Context<'_, M>) {
+        let (first, last) = self.ranges[self.range];
+        let after = after.or(first.to_bits().checked_sub(1).map(Ipv4Addr::from_bits));
+        let limit = (last.to_bits() - after.map_or(0, Ipv4Addr::to_bits)).min(PAGE_SIZE);
+        self.ask(Stage::Page, Command::Page { after, limit }, cx);
+    }
+
     fn list_leases<M: LeaseMap>(&mut self, cx: &mut Context<'_, M>) {
-        cx.leases.begin_sync();
-        self.ask(Stage::Page, Command::Page { after: None }, cx);
+        self.ranges.iter().for_each(|&range| cx.leases.begin_sync(range));
+        self.ask_page(None, cx);
     }
 
     fn ask<M>(&mut self, stage: Stage, command: Command, cx: &mut Context<'_, M>) {
         let timeout = match command {
-            Command::Status(_) => STATUS_TIMEOUT,
             Command::Config => CONFIG_TIMEOUT,
             Command::Page { .. } => PAGE_TIMEOUT,
+            Command::Status(_) | Command::Counters => STATUS_TIMEOUT,
         };
         (self.stage, self.asked) = (stage, cx.now);
-        cx.actions.push(Action::Ask(Question {
-            peer: self.peer.clone(),
-            command,
-            asked: cx.now,
-            timeout,
-        }));
+        let peer = self.peers[self.peer].clone();
+        cx.actions.push(Action::Ask(Question { peer, command, asked: cx.now, timeout }));
     }
 }
 
 type Step = Result<(), String>;
 
 impl Syncer {
-    pub(super) fn begin<M>(&mut self, peer: Endpoint, cx: &mut Context<'_, M>) {
-        let (stage, now) = (Stage::FirstStatus, cx.now);
-        let run = Run { peer, began: now, stage, asked: now, leases: 0, config_due: None };
+    /// There must be a source. `subnets` are in order.
+    pub(super) fn begin<M>(&mut self, subnets: Option<Vec<u32>>, cx: &mut Context<'_, M>) {
+        let stage = Stage::FirstStatus;
+        let run = Run {
+            peers: self.sources.clone(),
+            subnets,
+            ranges: Vec::new(),
+            began: cx.now,
+            stage,
+            peer: 0,
+            range: 0,
+            asked: cx.now,
+            lives: Vec::new(),
+            configs: Vec::new(),
+            leases: 0,
+        };
         self.run.insert(run).ask(stage, Command::Status(Asker::Sync), cx);
     }
 
@@ -97,6 +129,7 @@ impl Syncer {
             Answer::Status(_, status) => self.take_status(&mut run, status, &mut cx),
             Answer::Config(config) => self.take_config(&mut run, config, &mut cx),
             Answer::Page(page) => self.take_page(&mut run, page, &mut cx),
+            Answer::Counters(..) => Ok(()),
         };
         self.settle(run, step, &mut cx);
     }
@@ -117,26 +150,34 @@ impl Syncer {
         let told = status.life.map(|life| Told { life, asked: run.asked, heard: cx.now });
         let is_last = run.stage == Stage::LastStatus;
         let since = if is_last { cx.now } else { run.began };
-        let news = told.map_or(News::None, |told| self.observe(&run.peer, told, since));
-        if is_last {
-            self.wanted |= news != News::None;
-            run.stage = Stage::Sweep(Ipv4Addr::UNSPECIFIED);
-            return Ok(());
-        }
+        let news = told.map_or(News::None, |told| self.observe(&run.peers[run.peer], told, since));
+        self.wanted |= is_last && news != News::None;
+        run.subnets.take_if(|_| !is_last && news != News::None);
+        run.lives.push(told);
 
-        match &self.reading {
-            Some(reading) if !reading.is_due(&run.peer, run.began) => {
-                reading.refusal().map_or(Ok(()), Err)?;
-                run.config_due = reading.unsure_until();
-                run.stage = Stage::ConfigInForce(cx.publisher.ticket());
-            }
-            last => {
-                self.reading = Some(Reading::begin(last.as_ref(), run.peer.clone(), told, cx.now));
-                self.report.config_reads += 1;
-                run.ask(Stage::Config, Command::Config, cx);
-            }
+        let is_due = |reading: &Reading| reading.is_due(run.subnets.is_none(), run.began);
+        let is_due = !self.readings.iter().map(Reading::peer).eq(&run.peers)
+            || self.readings.iter().any(is_due);
+        if run.has_next_peer() {
+            run.ask(run.stage, Command::Status(Asker::Sync), cx);
+        } else if is_last {
+            (run.stage, run.range) = (Stage::Sweep(run.ranges[0].0), 0);
+        } else if is_due {
+            let last = |peer| self.readings.iter().find(|reading| reading.peer() == peer);
+            let begin =
+                |(peer, told)| Reading::begin(last(peer), Endpoint::clone(peer), told, cx.now);
+            self.readings = run.peers.iter().zip(run.lives.drain(..)).map(begin).collect();
+            self.ask_config(run, cx);
+        } else {
+            self.readings.iter().find_map(Reading::refusal).map_or(Ok(()), Err)?;
+            run.stage = Stage::ConfigInForce(cx.publisher.ticket());
         }
         Ok(())
+    }
+
+    fn ask_config<M>(&mut self, run: &mut Run, cx: &mut Context<'_, M>) {
+        self.report.config_reads += 1;
+        run.ask(Stage::Config, Command::Config, cx);
     }
 
     fn take_config<M>(
@@ -148,8 +189,15 @@ impl Syncer {
         let took = cx.now - run.asked;
         let text = config
             .map_err(|failure| self.refuse(format!("config-get: {failure}"), true, took, cx.now))?;
-        (self.config_took, self.config_read, run.stage) = (took, cx.now, Stage::Compiler);
-        cx.actions.push(Action::Work(Job::Compile { text, known: cx.publisher.config().cloned() }));
+        (self.config_took, self.config_read) = (took, cx.now);
+        run.configs.push(text);
+        if run.has_next_peer() {
+            self.ask_config(run, cx);
+        } else {
+            let (texts, known) = (std::mem::take(&mut run.configs), cx.publisher.config().cloned());
+            run.stage = Stage::Compiler;
+            cx.actions.push(Action::Work(Job::Compile { texts, known }));
+        }
         Ok(())
     }
 
@@ -157,21 +205,20 @@ impl Syncer {
         let Some(mut run) = self.run.take() else { return };
         let (Compiled { site, can_change_unseen }, took) = (compiled, self.config_took);
         let step = match site {
-            Ok(site) => {
-                let interval = Timing::new(self.given_interval, &site.tables).interval;
-                if let Some(reading) = &mut self.reading {
+            Ok((site, origins)) => {
+                let interval = Timing::new(cx.policy, &site.tables).interval;
+                for reading in &mut self.readings {
                     reading.accepted(can_change_unseen, run.began, took, interval);
                 }
+                self.origins = run.peers.iter().cloned().zip(origins).collect();
                 cx.publisher.set_config(site);
                 run.stage = Stage::ConfigInForce(cx.publisher.ticket());
                 Ok(())
             }
-            Err(cause) => Err(self.refuse(
-                format!("Kea's running config: {cause}"),
-                can_change_unseen,
-                took,
-                cx.now,
-            )),
+            Err(cause) => {
+                let cause = format!("Kea's running config: {cause}");
+                Err(self.refuse(cause, can_change_unseen, took, cx.now))
+            }
         };
         self.settle(run, step, &mut cx);
     }
@@ -183,7 +230,7 @@ impl Syncer {
         took: Duration,
         now: Instant,
     ) -> String {
-        if let Some(reading) = &mut self.reading {
+        for reading in &mut self.readings {
             reading.refused(cause.clone(), can_change_unseen, took, now);
         }
         cause
@@ -196,18 +243,25 @@ impl Syncer {
         cx: &mut Context<'_, M>,
     ) -> Step {
         let page = page.map_err(|failure| format!("lease4-get-page: {failure}"))?;
-        let Some(last) = page.last().map(|lease| lease.address) else {
-            run.ask(Stage::LastStatus, Command::Status(Asker::Sync), cx);
-            return Ok(());
-        };
-        run.leases += page.len() as u64;
+        let (first, last) = run.ranges[run.range];
+        let goes_on = page.last().map(|lease| lease.address).filter(|&address| address < last);
+        let id_offset = self.origins.get(run.peer).map_or(0, |(_, origin)| origin.id_offset);
         self.slowest_page = self.slowest_page.max(cx.now - run.asked);
-        for lease in page {
-            cx.leases
-                .synced(cx.publisher.site(), lease, run.asked)
-                .map_err(|error| error.to_string())?;
+        for mut lease in page.into_iter().filter(|it| (first..=last).contains(&it.address)) {
+            (run.leases, lease.subnet) = (run.leases + 1, lease.subnet.wrapping_add(id_offset));
+            let filed = cx.leases.synced(cx.publisher.site(), lease, run.asked);
+            filed.map_err(|error| error.to_string())?;
         }
-        run.ask(Stage::Page, Command::Page { after: Some(last) }, cx);
+        if goes_on.is_none() {
+            run.range = (run.range + 1) % run.ranges.len();
+            // Peers with one config have the same leases.
+            let is_copy = |peer: usize| self.origins.get(peer).is_some_and(|(_, it)| it.is_copy);
+            while run.range == 0 && run.has_next_peer() && is_copy(run.peer) {}
+        }
+        match (goes_on, run.range, run.peer) {
+            (None, 0, 0) => run.ask(Stage::LastStatus, Command::Status(Asker::Sync), cx),
+            _ => run.ask_page(goes_on, cx),
+        }
         Ok(())
     }
 
@@ -215,12 +269,7 @@ impl Syncer {
     pub(super) fn go_on<M: LeaseMap>(&mut self, cx: &mut Context<'_, M>) {
         let Some(mut run) = self.run.take() else { return };
         if let Stage::Sweep(from) = run.stage {
-            run.stage = cx.leases.sweep(from, run.began).map(Stage::Sweep).unwrap_or_else(|| {
-                if cx.holds.count_pools(cx.publisher.site(), cx.leases, cx.now) {
-                    cx.publisher.want();
-                }
-                Stage::PoolsInForce(cx.publisher.ticket())
-            });
+            sweep(&mut run, from, cx);
         }
         let published = match run.stage {
             Stage::ConfigInForce(ticket) | Stage::PoolsInForce(ticket) => {
@@ -228,34 +277,73 @@ impl Syncer {
             }
             _ => None,
         };
-        match (run.stage, &published) {
-            (Stage::ConfigInForce(_), Some(Ok(()))) => {
-                self.timing = Timing::new(self.given_interval, &cx.publisher.site().tables);
-                if cx.leases.is_full() {
-                    run.stage = Stage::MakeRoom(Ipv4Addr::UNSPECIFIED);
-                } else {
-                    run.list_leases(cx);
+        let is_done = match (run.stage, &published) {
+            (Stage::ConfigInForce(_), Some(Ok(()))) => !self.choose_leases(&mut run, cx),
+            (Stage::MakeRoom(from), _) => {
+                match cx.leases.make_room(from, run.began) {
+                    Some(next) => run.stage = Stage::MakeRoom(next),
+                    None => run.list_leases(cx),
                 }
+                false
             }
-            (Stage::MakeRoom(from), _) => match cx.leases.make_room(from, run.began) {
-                Some(next) => run.stage = Stage::MakeRoom(next),
-                None => run.list_leases(cx),
-            },
-            (_, Some(Ok(()))) => {
-                self.completed(run.began, run.leases, cx);
-                self.due = self.due.into_iter().chain(run.config_due).min();
-                return;
-            }
-            _ => {}
+            (_, published) => *published == Some(Ok(())),
+        };
+        match run.subnets {
+            None if is_done => self.completed(run.began, run.leases, cx),
+            Some(subnets) if is_done => self.completed_subnets(&subnets, run.began, cx.now),
+            _ => self.settle(run, published.unwrap_or(Ok(())), cx),
         }
-        self.settle(run, published.unwrap_or(Ok(())), cx);
+    }
+
+    /// Returns whether there are any to read.
+    fn choose_leases<M: LeaseMap>(&mut self, run: &mut Run, cx: &mut Context<'_, M>) -> bool {
+        let tables = &cx.publisher.site().tables;
+        self.timing = Timing::new(cx.policy, tables);
+        run.subnets.take_if(|_| tables.settings.kea_config_digest != self.report.kea_config_digest);
+        run.ranges = match &run.subnets {
+            None => vec![ALL_ADDRESSES],
+            Some(ids) => {
+                let ranges = ids.iter().filter_map(|id| Some(tables.subnets.get(id)?.range()));
+                ranges.map(|(first, last)| (first.into(), last.into())).collect()
+            }
+        };
+        if run.ranges.is_empty() {
+            return false;
+        } else if run.subnets.is_none() {
+            cx.leases.overflow = 0;
+        }
+        if cx.leases.is_full() {
+            run.stage = Stage::MakeRoom(Ipv4Addr::UNSPECIFIED);
+        } else {
+            run.list_leases(cx);
+        }
+        true
     }
 
     /// Lets the sync go on, unless its last step has failed.
     fn settle<M>(&mut self, run: Run, step: Step, cx: &mut Context<'_, M>) {
         match step {
             Ok(()) => self.run = Some(run),
-            Err(cause) => self.failed(run.began, format!("{}: {cause}", run.peer), cx),
+            Err(cause) => self.failed(run.began, format!("{}: {cause}", run.peers[run.peer]), cx),
         }
     }
+}
+
+fn sweep<M: LeaseMap>(run: &mut Run, from: Ipv4Addr, cx: &mut Context<'_, M>) {
+    let range = run.ranges[run.range];
+    if let Some(next) = cx.leases.sweep((from, range.1), run.began) {
+        return run.stage = Stage::Sweep(next);
+    }
+    cx.holds.outdate(range);
+    run.range += 1;
+    if let Some(next) = run.ranges.get(run.range) {
+        return run.stage = Stage::Sweep(next.0);
+    }
+    if run.subnets.is_none() {
+        cx.leases.end_full_sync();
+        if cx.holds.count_all(cx.publisher.site(), cx.leases, cx.now) {
+            cx.publisher.want();
+        }
+    }
+    run.stage = Stage::PoolsInForce(cx.publisher.ticket());
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dhcp_config::site::Tables;
 
-use crate::Seconds;
+use crate::{Policy, Seconds};
 
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const MIN_WINDOW: Duration = Duration::from_secs(30);
@@ -14,6 +14,8 @@ const UNKNOWN_T1: Seconds = Seconds(40);
 const MAX_T1: Seconds = Seconds(86_400);
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LAST_RETRY: Duration = Duration::from_secs(300);
+/// Rare syncs take one part in this many of a node's time, as far as the holds allow.
+const RARE_DUTY: u32 = 1000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
@@ -21,16 +23,28 @@ pub struct Timing {
     pub interval: Duration,
     /// How long after the start of a sync the kernel may answer from it.
     pub window: Duration,
+    /// How long the interval may become, unless it was given.
+    longest_interval: Option<Duration>,
 }
 
 impl Timing {
-    /// `given` is `--sync-interval`.
-    pub fn new(given: Option<Duration>, tables: &Tables) -> Self {
-        let t1 = shortest_t1(tables).duration();
+    pub fn new(policy: &Policy, tables: &Tables) -> Self {
+        let (given, t1) = (policy.sync_interval, shortest_t1(tables).duration());
+        let lifetimes = tables.subnets.values().map(|subnet| subnet.lifetime);
+        let holds = lifetimes.filter(|it| it.max > it.default).map(|it| Seconds(it.max));
+        let hold = holds.fold(policy.max_hold, Seconds::min).duration();
         Self {
             interval: given.unwrap_or((t1 / 4).max(MIN_INTERVAL)),
             window: (t1 * 3 / 4).max(MIN_WINDOW),
+            // Only a sync shows this node another's refill. That comes at half of the hold, so here
+            // a quarter of it is always left.
+            longest_interval: given.is_none().then_some(hold / 5),
         }
+    }
+
+    /// In place of the interval, while the watch accounts for all and a sync `takes` so long.
+    pub fn rare_interval(self, takes: Duration) -> Option<Duration> {
+        Some(takes.saturating_mul(RARE_DUTY).min(self.longest_interval?).max(self.interval))
     }
 
     /// In place of the interval, after so many syncs in a row have failed.

@@ -4,11 +4,15 @@ use std::time::Duration;
 
 use dhcp_config::site::Tables;
 use dhcp_ebpf::maps::Control;
+use dhcp_ebpf::wire::BOOT_REPLY;
+use dhcp_ebpf::wire::code::{self, message};
 use serde_json::{Value, json};
 use zerocopy::FromZeros;
 
+use crate::forward::Message;
 use crate::kea::*;
 use crate::leases::{KeaLease, Leases, MemoryLeases};
+use crate::siblings::Line;
 use crate::*;
 
 pub const SERVED: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
@@ -34,6 +38,8 @@ pub struct Kea {
     pub tells_its_life: bool,
     pub lists_leases: bool,
     pub silent_until: Instant,
+    pub answers_probes: bool,
+    pub counters: Counters,
 }
 
 pub struct Rig {
@@ -49,26 +55,19 @@ pub struct Rig {
     pub listings: u32,
     pub to_kea: Vec<Vec<u8>>,
     pub to_clients: Vec<Vec<u8>>,
+    /// But for pulses.
+    pub feed: Vec<Line>,
     answers: Vec<(Instant, Answer)>,
 }
 
 impl Rig {
     /// The daemon starts 100 s after Kea, with default flags.
     pub fn new(config: Value) -> Self {
-        let policy = Policy {
-            served: vec![SERVED],
-            max_hold: Seconds(14_400),
-            hold_pool_limit: 0.5,
-            sync_interval: None,
-            max_leases: 65_536,
-            alone: false,
-            shadow: false,
-            audit: false,
-            on_link: false,
-            client_miss_limit: 20,
-            miss_limit: 1000,
-            drain: Duration::from_secs(5),
-        };
+        Self::with_policy(config, Policy::default())
+    }
+
+    pub fn with_policy(config: Value, policy: Policy) -> Self {
+        let policy = Policy { served: vec![SERVED], ..policy };
         let (control, leases) =
             (Control::new_zeroed(), Leases::new(MemoryLeases::default(), 1 << 20));
         let inherited = Inherited { control, tables: Tables::default(), leases, synced_config: 0 };
@@ -81,9 +80,11 @@ impl Rig {
             tells_its_life: true,
             lists_leases: true,
             silent_until: at(0),
+            answers_probes: true,
+            counters: Counters::default(),
         };
         let mut rig = Self {
-            engine: Engine::new(policy, inherited, at(100)),
+            engine: Engine::new(policy, inherited, 1, at(100)),
             kea,
             now: at(100),
             control,
@@ -93,11 +94,14 @@ impl Rig {
             listings: 0,
             to_kea: Vec::new(),
             to_clients: Vec::new(),
+            feed: Vec::new(),
             answers: Vec::new(),
         };
-        let servers = vec![Server { address: KEA, own: Ok(Ipv4Addr::new(192, 0, 2, 21)) }];
+        let servers =
+            vec![Server { address: KEA, own: Ok(Ipv4Addr::new(192, 0, 2, 21)), api: None }];
         let apis = vec![Endpoint::new("kea", "kea")];
         rig.tell(Event::Peers(Peers { servers, apis, reported_ready: false }));
+        rig.tell(Event::Attached(true));
         rig
     }
 
@@ -120,10 +124,15 @@ impl Rig {
     }
 
     pub fn tell(&mut self, event: Event<'_>) {
-        let mut done = Vec::new();
+        let (mut done, mut probes) = (Vec::new(), Vec::new());
         for action in Vec::from_iter(self.engine.handle(event, self.now)) {
             match action {
-                Action::ToKea { payload, .. } => self.to_kea.push(payload),
+                Action::ToKea { payload, .. } => match Message::parse(&payload).unwrap() {
+                    probe if probe.kind() == Some(message::INFORM) => probes.push(probe),
+                    _ => self.to_kea.push(payload),
+                },
+                Action::Feed(Line::Pulse(_)) => {}
+                Action::Feed(line) => self.feed.push(line),
                 Action::ToClient { frame, .. } => self.to_clients.push(frame),
                 Action::WriteControl(control) => self.control = control,
                 Action::Ask(question) => self.ask(&question),
@@ -134,6 +143,12 @@ impl Rig {
         self.states.push(self.engine.state());
         self.states.dedup();
         done.into_iter().for_each(|done| self.tell(Event::Done(done)));
+        probes.retain(|_| self.kea.answers_probes && self.now >= self.kea.silent_until);
+        for mut probe in probes {
+            probe.header.op = BOOT_REPLY;
+            probe.set(code::MESSAGE_TYPE, &[message::ACK]);
+            self.tell(Event::Reply { from: KEA, payload: &probe.to_bytes() });
+        }
     }
 
     fn ask(&mut self, question: &Question) {
@@ -158,9 +173,14 @@ impl Rig {
                 (self.config_reads, kea.silent_until) = (self.config_reads + 1, ready);
                 Answer::Config(Ok(json!({"Dhcp4": kea.config}).to_string()))
             }
-            Command::Page { after } => {
+            Command::Counters => Answer::Counters(question.peer.clone(), Ok(kea.counters.clone())),
+            Command::Page { after, limit } => {
                 self.listings += u32::from(after.is_none());
-                let page = kea.leases.iter().filter(|lease| Some(lease.address) > after).take(1000);
+                let page = kea
+                    .leases
+                    .iter()
+                    .filter(|lease| Some(lease.address) > after)
+                    .take(limit as usize);
                 let page = kea.lists_leases.then(|| page.cloned().collect());
                 Answer::Page(page.ok_or(Failure::Error("HTTP 500".into())))
             }

@@ -126,7 +126,8 @@ fn a_config_that_can_change_without_a_reload_is_read_at_each_interval() {
     }
     assert_eq!((rig.config_reads, rig.listings), (1, 3));
 
-    rig.run(360);
+    // Every 200 s, as more often would take over 2% of Kea's time.
+    rig.run(520);
     assert_eq!(rig.config_reads, 4);
 }
 
@@ -222,5 +223,5 @@ fn after_a_restart_of_kea_the_maps_are_in_doubt_until_a_sync_completes() {
 
     rig.kea.lists_leases = true;
     rig.run(30);
-    assert_eq!(rig.control.shadow, 0);
+    assert_eq!(rig.control.shadow, Control::OUT_OF_TOUCH);
 }

@@ -40,6 +40,8 @@ pub struct Args {
 struct Status {
     daemon_running: bool,
     shadow: bool,
+    /// Why the node could not ride out an outage.
+    no_ride_out: Option<&'static str>,
     served: Vec<Ipv4Addr>,
     /// The clock that fields ending in `_ms` are on.
     now_ms: u64,
@@ -105,11 +107,12 @@ impl Status {
             .iter()
             .for_each(|lease| left.entry(lease.subnet).or_default().push(lease.seconds_left(now)));
         let leases = left.values().map(Vec::len).sum();
-        let (mut counters, has_program) = (maps.subnet_counters(), report.has_program());
+        let (mut counters, no_ride_out) =
+            (maps.subnet_counters(), report.why_no_ride_out(&control, now));
         let subnets = std::mem::take(&mut report.subnets).into_iter().map(|report| {
             let mut left = left.remove(&report.id).unwrap_or_default();
             let leases = left.len();
-            left.retain(|_| has_program);
+            left.retain(|_| no_ride_out.is_none());
             left.sort_unstable();
             Subnet {
                 leases,
@@ -125,6 +128,7 @@ impl Status {
         Ok(Self {
             daemon_running: !control.daemon_is_gone(now),
             shadow: control.shadow == Control::SHADOW,
+            no_ride_out,
             served,
             now_ms: now,
             sync_deadline_ms: control.sync_deadline_ms,

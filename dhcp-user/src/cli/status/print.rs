@@ -28,10 +28,10 @@ impl Status {
         let report = &self.report;
         let daemon = match (self.daemon_running, report.ready) {
             (false, _) => {
-                "DOWN; the kernel grants what is left until the deadline. The rest is its last report"
+                "DOWN; the kernel grants what is left until the deadline. The rest is its last report".into()
             }
-            (true, false) => "running, NOT READY",
-            (true, true) => "running, ready",
+            (true, false) => format!("running, NOT READY: {}", report.not_ready.as_deref().unwrap_or_default()),
+            (true, true) => "running, ready".into(),
         };
         let served: Vec<_> = self.served.iter().map(Ipv4Addr::to_string).collect();
         let mut lines = vec![
@@ -42,9 +42,9 @@ impl Status {
             let mode = link.mode.map_or("NOT ATTACHED".into(), |mode| format!("{mode} mode"));
             ("XDP", format!("{}: {mode}", link.interface))
         }));
-        let meaning = match (report.state, self.why_no_ride_out()) {
+        let meaning = match (report.state, self.no_ride_out) {
             (KeaState::RideOut, Some(why)) => {
-                format!("no Kea peer answers, and this node CANNOT ride it out: {why}")
+                format!("no Kea peer answers DHCP, and this node CANNOT ride it out: {why}")
             }
             (state, _) => state.meaning().into(),
         };
@@ -64,7 +64,13 @@ impl Status {
             .map_or("deadline PASSED, so everything goes to Kea".into(), |left| {
                 format!("deadline in {}", span(left / 1000))
             });
-        lines.push(("Sync", format!("{last}; {deadline}")));
+        let every = span(report.sync_interval_seconds);
+        lines.push(("Sync", format!("{last}, every {every}; {deadline}")));
+        if let Some(period) = report.watch.period_seconds {
+            let bound = span(period + 2);
+            lines.push(("Watch", format!("a lease that is deleted in Kea stops within {bound}")));
+        }
+        lines.extend(self.siblings());
         let (leases, room, in_kea) = (self.leases, report.max_leases, report.sync.kea_leases);
         lines.push(("Leases", format!("{leases} of {room} in the map; Kea has {in_kea}")));
         let (hits, share) = (self.requests.hits, self.requests.hit_share());
@@ -84,13 +90,21 @@ impl Status {
         lines
     }
 
-    fn why_no_ride_out(&self) -> Option<&'static str> {
-        let causes = [
-            (!self.report.has_program(), "no program is attached"),
-            (self.shadow, "it runs with --shadow"),
-            (self.now_ms >= self.sync_deadline_ms, "its sync deadline had passed"),
-        ];
-        causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
+    fn siblings(&self) -> Vec<(&'static str, String)> {
+        let report = &self.report;
+        let summary = match (report.in_touch, report.siblings.len()) {
+            (true, 0) => "none".into(),
+            (false, 0) => "UNKNOWN".into(),
+            (true, count) => {
+                let ready = report.siblings.iter().filter(|sibling| sibling.ready).count();
+                format!("{count}, all heard; {ready} ready")
+            }
+            (false, count) => format!("{count}, NOT ALL HEARD, so no hold can be given back"),
+        };
+        let unheard = report.siblings.iter().filter_map(|sibling| {
+            Some(("", format!("{}: {}", sibling.address, sibling.error.as_ref()?)))
+        });
+        [("Siblings", summary)].into_iter().chain(unheard).collect()
     }
 
     /// Whatever keeps the hit share low, in words.

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use dhcp_engine::kea::{Answer, Command, Failure, Life, PeerStatus, Question};
+use dhcp_engine::kea::{Answer, Command, Counters, Failure, Life, PeerStatus, Question};
 use serde_json::json;
 
-use super::{Daemon, Event, Fault, World};
+use super::{Daemon, Event, Fault, World, faults::Outage};
+use crate::setup::Removed;
 
 const PAGE: usize = 100;
 
@@ -19,9 +20,9 @@ impl World<'_> {
     pub(super) fn at_api(&mut self, daemon: Daemon, question: &Question) {
         let (now_ms, gives_up_ms) = (self.now_ms, (question.asked + question.timeout).as_millis());
         let silence = || question.failed(Failure::Silence(question.timeout));
-        let (at_ms, answer) = if !self.reaches_kea(daemon.node) {
+        let (at_ms, answer) = if !self.reaches_api_port(daemon.node) {
             (gives_up_ms, silence())
-        } else if !self.reaches_api(daemon.node) {
+        } else if self.has(Fault::ApiDown(daemon.node)) {
             (now_ms, question.failed(Failure::Error("connection refused".into())))
         } else if (now_ms + 1..gives_up_ms).contains(&self.api.busy_until_ms) {
             return self.after(
@@ -43,8 +44,10 @@ impl World<'_> {
     fn answer(&mut self, question: &Question) -> Answer {
         match question.command {
             Command::Status(asker) => {
-                let uptime = Duration::from_secs((self.now_ms - self.api.started_ms) / 1000);
-                let serves = !self.has(Fault::Failover);
+                let started_ms =
+                    if self.setup.lacks(Removed::SignsOfRestart) { 0 } else { self.api.started_ms };
+                let uptime = Duration::from_secs((self.now_ms - started_ms) / 1000);
+                let serves = self.outage() != Some(Outage::Failover);
                 let status = PeerStatus {
                     serves,
                     ha_state: (!serves).then(|| "hot-standby".into()),
@@ -59,8 +62,23 @@ impl World<'_> {
                 self.api.busy_until_ms = self.now_ms + self.setup.config_ms;
                 Answer::Config(Ok(json!({"Dhcp4": self.kea.config()}).to_string()))
             }
-            Command::Page { after } => {
-                Answer::Page(Ok(self.kea.page(after, PAGE, question.asked, self.now_ms)))
+            Command::Page { .. } if self.outage() == Some(Outage::NoDatabase) => {
+                question.failed(Failure::Error("no database".into()))
+            }
+            Command::Page { after, limit } => {
+                let limit = PAGE.min(limit as usize);
+                Answer::Page(Ok(self.kea.page(after, limit, question.asked, self.now_ms)))
+            }
+            Command::Counters => {
+                let counters = match self.setup.removed {
+                    Some(Removed::Watch | Removed::SignsOfRestart) => Counters::default(),
+                    _ => Counters {
+                        acks: self.kea.acks,
+                        gone: [(1, self.kea.gone)].into(),
+                        printed: 30,
+                    },
+                };
+                Answer::Counters(question.peer.clone(), Ok(counters))
             }
         }
     }

@@ -8,12 +8,14 @@ use dhcp_ebpf::{
     maps::{ClientKey, Control, Ipv4, Lease},
 };
 use dhcp_engine::{
-    forward::{Arrived, Received, reply_of},
+    forward::{Arrived, Received, message_in, reply_of},
     host::HostMaps,
     leases::{LeaseMap, MemoryLeases},
 };
 
-use super::{MINUTE_MS, Packet, World};
+use zerocopy::FromZeros;
+
+use super::{MINUTE_MS, Packet, World, nodes::UDP_AT};
 use crate::{checks::Basis, setup::Removed};
 
 pub(super) struct Maps {
@@ -26,6 +28,16 @@ pub(super) struct Maps {
 /// The program and the daemon both write to these.
 #[derive(Clone, Default)]
 pub(super) struct PinnedLeases(Rc<RefCell<MemoryLeases>>);
+
+impl Maps {
+    pub(super) fn new() -> Self {
+        Self {
+            control: Control::new_zeroed(),
+            config: BTreeMap::new(),
+            leases: PinnedLeases::default(),
+        }
+    }
+}
 
 impl World<'_> {
     /// Returns whether the kernel has answered.
@@ -43,14 +55,25 @@ impl World<'_> {
         }
         Received::recognise(arrived, &control, &[]).unwrap().load(arrived.frame, work);
         let (tables, leases) = (&host.maps.config[&control.generation], &mut host.maps.leases);
-        let hit =
-            decide(work, &HostMaps { tables, leases: Some(leases) }, &control, clock_ms).is_ok();
+        let mut hit = |control| {
+            decide(work, &HostMaps { tables, leases: Some(leases) }, control, clock_ms).is_ok()
+        };
+        // What would hit in an outage.
+        let afresh = Control { ride_out: 1, ..control };
+        let is_afresh = message_in(arrived.frame, UDP_AT).is_some_and(|it| it.has(50));
+        let hit = hit(if is_afresh && self.setup.lacks(Removed::AfreshToKea) {
+            &afresh
+        } else {
+            &control
+        });
 
         let (mac, address) = (work.request.frame.dhcp.chaddr, work.state.address);
         if work.state.kind == Kind::RELEASE && leases.get(address).is_some_and(|it| it.mac == mac) {
             leases.remove(address);
         }
         if hit {
+            let granted_until = work.granted_until(now_ms).max(work.lease.granted_until);
+            leases.put(&Lease { answered_at: (now_ms / 1000) as u32, granted_until, ..work.lease });
             let basis = if work.state.kind == Kind::DISCOVER {
                 Basis::Current
             } else {

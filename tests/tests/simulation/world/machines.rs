@@ -6,7 +6,7 @@ use dhcp_engine::forward::Message;
 use dhcp_lab::Request;
 use fastrand::Rng;
 
-use super::{Event, NODES, Packet, World};
+use super::{Event, NODES, Origin, Packet, World};
 use crate::{
     checks::{Basis, Limit},
     setup::MACHINES,
@@ -31,7 +31,11 @@ impl World<'_> {
 
     /// ECMP over the nodes that are ready. A client's relayed and unicast flows differ.
     pub(super) fn route(&mut self, machine: usize, request: &Request) {
-        let is_ready = |&node: &usize| self.hosts[node].is_ready;
+        if self.setup.kea_alone {
+            let request = Message::parse(&request.payload()).unwrap().into();
+            return self.send(Packet::AtKea { origin: Origin::Machine(machine), request });
+        }
+        let is_ready = |&node: &usize| self.hosts[node].is_routed;
         let ready: Vec<_> = (0..NODES).filter(is_ready).collect();
         let flow = self.ecmp_salt ^ u64::from(request.source.ip().to_bits());
         if let Some(node) = Rng::with_seed(flow).choice(ready) {
@@ -49,7 +53,11 @@ impl World<'_> {
         }
         let Some(gained) = gained else { return };
         if let Some(since_ms) = self.machines[index].turned_away_ms.take() {
-            self.service().turned_away.add(now_ms - since_ms);
+            let (is_apart, service) =
+                (self.machines[index].was_turned_away_unheard, self.service());
+            let spells =
+                if is_apart { &mut service.turned_away_unheard } else { &mut service.turned_away };
+            spells.add(now_ms - since_ms);
         }
         for other in (0..MACHINES).filter(|&other| other != index) {
             if let Some(theirs) = self.machines[other].binding(now_ms)
@@ -58,7 +66,12 @@ impl World<'_> {
             {
                 let (machines, address) = ([index, other], gained.address);
                 self.clashes.push(Clash { machines, address, limit, began_ms: now_ms });
-                self.service().two_holders += 1;
+                let service = self.service();
+                match limit.1 {
+                    Basis::DeadDaemon => service.two_holders_by_dead_daemon += 1,
+                    Basis::Isolated => service.two_holders_by_isolated_node += 1,
+                    _ => service.two_holders += 1,
+                }
             }
         }
     }

@@ -2,9 +2,11 @@
 
 mod api;
 mod faults;
+mod feeds;
 mod kernel;
 mod machines;
 mod nodes;
+mod routes;
 
 use std::collections::BTreeMap;
 
@@ -14,17 +16,19 @@ use dhcp_engine::{
     host,
     kea::{Answer, Question},
     publish::Job,
+    siblings::Line,
 };
 use fastrand::Rng;
 
 use crate::{
-    checks::{Basis, Findings, Sender, Service},
+    checks::{Basis, Breach, Findings, Sender, Service},
     client::Machine,
     kea::{End, Kea},
     setup::{MACHINES, Setup},
 };
 use api::Api;
 use faults::Fault;
+use feeds::Connection;
 use machines::Clash;
 use nodes::{Daemon, Host};
 
@@ -47,19 +51,34 @@ enum Event {
     Fault,
     Repair(Fault),
     Start(usize),
-    /// The checks look at which nodes cannot hear Kea.
+    /// Kubernetes and the checks look at the nodes.
     Round,
     Packet(Packet),
     Timer(Daemon),
     Job(Daemon, Box<Job>),
     AtApi(Daemon, Box<Question>),
     Answer(Daemon, Box<Answer>),
+    /// With the node whose feed it is.
+    Connect(usize, Daemon),
+    Line(usize, Daemon, Box<Line>),
+    Lost(usize, Daemon),
+}
+
+#[derive(Clone, Copy)]
+enum Origin {
+    Machine(usize),
+    /// `is_own` if no client has sent it.
+    Node {
+        node: usize,
+        sender: Sender,
+        is_own: bool,
+    },
 }
 
 #[derive(Clone)]
 enum Packet {
     AtNode { node: usize, machine: usize, frame: Vec<u8> },
-    AtKea { node: usize, request: Box<Message>, sender: Sender },
+    AtKea { origin: Origin, request: Box<Message> },
     FromKea { node: usize, payload: Vec<u8> },
     AtMachine(usize, Box<Message>, Basis),
 }
@@ -78,6 +97,10 @@ pub struct World<'a> {
     kea: Kea,
     api: Api,
     hosts: Vec<Host>,
+    /// By sender and reader.
+    feeds: [[Connection; NODES]; NODES],
+    /// When some node last had a route.
+    routed_ms: u64,
     machines: Vec<Machine>,
     clashes: Vec<Clash>,
     work: Box<Work>,
@@ -87,7 +110,7 @@ pub struct World<'a> {
 impl<'a> World<'a> {
     pub fn run(setup: Setup, findings: &'a mut Findings) {
         let mut rng = Rng::with_seed(setup.seed);
-        let kea = Kea::new(setup.pool.size, setup.lifetime, rng.u64(..CENTURY_MS));
+        let kea = Kea::new(setup.pool, setup.lifetime, rng.u64(..CENTURY_MS));
         let machines = (0..MACHINES).map(|_| {
             let wakes_ms = START_MS + rng.u64(..20 * MINUTE_MS);
             Machine::new(&mut rng, wakes_ms)
@@ -105,6 +128,8 @@ impl<'a> World<'a> {
             kea,
             api: Api::default(),
             hosts: (0..NODES).map(|_| Host::new(setup)).collect(),
+            feeds: Default::default(),
+            routed_ms: START_MS,
             clashes: Vec::new(),
             work: host::new_work(),
             findings,
@@ -127,11 +152,11 @@ impl<'a> World<'a> {
             world.end_clashes(false);
         }
         world.end_clashes(true);
-        (0..NODES).for_each(|node| world.crash(node));
+        (0..NODES).for_each(|node| world.crash(node, 0));
     }
 
     fn service(&mut self) -> &mut Service {
-        self.findings.pools.entry(self.setup.pool.size).or_default()
+        self.findings.pools.entry(self.setup.pool).or_default()
     }
 
     fn after(&mut self, delay_ms: u64, event: Event) {
@@ -188,9 +213,8 @@ impl<'a> World<'a> {
                 self.every(MINUTE_MS, Event::Upset);
             }
             Event::Delete => {
-                let taken: Vec<_> = self.kea.taken(now_ms).collect();
-                if let Some(address) = self.rng.choice(taken)
-                    && !self.has(Fault::KeaDown)
+                if let Some(address) = self.machines[self.plot.usize(..MACHINES)].address(now_ms)
+                    && self.outage().is_none()
                 {
                     self.kea.end(address, End::Deleted, now_ms);
                 }
@@ -204,7 +228,7 @@ impl<'a> World<'a> {
             Event::Repair(fault) => self.repair(fault),
             Event::Start(node) => self.start(node),
             Event::Round => {
-                (0..NODES).for_each(|node| self.excuse(node));
+                self.round();
                 self.after(ROUND_MS, Event::Round);
             }
             Event::Packet(packet) => self.deliver(packet),
@@ -212,36 +236,69 @@ impl<'a> World<'a> {
             Event::Job(daemon, job) => self.work(daemon, *job),
             Event::AtApi(daemon, question) => self.at_api(daemon, &question),
             Event::Answer(daemon, answer) => self.tell(daemon, dhcp_engine::Event::Answer(*answer)),
+            Event::Connect(from, to) => self.connect(from, to),
+            Event::Line(from, to, line) => {
+                self.tell(to, dhcp_engine::Event::Heard(feeds::name_of(from), vec![*line]))
+            }
+            Event::Lost(from, to) => self.lose(from, to),
         }
     }
 
     fn deliver(&mut self, packet: Packet) {
         match packet {
             Packet::AtNode { node, machine, frame } => self.at_node(node, machine, &frame),
-            Packet::AtKea { node, request, sender } => self.at_kea(node, &request, sender),
+            Packet::AtKea { origin, request } => self.at_kea(origin, &request),
             Packet::FromKea { node, payload } => self.reply_at_node(node, &payload),
             Packet::AtMachine(machine, reply, basis) => self.at_machine(machine, &reply, basis),
         }
     }
 
-    fn at_kea(&mut self, node: usize, request: &Message, sender: Sender) {
-        if !self.reaches_kea(node)
-            || self.has(Fault::Failover)
-            || self.now_ms < self.api.busy_until_ms
-        {
+    fn at_kea(&mut self, origin: Origin, request: &Message) {
+        let now_ms = self.now_ms;
+        let is_cut = matches!(origin, Origin::Node { node, .. } if !self.has_udp_path(node));
+        if is_cut || self.outage().is_some() || now_ms < self.api.busy_until_ms {
             return;
         }
-        let Some(reply) = self.kea.answer(request, self.now_ms) else {
-            if request.kind() == Some(message::DISCOVER)
-                && let Some(machine) = self.machine_with(request.header.chaddr)
-            {
-                self.machines[machine].turned_away_ms.get_or_insert(self.now_ms);
-            }
-            return;
+        let Some(reply) = self.kea.answer(request, now_ms) else {
+            return self.note_silence(origin, request);
         };
-        if reply.kind() == Some(message::ACK) && reply.lease_time().is_some() {
-            self.findings.kea_acked(&mut self.kea, sender, reply.header.yiaddr.into(), self.now_ms);
+        match origin {
+            Origin::Machine(machine) => {
+                self.findings.kea_acks += u64::from(reply.kind() == Some(message::ACK));
+                self.send(Packet::AtMachine(machine, reply.into(), Basis::Current));
+            }
+            Origin::Node { node, sender, .. } => {
+                if reply.kind() == Some(message::ACK) && reply.lease_time().is_some() {
+                    self.findings.kea_acked(
+                        &mut self.kea,
+                        sender,
+                        reply.header.yiaddr.into(),
+                        now_ms,
+                    );
+                }
+                self.send(Packet::FromKea { node, payload: reply.to_bytes() });
+            }
         }
-        self.send(Packet::FromKea { node, payload: reply.to_bytes() });
+    }
+
+    /// Kea answers no RELEASE, and no DISCOVER for which it has no address.
+    fn note_silence(&mut self, origin: Origin, request: &Message) {
+        let (now_ms, address) = (self.now_ms, request.header.ciaddr.into());
+        let is_unheard = !self.setup.kea_alone
+            && (0..NODES).any(|node| (0..NODES).any(|other| !self.hears(node, other)));
+        let Some(machine) = self.machine_with(request.header.chaddr) else { return };
+        let machine = &mut self.machines[machine];
+        match (request.kind(), origin) {
+            (Some(message::DISCOVER), _) if machine.turned_away_ms.is_none() => {
+                (machine.turned_away_ms, machine.was_turned_away_unheard) =
+                    (Some(now_ms), is_unheard);
+            }
+            (Some(message::RELEASE), Origin::Node { is_own: true, .. })
+                if machine.address(now_ms) == Some(address) =>
+            {
+                self.findings.breach(Breach::GaveBackInUse, || format!("{address} at {now_ms} ms"));
+            }
+            _ => {}
+        }
     }
 }

@@ -1,18 +1,16 @@
 //! The simulation's driver of the engine. Like the daemon's it only carries events and actions.
 
-use dhcp_ebpf::maps::Control;
+use dhcp_ebpf::wire::code::message;
 use dhcp_engine::{
-    Action, Engine, Inherited, Instant, KeaState, PoolUse,
+    Action, Engine, Inherited, Instant, KeaState, NoHolds, Snapshot,
     forward::{Arrived, Message, message_in},
-    kea::{Endpoint, Peers, Server},
     leases::{LeaseMap, Leases},
     publish::Job,
 };
-use dhcp_lab::site::{FIRST_KEA, FIRST_NODE};
-use zerocopy::FromZeros;
+use dhcp_lab::site::FIRST_KEA;
 
 use super::{
-    Event, Fault, Packet, ROUND_MS, World,
+    Event, Fault, NODES, Origin, Packet, World,
     kernel::{Maps, PinnedLeases},
 };
 use crate::{
@@ -20,7 +18,7 @@ use crate::{
     setup::{Removed, Setup},
 };
 
-const UDP_AT: usize = 34;
+pub(super) const UDP_AT: usize = 34;
 const LONGEST_JOB_MS: u64 = 100;
 
 pub(super) struct Host {
@@ -30,8 +28,17 @@ pub(super) struct Host {
     timer: Instant,
     worker_free_ms: u64,
     synced_config: u64,
-    /// As its daemon last said. A crash leaves the route in place.
+    pub started_ms: u64,
+    /// As its daemon last said, and as the routers have it.
     pub is_ready: bool,
+    pub is_routed: bool,
+    pub route_stays_until_ms: u64,
+    /// When its being ready last did no harm.
+    pub harmless_ms: u64,
+    /// Whether it was last told that Kea is ready, and each node.
+    pub inputs: Option<(bool, [bool; NODES])>,
+    pub knows_itself: bool,
+    is_bypassed: bool,
     pub knows: Knowledge,
     /// Its last sync completed.
     syncs: bool,
@@ -46,20 +53,39 @@ pub(super) struct Daemon {
 
 impl Host {
     pub(super) fn new(setup: Setup) -> Self {
-        let control = Control::new_zeroed();
         // As the manual has it: three quarters of T1.
         let window_ms = u64::from(setup.lifetime) * 1000 / 2 * 3 / 4;
         Self {
-            maps: Maps { control, config: Default::default(), leases: Default::default() },
+            maps: Maps::new(),
             engine: None,
             starts: 0,
             timer: Instant::NEVER,
             worker_free_ms: 0,
             synced_config: 0,
+            started_ms: 0,
             is_ready: false,
-            knows: Knowledge { synced_ms: 0, excused_until_ms: 0, window_ms },
+            is_routed: false,
+            route_stays_until_ms: 0,
+            harmless_ms: 0,
+            inputs: None,
+            knows_itself: false,
+            is_bypassed: false,
+            knows: Knowledge {
+                synced_ms: 0,
+                excused_until_ms: 0,
+                window_ms,
+                blindness: (Basis::Blind, 0),
+            },
             syncs: false,
         }
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.engine.is_some()
+    }
+
+    pub(super) fn has_leases(&self) -> bool {
+        self.engine.as_ref().is_some_and(|engine| engine.leases().mapped() > 0)
     }
 }
 
@@ -68,16 +94,21 @@ impl World<'_> {
         Instant::from_millis(self.now_ms)
     }
 
-    fn daemon(&self, node: usize) -> Daemon {
+    pub(super) fn is_running(&self, daemon: Daemon) -> bool {
+        let host = &self.hosts[daemon.node];
+        host.is_running() && host.starts == daemon.start
+    }
+
+    pub(super) fn daemon(&self, node: usize) -> Daemon {
         Daemon { node, start: self.hosts[node].starts }
     }
 
     /// Starts a daemon on the maps that an earlier one has left.
     pub(super) fn start(&mut self, node: usize) {
-        if self.has(Fault::Crash(node)) {
+        if self.has(Fault::Crash(node)) || self.has(Fault::Reboot(node)) || self.setup.kea_alone {
             return;
         }
-        self.crash(node);
+        self.crash(node, 0);
         let (now, policy, host) = (self.now(), self.setup.policy(), &mut self.hosts[node]);
         let Maps { control, config, leases: pinned } = &host.maps;
         let mut leases = Leases::new(pinned.clone(), policy.max_records());
@@ -87,26 +118,35 @@ impl World<'_> {
         let tables = config.get(&control.generation).cloned().unwrap_or_default();
         let inherited =
             Inherited { control: *control, tables, leases, synced_config: host.synced_config };
-        host.engine = Some(Engine::new(policy, inherited, now));
-        self.tell_peers(node);
+        host.engine = Some(Engine::new(policy, inherited, self.serial, now));
+        (host.started_ms, host.inputs, host.knows_itself) = (self.now_ms, None, false);
+        let daemon = self.daemon(node);
+        self.tell(daemon, dhcp_engine::Event::Attached(true));
+        self.tell_inputs(node);
+        for from in (0..NODES).filter(|_| self.setup.knows_siblings).collect::<Vec<_>>() {
+            self.connect(from, daemon);
+        }
     }
 
-    pub(super) fn crash(&mut self, node: usize) {
+    pub(super) fn power_off(&mut self, node: usize) {
+        self.crash(node, 0);
+        (self.hosts[node].maps, self.hosts[node].synced_config) = (Maps::new(), 0);
+    }
+
+    pub(super) fn crash(&mut self, node: usize, route_stays_ms: u64) {
+        for other in 0..NODES {
+            self.disconnect(node, other, 1);
+            self.disconnect(other, node, 1);
+        }
+        if self.hosts[node].is_running() {
+            self.hosts[node].route_stays_until_ms = self.now_ms + route_stays_ms;
+        }
         let (now, host) = (self.now(), &mut self.hosts[node]);
         (host.starts, host.timer, host.syncs) = (host.starts + 1, Instant::NEVER, false);
         let last = host.engine.take().map(|engine| engine.snapshot(now));
         if let Some(last) = last.filter(|last| last.counts.witness_differed > 0) {
             self.findings.breach(Breach::Drift, || format!("{:?}", last.findings(Vec::new(), &[])));
         }
-    }
-
-    pub(super) fn tell_peers(&mut self, node: usize) {
-        let peers = Peers {
-            servers: vec![Server { address: FIRST_KEA, own: Ok(FIRST_NODE) }],
-            apis: vec![Endpoint::new("Kea", "Kea")],
-            reported_ready: self.has(Fault::Partition { node, reported: true }),
-        };
-        self.tell(self.daemon(node), dhcp_engine::Event::Peers(peers));
     }
 
     pub(super) fn at_node(&mut self, node: usize, machine: usize, frame: &[u8]) {
@@ -118,7 +158,7 @@ impl World<'_> {
     }
 
     pub(super) fn reply_at_node(&mut self, node: usize, payload: &[u8]) {
-        if self.reaches_kea(node) {
+        if self.has_udp_path(node) {
             self.tell(self.daemon(node), dhcp_engine::Event::Reply { from: FIRST_KEA, payload });
         }
     }
@@ -146,19 +186,25 @@ impl World<'_> {
             return;
         };
         let was_normal = engine.state() == KeaState::Normal;
+        let is_own = !matches!(event, dhcp_engine::Event::Request(_));
         let actions = Vec::from_iter(engine.handle(event, now));
         self.findings.alarms +=
             u64::from(host.syncs && was_normal && engine.state() != KeaState::Normal);
-        host.is_ready = engine.unready().is_none();
-        let wake_at = engine.wake_at().max(now);
+        let was_ready = std::mem::replace(&mut host.is_ready, engine.unready().is_none());
+        let (has_withdrawn, wake_at) = (was_ready && !host.is_ready, engine.wake_at().max(now));
+        let is_settled = self.now_ms > host.started_ms;
         if wake_at < host.timer {
             host.timer = wake_at;
             self.after(wake_at.as_millis() - self.now_ms, Event::Timer(daemon));
         }
-        actions.into_iter().for_each(|action| self.perform(daemon, action));
+        let is_well =
+            is_settled && self.has_udp_path(daemon.node) && self.can_ride_out(daemon.node);
+        self.findings.needless_withdrawals +=
+            u64::from(has_withdrawn && is_well && self.outage().is_none());
+        actions.into_iter().for_each(|action| self.perform(daemon, action, is_own));
     }
 
-    fn perform(&mut self, daemon: Daemon, action: Action) {
+    fn perform(&mut self, daemon: Daemon, action: Action, is_own: bool) {
         let (now, node) = (self.now(), daemon.node);
         let host = &mut self.hosts[node];
         match action {
@@ -169,8 +215,18 @@ impl World<'_> {
                 {
                     request.remove(51);
                 }
-                self.send(Packet::AtKea { node, request, sender: self.sender(node) });
+                let gives_back = is_own && request.kind() == Some(message::RELEASE);
+                self.findings.given_back += u64::from(gives_back);
+                let is_request = request.kind() == Some(message::REQUEST);
+                let sender = if is_request { self.sender(node) } else { Sender::default() };
+                if !(gives_back && self.setup.lacks(Removed::GivingBack)) {
+                    self.send(Packet::AtKea {
+                        origin: Origin::Node { node, sender, is_own },
+                        request,
+                    });
+                }
             }
+            Action::Feed(line) => self.publish(node, line),
             Action::ToClient { frame, .. } => {
                 let reply = message_in(&frame, UDP_AT).unwrap();
                 if let Some(machine) = self.machine_with(reply.header.chaddr) {
@@ -186,13 +242,17 @@ impl World<'_> {
                 self.after(delay_ms, Event::Job(daemon, job.into()));
             }
             Action::SyncEnded { completed } => {
-                let sync = host.engine.as_ref().unwrap().snapshot(now).sync;
+                let Snapshot { sync, is_bypassed, .. } =
+                    host.engine.as_ref().unwrap().snapshot(now);
+                let was_bypassed = std::mem::replace(&mut host.is_bypassed, is_bypassed);
+                self.findings.bypass_alarms += u64::from(is_bypassed && !was_bypassed);
                 (host.syncs, host.synced_config) = (completed, sync.kea_config_digest);
                 if let Some(began_ms) =
                     sync.last_began.filter(|_| completed).map(Instant::as_millis)
                 {
-                    (host.knows.synced_ms, host.knows.excused_until_ms) =
-                        (began_ms, began_ms + host.knows.window_ms);
+                    let knows = &mut host.knows;
+                    knows.synced_ms = began_ms;
+                    knows.excused_until_ms = knows.excused_until_ms.max(began_ms + knows.window_ms);
                     self.findings.syncs += 1;
                 }
             }
@@ -201,25 +261,12 @@ impl World<'_> {
     }
 
     fn sender(&self, node: usize) -> Sender {
-        let Host { engine, knows, syncs, .. } = &self.hosts[node];
+        let Host { engine, knows, .. } = &self.hosts[node];
         let subnets = engine.as_ref().unwrap().snapshot(self.now()).subnets();
-        let PoolUse { size, taken } =
-            subnets.first().map(|subnet| subnet.pools).unwrap_or_default();
+        let no_holds = subnets.first().map_or(Some(NoHolds::NoSync), |subnet| subnet.no_holds);
         Sender {
-            synced_ms: Some(knows.synced_ms)
-                .filter(|&ms| *syncs && self.now_ms - ms < knows.window_ms),
-            pool_too_full: taken as f64 > size as f64 * self.setup.pool.limit,
-        }
-    }
-
-    /// A running daemon that cannot hear Kea may ride out what it takes for an outage.
-    pub(super) fn excuse(&mut self, node: usize) {
-        // A standby whose control API is down is as silent as no Kea at all.
-        let silent =
-            !self.reaches_kea(node) || (!self.reaches_api(node) && self.has(Fault::Failover));
-        let Host { engine, knows, .. } = &mut self.hosts[node];
-        if silent && engine.is_some() && self.now_ms <= knows.excused_until_ms {
-            knows.excused_until_ms = self.now_ms + knows.window_ms + 2 * ROUND_MS;
+            synced_ms: (no_holds != Some(NoHolds::NoSync)).then_some(knows.synced_ms),
+            pool_too_full: no_holds == Some(NoHolds::PoolTooFull),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The one way in, and how the parts act on each other. Each part owns its own state.
 
-use std::fmt;
+mod fleet;
+
 use std::time::Duration;
 use std::vec::Drain;
 
@@ -8,32 +9,47 @@ use dhcp_config::site::Tables;
 use dhcp_ebpf::maps::Control;
 use tracing::info;
 
-use crate::forward::{Context, Forwarder};
+use crate::forward::{Context, Forwarder, Owners};
 use crate::holds::Holds;
-use crate::kea::{Answer, Asker};
+use crate::holds::giving_back::GivingBack;
+use crate::kea::{Answer, Asker, Endpoint};
 use crate::leases::{LeaseMap, Leases};
 use crate::probes::{Probed, Probes};
 use crate::publish::{Done, Published, Publisher};
-use crate::sync::{self, Syncer};
+use crate::readiness::Readiness;
+use crate::siblings::Siblings;
+use crate::sync::{self, Accounts, Syncer};
+use crate::watch::Watch;
 use crate::witness::Drifts;
-use crate::{Action, Event, Instant, KeaState, Policy, Snapshot};
+use crate::{Action, Event, Instant, KeaState, Policy, Snapshot, Unready};
 
 /// The kernel takes the daemon for gone after three of these.
 const BEAT: Duration = Duration::from_secs(1);
+const DELAYED_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Engine<M> {
     policy: Policy,
     forwarder: Forwarder,
     leases: Leases<M>,
     holds: Holds,
+    giving_back: GivingBack,
     drifts: Drifts,
+    siblings: Siblings,
+    readiness: Readiness,
+    watch: Watch,
     probes: Probes,
     syncer: Syncer,
     publisher: Publisher,
     /// What the map `control` should hold, and what it was last given.
     control: Control,
     written: Option<Control>,
+    has_program: bool,
+    /// From when on this node knows what it has granted.
+    remembers_since: Instant,
+    /// What the last pulse said.
+    was_ready: bool,
     next_beat: Instant,
+    advanced: Instant,
     stops_at: Option<Instant>,
     actions: Vec<Action>,
 }
@@ -47,32 +63,35 @@ pub struct Inherited<M> {
     pub synced_config: u64,
 }
 
-/// Why a node should get no traffic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unready {
-    Draining,
-    Starting,
-    CutOff,
-}
-
 impl<M: LeaseMap> Engine<M> {
-    pub fn new(policy: Policy, inherited: Inherited<M>, now: Instant) -> Self {
+    /// `id` must differ from that of every other run, on any node.
+    pub fn new(policy: Policy, inherited: Inherited<M>, id: u64, now: Instant) -> Self {
         let Inherited { control, tables, mut leases, synced_config } = inherited;
         if synced_config != tables.settings.kea_config_digest {
             // The last daemon died before a sync had dropped what it learnt under an older config.
             leases.config_changed(now);
         }
+        // Maps last no longer than the boot that the clock counts from.
+        let remembers_since = if leases.mapped() > 0 { Instant::LONG_AGO } else { now };
         Self {
             forwarder: Forwarder::default(),
             leases,
-            holds: Holds::new(&policy, &tables),
+            holds: Holds::new(&policy, &tables, now),
+            giving_back: GivingBack::default(),
+            siblings: Siblings::new(id, policy.alone, remembers_since),
+            readiness: Readiness::default(),
+            watch: Watch::default(),
             drifts: Drifts::inherited(&tables),
             probes: Probes::default(),
-            syncer: Syncer::new(policy.sync_interval, &tables, &control, synced_config),
+            syncer: Syncer::new(&policy, &tables, &control, synced_config),
             publisher: Publisher::new(&control, tables),
             control: policy.control(control),
             written: None,
+            has_program: false,
+            remembers_since,
+            was_ready: false,
             next_beat: now,
+            advanced: now,
             stops_at: None,
             actions: Vec::new(),
             policy,
@@ -82,33 +101,53 @@ impl<M: LeaseMap> Engine<M> {
     pub fn handle(&mut self, event: Event<'_>, now: Instant) -> Drain<'_, Action> {
         let is_packet = matches!(event, Event::Request(_) | Event::Reply { .. });
         self.take(event, now);
-        if !is_packet || self.drifts.want_publishing(now) || self.forwarder.holds_naks() {
+        let is_urgent = self.drifts.want_publishing(now) || self.forwarder.holds_naks();
+        if !is_packet || is_urgent || self.holds.is_alarmed() {
             self.advance(now);
+        }
+        for action in &self.actions {
+            if let Action::Feed(line) = action {
+                self.watch.note(line, self.publisher.site());
+            }
         }
         self.actions.drain(..)
     }
 
     /// When the next [`Event::Timer`] is due. Any event may change it.
     pub fn wake_at(&self) -> Instant {
-        let parts = [self.probes.wake_at(), self.syncer.wake_at(), self.publisher.wake_at()];
-        parts.into_iter().chain(self.stops_at).fold(self.next_beat, Instant::min)
+        let parts = [
+            self.probes.wake_at(),
+            self.watch.wake_at(),
+            self.syncer.wake_at(),
+            self.publisher.wake_at(),
+            self.giving_back.wake_at(),
+        ];
+        let doubt = Some(self.syncer.schedule().doubt_at()).filter(|&at| at > self.advanced);
+        let delayed = self.forwarder.has_delayed().then(|| self.advanced + DELAYED_RETRY);
+        let rest = [self.stops_at, doubt, delayed].into_iter().flatten();
+        parts.into_iter().chain(rest).fold(self.next_beat, Instant::min)
     }
 
     fn take(&mut self, event: Event<'_>, now: Instant) {
         match event {
             Event::Request(arrived) => {
-                let (forwarder, context) = self.forwarding(now);
-                forwarder.request(arrived, context);
+                let (forwarder, mut context) = self.forwarding(now);
+                forwarder.request(arrived, &mut context);
             }
             Event::Reply { from, payload } => {
                 let (forwarder, context) = self.forwarding(now);
                 if forwarder.reply(from, payload, context) {
-                    self.probes.heard_dhcp();
+                    self.probes.heard_dhcp(now);
                 }
             }
             Event::Timer => {}
             Event::Answer(Answer::Status(Asker::Probe(peer), status)) => {
                 self.probes.answered(peer, status)
+            }
+            Event::Answer(Answer::Counters(peer, counters)) => {
+                let nodes = self.siblings.count() + 1;
+                let seen = self.watch.answered(&peer, counters, nodes, now);
+                seen.into_iter().for_each(|seen| self.syncer.note(seen, now));
             }
             Event::Answer(answer) => {
                 let (syncer, context) = self.syncing(now);
@@ -131,6 +170,12 @@ impl<M: LeaseMap> Engine<M> {
                 self.forwarder.set_servers(&peers.servers, &self.policy.served);
                 self.probes.set_peers(peers);
             }
+            Event::Siblings(list) => self.siblings.set_list(list, self.syncer.timing().window, now),
+            Event::Heard(from, lines) => {
+                lines.into_iter().for_each(|line| self.hear(&from, line, now))
+            }
+            Event::Lost(from, why) => self.siblings.lost(&from, why, now),
+            Event::Attached(has_program) => self.has_program = has_program,
             Event::Resources(coverage) => {
                 self.publisher.set_coverage(coverage);
                 // A subnet that is now served needs its leases.
@@ -152,12 +197,16 @@ impl<M: LeaseMap> Engine<M> {
 
     /// Lets each part do what is due, or what another part has made possible.
     fn advance(&mut self, now: Instant) {
-        if now >= self.next_beat {
+        self.advanced = now;
+        let is_beat = now >= self.next_beat;
+        if is_beat {
             self.next_beat = now + BEAT;
             self.control.heartbeat_ms = now.as_millis();
             self.forwarder.beat(now, &mut self.actions);
+            self.siblings.review(now);
         }
         self.probe(now);
+        self.watch(now);
         if self.drifts.want_publishing(now) {
             if self.drifts.published(now) {
                 self.syncer.suspect_config(now);
@@ -175,7 +224,9 @@ impl<M: LeaseMap> Engine<M> {
             );
         }
         self.probes.hurry(self.forwarder.holds_naks());
-        let marks = || (self.drifts.keys(), self.holds.afresh_to_kea());
+        self.tend_pools(is_beat, now);
+        self.pulse(is_beat, now);
+        let marks = || (self.drifts.keys(), self.holds.crowded());
         self.actions.extend(self.publisher.poll(marks, now).into_iter().map(Action::Work));
 
         if self.stops_at.is_some_and(|at| now >= at) {
@@ -183,30 +234,57 @@ impl<M: LeaseMap> Engine<M> {
             self.control.heartbeat_ms = 0;
             self.actions.push(Action::Exit);
         }
-        self.write_control();
+        self.write_control(now);
     }
 
     fn probe(&mut self, now: Instant) {
-        while let Some(probed) = self.probes.poll(self.syncer.patience(now), now, &mut self.actions)
-        {
+        let (patience, is_cut_off) = (self.syncer.patience(now), self.readiness.is_cut_off);
+        let was_normal = self.probes.state() == KeaState::Normal;
+        while let Some(probed) = self.probes.poll(patience, is_cut_off, now, &mut self.actions) {
             match probed {
-                Probed::NoneServes { round } => {
-                    let (forwarder, context) = self.forwarding(now);
-                    forwarder.probe(round, context);
+                Probed::InformIsDue { failed } => {
+                    let (forwarder, mut context) = self.forwarding(now);
+                    forwarder.probe(failed, &mut context);
                 }
                 Probed::Verdict { frozen } => {
                     self.syncer.ride_out(frozen, now);
-                    self.syncer.follow(self.probes.source(), self.probes.began(), now);
+                    self.syncer.follow(&self.probes, now);
+                    let origins = self.syncer.origins();
+                    let offset = |peer: &Endpoint| {
+                        origins.iter().find(|it| it.0 == *peer).map_or(0, |it| it.1.id_offset)
+                    };
+                    self.watch.follow(self.probes.sources().map(|(peer, _)| (peer, offset(peer))));
                 }
             }
         }
+        if !was_normal && self.probes.state() == KeaState::Normal {
+            self.syncer.retry();
+        }
+    }
+
+    /// Before the syncer's turn, so that a sync does not begin earlier than the watch.
+    fn watch(&mut self, now: Instant) {
+        if std::mem::take(&mut self.syncer.counters_were_reset) {
+            self.watch.begin_anew();
+        }
+        let seen = self.watch.poll(self.publisher.site(), now, &mut self.actions);
+        let (in_touch, watched) = (self.siblings.in_touch_since(), self.watch.since());
+        self.syncer.set_accounts(Accounts { in_touch, watched });
+        seen.into_iter().for_each(|seen| self.syncer.note(seen, now));
     }
 
     /// The write goes first, as the kernel must let go of a generation before a job deletes it.
-    fn write_control(&mut self) {
+    fn write_control(&mut self, now: Instant) {
         self.control.sync_deadline_ms = self.syncer.deadline().as_millis();
         if !self.policy.shadow {
-            self.control.shadow = if self.syncer.is_in_doubt() { Control::IN_DOUBT } else { 0 };
+            self.control.shadow = match () {
+                () if self.syncer.is_in_doubt(now) => Control::IN_DOUBT,
+                () if self.syncer.schedule().has_heard_all() => 0,
+                () => Control::OUT_OF_TOUCH,
+            };
+        }
+        if self.policy.adapts_miss_limit() {
+            self.control.miss_limit = self.forwarder.miss_limit();
         }
         self.probes.fill(&mut self.control);
         self.publisher.fill(&mut self.control);
@@ -220,6 +298,9 @@ impl<M: LeaseMap> Engine<M> {
             site: self.publisher.site(),
             control: &self.control,
             freshness: self.syncer.freshness(now),
+            owners: Owners { origins: self.syncer.origins(), has_ha: self.probes.has_ha() },
+            adapts_limit: self.policy.adapts_miss_limit(),
+            giving_back: &self.giving_back,
             can_check_config: self.probes.state() == KeaState::Normal
                 && self.syncer.can_check_config(),
             leases: &mut self.leases,
@@ -233,6 +314,7 @@ impl<M: LeaseMap> Engine<M> {
 
     fn syncing(&mut self, now: Instant) -> (&mut Syncer, sync::Context<'_, M>) {
         let context = sync::Context {
+            policy: &self.policy,
             probes: &self.probes,
             publisher: &mut self.publisher,
             leases: &mut self.leases,
@@ -244,12 +326,12 @@ impl<M: LeaseMap> Engine<M> {
     }
 
     pub fn unready(&self) -> Option<Unready> {
-        let causes = [
-            (self.stops_at.is_some(), Unready::Draining),
-            (!self.syncer.has_tried(), Unready::Starting),
-            (self.probes.state() == KeaState::CutOff, Unready::CutOff),
-        ];
-        causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
+        let is_starting = !self.syncer.has_tried() || self.probes.state() == KeaState::Starting;
+        match () {
+            () if self.stops_at.is_some() => Some(Unready::Draining),
+            () if is_starting => Some(Unready::Starting),
+            () => self.readiness.unready,
+        }
     }
 
     pub fn state(&self) -> KeaState {
@@ -281,19 +363,17 @@ impl<M: LeaseMap> Engine<M> {
             drifts: self.drifts.iter().take(Snapshot::MAX_FINDINGS).collect(),
             holds: self.holds.clone(),
             freshness: self.syncer.freshness(now),
-            is_in_doubt: self.syncer.is_in_doubt(),
+            is_in_doubt: self.syncer.is_in_doubt(now),
+            in_touch: self.siblings.in_touch_since().is_some(),
+            siblings: self.siblings.reports(now),
+            knows_siblings: self.siblings.are_known(),
+            watch: self.watch.report(),
+            sync_interval: self.syncer.interval(),
+            is_bypassed: self.syncer.schedule().is_bypassed(),
+            miss_limit: self.control.miss_limit,
+            silent_paths: self.probes.only_dhcp_fails().then(|| self.forwarder.paths()),
             timing: self.syncer.timing(),
             unusable_peers: self.forwarder.unusable_peers().to_vec(),
         }
-    }
-}
-
-impl fmt::Display for Unready {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Draining => "draining",
-            Self::Starting => "the first sync has not been tried",
-            Self::CutOff => "cut off from Kea",
-        })
     }
 }

@@ -1,0 +1,89 @@
+//! The messages that a node sends Kea of its own accord.
+
+use std::net::Ipv4Addr;
+
+use dhcp_ebpf::maps::{Ipv4, Lease, Subnet};
+use dhcp_ebpf::wire::code::{self, message};
+
+use super::{Context, Errand, Forwarder, Message, Targets, edit, selection};
+use crate::leases::LeaseMap;
+use crate::siblings::End;
+
+impl Forwarder {
+    /// Sends an INFORM that shows whether Kea answers DHCP, and changes nothing there.
+    ///
+    /// A class may keep Kea silent in one subnet, or towards strangers. So after some have `failed`
+    /// it tries another subnet each time, and every other time the MAC of a client there.
+    pub fn probe<M: LeaseMap>(&mut self, failed: u32, cx: &mut Context<'_, M>) {
+        self.probed += usize::from(failed > 0 && failed.is_multiple_of(2));
+        self.inform(failed % 2 == 1, Errand::Probe, cx);
+    }
+
+    pub(super) fn inform<M: LeaseMap>(
+        &mut self,
+        as_client: bool,
+        errand: Errand,
+        cx: &mut Context<'_, M>,
+    ) {
+        let subnets = &cx.site.tables.subnets;
+        let subnet = subnets.values().nth(self.probed % subnets.len().max(1));
+        let client = subnet.filter(|_| as_client).and_then(|subnet| {
+            let (first, last) = subnet.range();
+            cx.leases.some_mac((first.into(), last.into()))
+        });
+        let mut inform = Message::request(client.unwrap_or(cx.control.interfaces[0].mac));
+        inform.push(code::MESSAGE_TYPE, &[message::INFORM]);
+        // Kea answers an INFORM even from a subnet that it does not know.
+        let near = subnet.map_or(cx.control.served[0], |subnet| Subnet::first_host(subnet));
+        self.send_own(&inform, near, Some(errand), cx);
+    }
+
+    /// Gives back a hold. Kea goes by the MAC of a RELEASE that has no client id.
+    pub fn release<M: LeaseMap>(&mut self, address: Ipv4Addr, cx: &mut Context<'_, M>) {
+        let Some(holder) = cx.leases.record(address).map(|record| record.holder()) else { return };
+        let Some(mac) = holder.mac else { return };
+        let mut release = Message::request(mac);
+        release.header.ciaddr = address.octets();
+        release.push(code::MESSAGE_TYPE, &[message::RELEASE]);
+        release.push(code::SERVER_ID, &cx.control.served[0]);
+        self.send_own(&release, address.octets(), None, cx);
+        self.counts.holds_given_back += 1;
+        cx.end_lease(address, holder, End::Released);
+    }
+
+    /// Has Kea record a lease that the kernel may have granted after its end.
+    pub fn repeat_request<M: LeaseMap>(&mut self, lease: &Lease, cx: &mut Context<'_, M>) {
+        let mut request = Message::request(lease.mac);
+        request.header.ciaddr = lease.address;
+        request.push(code::MESSAGE_TYPE, &[message::REQUEST]);
+        if !lease.client_id().is_empty() {
+            request.push(code::CLIENT_ID, lease.client_id());
+        }
+        if let [code::HOST_NAME, len, name @ ..] = &lease.names[..] {
+            request.push(code::HOST_NAME, name.get(..usize::from(*len)).unwrap_or_default());
+        }
+        let left = lease.granted_until.saturating_sub(cx.now.as_seconds()).saturating_add(2);
+        request.push(code::LEASE_TIME, &left.to_be_bytes());
+        self.send_own(&request, lease.address, Some(Errand::Probe), cx);
+        self.counts.requests_repeated += 1;
+    }
+
+    fn send_own<M>(
+        &mut self,
+        message: &Message,
+        near: Ipv4,
+        errand: Option<Errand>,
+        cx: &mut Context<'_, M>,
+    ) {
+        let mut out =
+            edit::for_kea(message, selection::naming(near, cx.site), cx.control.served[0], None);
+        out.header.xid = (cx.now.as_millis() as u32).to_be_bytes();
+        if let Some(errand) = errand {
+            out.header.xid = self.pending.insert(out.header.xid, errand, cx.now);
+        }
+        // Any Kea answers an INFORM.
+        let is_inform = message.kind() == Some(message::INFORM);
+        let targets = if is_inform { Targets::ALL } else { self.routes.choose(near, cx.owners) };
+        self.routes.send(out, targets, cx.actions);
+    }
+}

@@ -1,0 +1,115 @@
+//! Which of Kea's peers get a request.
+//!
+//! The peers of an HA pair all get it: the idle one stays quiet, and needs the traffic to detect a
+//! failure. Any other Kea answers all that it gets, and NAKs what is another's.
+
+use std::net::Ipv4Addr;
+
+use dhcp_config::site::Origin;
+use dhcp_ebpf::maps::Ipv4;
+
+use super::Message;
+use crate::Action;
+use crate::kea::{Endpoint, Server};
+
+#[derive(Default)]
+pub struct Routes {
+    all: Vec<Route>,
+    /// Why each of the other peers gets no requests.
+    pub unusable: Vec<String>,
+}
+
+struct Route {
+    peer: Ipv4Addr,
+    /// What goes into `giaddr`, so that the reply comes back to this node.
+    own: Ipv4Addr,
+    api: Option<Endpoint>,
+}
+
+/// What is known of who has which subnet.
+#[derive(Clone, Copy)]
+pub struct Owners<'a> {
+    pub origins: &'a [(Endpoint, Origin)],
+    pub has_ha: bool,
+}
+
+/// A bit for each route.
+#[derive(Clone, Copy)]
+pub struct Targets {
+    chosen: u64,
+    /// Those that have yet to NAK, before a NAK is the answer. One of them may still ACK.
+    undecided: u64,
+}
+
+impl Targets {
+    pub const ALL: Self = Self { chosen: u64::MAX, undecided: 0 };
+}
+
+impl Routes {
+    pub fn new(servers: &[Server], served: &[Ipv4Addr]) -> Self {
+        let mut routes = Self::default();
+        for &Server { address: peer, ref own, ref api } in servers {
+            let cause = match own {
+                _ if served.contains(&peer) => "it is also a --server-ip; give Kea's own address",
+                _ if routes.all.len() == u64::BITS as usize => "there are too many",
+                Err(cause) => cause,
+                &Ok(own) => {
+                    routes.all.push(Route { peer, own, api: api.clone() });
+                    continue;
+                }
+            };
+            routes.unusable.push(format!("Kea at {peer} gets no requests: {cause}"));
+        }
+        routes
+    }
+
+    pub fn is_own(&self, address: Ipv4) -> bool {
+        self.all.iter().any(|route| route.own.octets() == address)
+    }
+
+    pub fn leads_to(&self, peer: Ipv4Addr) -> bool {
+        self.those(|route| route.peer == peer) != 0
+    }
+
+    /// The two ends of each, in words.
+    pub fn describe(&self) -> String {
+        let ends = |Route { peer, own, .. }: &Route| format!("{own} and {peer}");
+        Vec::from_iter(self.all.iter().map(ends)).join(", or ")
+    }
+
+    fn those(&self, wanted: impl Fn(&Route) -> bool) -> u64 {
+        self.all.iter().rev().fold(0, |bits, route| bits << 1 | u64::from(wanted(route)))
+    }
+
+    /// For a request from the subnet that holds `near`.
+    pub fn choose(&self, near: Ipv4, Owners { origins, has_ha }: Owners<'_>) -> Targets {
+        let is_one_service = has_ha && origins.iter().skip(1).all(|(_, origin)| origin.is_copy);
+        if self.all.len() < 2 || is_one_service {
+            return Targets::ALL;
+        }
+        let origin =
+            |route: &Route| origins.iter().find(|(api, _)| Some(api) == route.api.as_ref());
+        let owners = self.those(|route| origin(route).is_some_and(|(_, it)| it.has(near.into())));
+        let unread = self.those(|route| origin(route).is_none());
+        match (owners, unread) {
+            (0, 0) => Targets::ALL,
+            (0, _) if has_ha => Targets::ALL,
+            _ if has_ha => Targets { chosen: owners | unread, undecided: 0 },
+            (0, some) | (some, _) => Targets { chosen: some, undecided: some },
+        }
+    }
+
+    /// Notes a NAK, and returns whether it is the answer.
+    pub fn is_last_nak(&self, targets: &mut Targets, from: Ipv4Addr) -> bool {
+        targets.undecided &= !self.those(|route| route.peer == from);
+        targets.undecided == 0
+    }
+
+    pub fn send(&self, mut request: Message, targets: Targets, actions: &mut Vec<Action>) {
+        for (_, route) in self.all.iter().enumerate().filter(|(i, _)| targets.chosen >> i & 1 == 1)
+        {
+            request.header.giaddr = route.own.octets();
+            actions.push(Action::ToKea { peer: route.peer, payload: request.to_bytes() });
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What a sibling's feed does to the table. It changes records and removes entries, and never
+//! writes a lease into the map.
+
+use dhcp_config::site::Site;
+use dhcp_ebpf::maps::Lease;
+
+use super::record::Marks;
+use super::{LeaseMap, Leases, Record};
+use crate::siblings::{Acked, End, Ended};
+use crate::{Instant, host};
+
+impl<M: LeaseMap> Leases<M> {
+    pub fn hinted(&mut self, site: &Site, ack: Acked, now: Instant) {
+        let Acked { address, holder, lifetime, told } = ack;
+        let Some(subnet) = host::subnet_of(&site.tables, address) else { return };
+        if let Some(mac) = holder.mac.filter(|_| holder.id == 0) {
+            self.moved(subnet.link, mac, address, now);
+        }
+        let expires = now + lifetime.duration();
+        let entry_stands = |before: &Record| {
+            before.holder() == holder && Instant::from_seconds(before.mapped_until) <= expires
+        };
+        // The sync after a new config would pass over this record, and so not renew its entry.
+        if !self.record(address).is_some_and(entry_stands) || self.awaits_sync_of_config() {
+            self.remove_entry(address);
+        }
+        let before = match self.record(address) {
+            None if self.is_full() => return,
+            before => before.filter(|it| it.might_be_of(holder)).copied().unwrap_or_default(),
+        };
+        let mut record = Record {
+            expires,
+            touched: now,
+            id: holder.id,
+            lifetime,
+            link: subnet.link,
+            mac: holder.mac,
+            marks: before.marks & Marks::DIFFERS | Marks::HINTED | Marks::SEEN,
+            ..before
+        };
+        record.tell(told, now);
+        self.store(address, Some(record));
+    }
+
+    /// Takes in the end of a lease, unless that is plainly another client's. Returns the entry that
+    /// the map had.
+    pub fn ended(&mut self, Ended { address, holder, how }: Ended, now: Instant) -> Option<Lease> {
+        self.record(address).filter(|record| record.might_be_of(holder))?;
+        let entry = self.map.get(address.octets());
+        match how {
+            End::Changed => self.doubt(address, now),
+            End::Released | End::Refused => self.evict(address, now),
+        }
+        if how == End::Released {
+            self.records.get_mut(address)?.marks.insert(Marks::RELEASED);
+        }
+        entry
+    }
+}
