@@ -98,6 +98,12 @@ impl Node {
         self.launch(self.run_command().args(&self.flags));
     }
 
+    /// The same for a daemon that may not become ready.
+    pub fn respawn(&mut self) {
+        self.kill();
+        self.daemon = Some(self.host.spawn("daemon", self.run_command().args(&self.flags)));
+    }
+
     /// Starts the daemon by a command of the caller's, and waits until it is ready.
     pub fn launch(&mut self, command: &mut Command) {
         self.daemon = Some(self.host.spawn("daemon", command));

@@ -182,9 +182,6 @@ impl Snapshot {
              and only pools under 50% earn holds. Point every relay at the served address"
                 .into()
         });
-        let unwatched = self.watch.error.as_ref().map(|error| {
-            format!("a lease that is deleted in Kea is answered until the next sync: {error}")
-        });
-        silent.into_iter().chain(bypassed).chain(unwatched)
+        silent.into_iter().chain(bypassed)
     }
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::{status, wait_for_status};
 
 #[test]
-fn clients_renew_through_a_cut_off_node_a_stopped_api_server_and_then_kea_down() {
+fn clients_renew_through_a_cut_off_node_a_hung_kea_a_stopped_api_server_and_then_kea_down() {
     let lab = Lab::new();
     let mut cluster = Cluster::start(&lab);
     let timers =
@@ -21,6 +21,9 @@ fn clients_renew_through_a_cut_off_node_a_stopped_api_server_and_then_kea_down()
     let mut nodes = [(); 3].map(|()| Node::new(&lab));
     let pods = nodes.each_ref().map(|node| Pod::new(&cluster, node));
     nodes.iter_mut().zip(&pods).for_each(|(node, pod)| node.launch(&mut pod.command()));
+    let endpoint = |node: &Node| json!({"addresses": [node.host.address]});
+    cluster.report_endpoints("dhcp-fastpath", nodes.iter().map(endpoint).collect(), json!([]));
+    nodes.iter().for_each(Node::wait_until_in_touch);
     let crowd = Crowd::new(&lab, &nodes);
     crowd.admit(200);
     wait_within(Duration::from_secs(200), "the clients to settle", || {
@@ -29,7 +32,7 @@ fn clients_renew_through_a_cut_off_node_a_stopped_api_server_and_then_kea_down()
     });
     let renewal = crowd.renewals().remove(0);
 
-    // Kubernetes reports Kea ready, so a node that cannot reach it withdraws, and stops answering.
+    // Its siblings reach Kea, so a node that cannot withdraws, and stops answering.
     nodes[1].host.cut_off_from(&keas.each_ref().map(|kea| kea.host.address));
     wait_until("the cut-off node to withdraw", || !nodes[1].is_ready());
     wait_until("its deadline to pass", || {
@@ -40,6 +43,14 @@ fn clients_renew_through_a_cut_off_node_a_stopped_api_server_and_then_kea_down()
     crowd.assert_backed_by(&keas[0]);
     nodes[1].host.reconnect();
     wait_until("the node to come back", || nodes[1].is_ready());
+
+    // Kubernetes goes on reporting a Kea that hangs as ready.
+    keas.iter().for_each(|kea| kea.process().freeze());
+    nodes.iter().for_each(|node| wait_for_status(node, "ride-out"));
+    crowd.all_renew();
+    assert!(nodes.iter().all(Node::is_ready));
+    keas.iter().for_each(|kea| kea.process().thaw());
+    keas.iter().for_each(|kea| kea.wait_for_ha_state("hot-standby"));
 
     // A frozen server keeps its connections open, so nothing tells that it has gone.
     cluster.api_server().freeze();

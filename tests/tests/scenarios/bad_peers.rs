@@ -61,6 +61,7 @@ pub fn faulty_api(node: &Node, kea: &Kea) -> (String, Arc<Mutex<Fault>>) {
                     continue;
                 }
                 ("status-get", _) => (200, 0, json!({})),
+                ("statistic-get-all", _) => (200, 0, json!({})),
                 ("config-get", _) => (200, 0, config.clone()),
                 (_, Fault::Hangs) => {
                     hung.push(stream);
@@ -154,18 +155,14 @@ fn one_probe_without_an_answer_fails_no_sync() {
         "--kea-api",
         &url,
     ]));
-    let counts = || {
-        (
-            node.daemon().log().matches("a Kea peer is serving").count(),
-            node.metric("syncs_total", "error"),
-        )
-    };
-    let before = counts();
+    let errors = || node.metric("syncs_total", "error");
+    let (before, has_missed) = (errors(), || node.status()["peers"][0]["error"].is_string());
 
     *fault.lock().unwrap() = Fault::MissesAProbe;
 
-    wait_until("the next probe", || counts().0 > before.0);
-    assert_eq!(counts().1, before.1);
+    wait_until("the probe to fail", has_missed);
+    wait_until("the next probe", || !has_missed());
+    assert_eq!(errors(), before);
 }
 
 #[test]

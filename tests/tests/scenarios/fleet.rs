@@ -85,7 +85,10 @@ fn clients_renew_through_both_peers_down_and_back_with_an_empty_database() {
         kea.restart();
     }
     fleet.keas.iter().for_each(|kea| kea.wait_for_ha_state("hot-standby"));
-    fleet.nodes.iter().for_each(Node::wait_for_sync);
+    for node in &fleet.nodes {
+        wait_until("the node to follow", || node.metric("state", "normal") == 1.0);
+        node.wait_until_in_touch();
+    }
     fleet.crowd.all_renew();
     fleet.all_is_well();
 
@@ -105,7 +108,8 @@ fn clients_renew_through_a_killed_primary_with_keas_default_timers() {
         short.retain(|renewal| primary.lease_of(renewal.ciaddr).unwrap().lifetime < 600);
         short.iter().for_each(|renewal| hold_at(primary, renewal, 1200));
         if !short.is_empty() {
-            fleet.nodes.iter().for_each(Node::wait_for_sync);
+            // Which makes each sync at once.
+            fleet.nodes.iter_mut().for_each(Node::restart);
         }
         short.is_empty()
     });
@@ -120,41 +124,4 @@ fn clients_renew_through_a_killed_primary_with_keas_default_timers() {
     fleet.crowd.admit(20);
     fleet.crowd.all_renew();
     fleet.crowd.assert_backed_by(&fleet.keas[1]);
-}
-
-#[test]
-fn a_client_that_gives_up_through_one_node_and_returns_through_another_shares_no_address() {
-    let (lab, mut config) = (Lab::new(), site::config(crate::LONG));
-    // Its one address goes to the next client as soon as Kea takes it for free.
-    config["subnet4"][0]["pools"] = json!([{"pool": "198.18.13.10/32"}]);
-    config["decline-probation-period"] = 1.into();
-    let kea = Kea::start(&lab, config);
-    let [first, second] = [(); 2].map(|()| {
-        let mut node = Node::new(&lab);
-        node.is_alone = false;
-        node.start(&[&kea], &[]);
-        node
-    });
-    let (client, rival, patience) = (Client::new(1), Client::new(2), Duration::from_secs(1));
-
-    for (declines, reboots) in [(false, false), (false, true), (true, false), (true, true)] {
-        let ack = wait_for("the address", || {
-            let offer = second.try_ask(&client.discover(), patience)?;
-            second.try_ask(&client.select(&offer), patience).filter(|it| it.is(MessageType::Ack))
-        });
-        second.hit(&client.renew(ack.yiaddr()));
-        first.tell(&if declines { client.decline(&ack) } else { client.release(&ack) });
-        wait_until("Kea to end the lease", || kea.lease_of(ack.yiaddr()).is_none());
-
-        let request = if reboots {
-            client.reboot(ack.yiaddr())
-        } else {
-            client.select(&second.hit(&client.discover()))
-        };
-        let has_it = second.try_ask(&request, patience).is_some_and(|it| it.is(MessageType::Ack));
-
-        let on_offer = first.try_ask(&rival.discover(), patience).is_some();
-        assert!(!(has_it && on_offer), "declines: {declines}, reboots: {reboots}");
-        assert!(!has_it || kea.lease_of(ack.yiaddr()).is_some());
-    }
 }

@@ -119,10 +119,10 @@ fn a_forwarded_request_never_shortens_a_hold() {
 }
 
 #[test]
-fn a_crowded_pool_gets_no_holds() {
+fn a_pool_that_is_over_the_given_limit_gets_no_holds() {
     let mut config = site::config(SHORT);
     config["subnet4"][0]["pools"] = json!([{"pool": "198.18.13.10 - 198.18.13.13"}]);
-    let Site { node, kea, lab: _lab } = Site::with_config(config, &QUICK_SYNC);
+    let Site { node, kea, lab: _lab } = Site::with_config(config, &["--hold-pool-limit", "50%"]);
     let crowded = [1, 2, 3].map(|n| node.settle(&Client::new(n)));
     let roomy = node.settle(&Client::new(4).on_lan(14));
     half_a_lease_later();
@@ -134,22 +134,22 @@ fn a_crowded_pool_gets_no_holds() {
 }
 
 #[test]
-fn in_a_crowded_pool_a_client_that_released_elsewhere_gets_its_lease_from_kea() {
+fn in_a_pool_that_is_short_a_client_that_reboots_hits_only_while_kea_cannot_answer() {
     let mut config = site::config(crate::LONG);
-    config["subnet4"][0]["pools"] = json!([{"pool": "198.18.13.10 - 198.18.13.13"}]);
+    config["subnet4"][0]["pools"] = json!([{"pool": "198.18.13.10 - 198.18.13.12"}]);
     let Site { mut node, kea, lab: _lab } = Site::with_config(config, &[]);
-    let client = Client::new(1);
-    let [ack, ..] = [1, 2, 3].map(|n| kea.lease(&Client::new(n)));
-    node.restart();
-    kea.tell(&client.release(&ack));
-    wait_until("Kea to free the address", || kea.lease_of(ack.yiaddr()).is_none());
+    let reboot = Client::new(1).reboot(node.lease(&Client::new(1)).yiaddr());
+    node.hit(&reboot);
 
-    let selection = client.select(&node.hit(&client.discover()));
-    node.ack(&selection);
+    (2..=3).for_each(|n| _ = node.lease(&Client::new(n)));
 
-    assert_eq!(kea.lease_of(ack.yiaddr()).unwrap().mac, client.mac.to_string());
+    wait_until("a reboot to reach Kea", || {
+        let before = kea.statistic("pkt4-request-received");
+        node.ack(&reboot);
+        kea.statistic("pkt4-request-received") > before
+    });
     node.terminate();
-    node.hit(&selection);
+    node.hit(&reboot);
 }
 
 #[test]

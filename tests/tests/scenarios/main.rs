@@ -7,6 +7,7 @@ mod cutover;
 mod drift;
 mod fleet;
 mod forwarding;
+mod giving_back;
 mod holds;
 mod kea_alone;
 mod layout;
@@ -16,12 +17,16 @@ mod matrix;
 mod on_link;
 mod outages;
 mod packaging;
+mod readiness;
 mod refusals;
 mod renewals;
 mod selection;
+mod several_keas;
+mod siblings;
 mod staleness;
 mod stalls;
 mod storms;
+mod watch;
 
 use dhcp_lab::*;
 

@@ -100,7 +100,7 @@ fn a_daemon_that_starts_before_kea_serves_once_kea_is_there() {
 }
 
 #[test]
-fn a_node_that_reaches_only_the_standby_of_a_healthy_pair_is_not_ready() {
+fn a_node_that_reaches_only_the_standby_of_a_healthy_pair_is_cut_off_and_alone_stays_ready() {
     let lab = Lab::new();
     let timers = json!({"heartbeat-delay": 1000});
     let [primary, standby] = KeaSetup::default().start_pair(&lab, site::config(LONG), timers);
@@ -108,12 +108,12 @@ fn a_node_that_reaches_only_the_standby_of_a_healthy_pair_is_not_ready() {
     node.start(&[&primary, &standby], &[]);
 
     node.host.ip(&format!("route add blackhole {}", primary.host.address));
-    wait_until("the node to withdraw", || !node.is_ready());
-    assert_eq!(node.metric("state", "cut-off"), 1.0);
+    wait_until("the node to notice", || node.metric("state", "cut-off") == 1.0);
+    assert!(node.is_ready());
     node.daemon().wait_for_log(&format!("Kea at {} gets no requests", primary.host.address));
 
     node.host.ip(&format!("route delete blackhole {}", primary.host.address));
-    wait_until("the node to return", || node.is_ready());
+    wait_until("the node to return", || node.metric("state", "normal") == 1.0);
 }
 
 #[test]

@@ -72,3 +72,21 @@ fn a_known_clients_release_reaches_kea_when_strangers_have_used_up_the_limit() {
     wait_until("Kea to end the lease", || kea.lease_of(ack.yiaddr()).is_none());
     assert!(node.metric("misses_total", "miss_limit") > 0.0);
 }
+
+#[test]
+fn the_default_limit_lets_through_what_kea_can_answer_and_falls_when_it_cannot() {
+    let Site { node, kea, lab: _lab } = Site::start(LONG, &[]);
+    let flood =
+        |first: u32| (first..first + STORM).for_each(|n| node.tell(&Client::new(n).discover()));
+
+    flood(0);
+    assert_eq!(node.metric("misses_total", "miss_limit"), 0.0);
+
+    kea.process().freeze();
+    wait_until("the limit to bite", || {
+        flood(STORM);
+        node.metric("misses_total", "miss_limit") > 0.0
+    });
+    kea.process().thaw();
+    wait_until("it to rise again", || node.metric("miss_limit", "") >= 20_000.0);
+}

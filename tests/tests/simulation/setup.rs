@@ -53,6 +53,8 @@ pub struct Setup {
     pub lifetime: u32,
     /// How long a `config-get` keeps Kea from answering anything.
     pub config_ms: u64,
+    /// Expired leases beside the pool, which make a sync dear, and so rare.
+    pub ballast: u32,
     pub has_faults: bool,
     pub knows_siblings: bool,
     /// The relays point at Kea. Clients and Kea's faults follow the same plot.
@@ -71,6 +73,7 @@ impl Setup {
             pool,
             lifetime,
             config_ms: 20,
+            ballast: if seed % 11 == 10 { 15_000 } else { 0 },
             has_faults: true,
             knows_siblings: true,
             kea_alone: false,

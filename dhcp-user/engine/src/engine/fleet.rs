@@ -63,6 +63,7 @@ impl<M: LeaseMap> Engine<M> {
         }
         let may = self.probes.state() == KeaState::Normal
             && self.syncer.freshness(now).is_synced
+            && !self.syncer.schedule().may_miss_acks()
             && !matches!(self.control.shadow, Control::SHADOW | Control::IN_DOUBT);
         let (giving_back, context) = self.giving_back(now);
         for address in giving_back.poll(may, context) {

@@ -203,7 +203,7 @@ impl Syncer {
         match seen {
             Seen::Loss { subnet } => self.schedule.suspect(subnet, true, now),
             Seen::Gain { subnet } => self.schedule.suspect(subnet, false, now),
-            Seen::Bypass => self.schedule.note_bypass(now),
+            Seen::ExcessAcks => self.schedule.note_excess_acks(self.timing, now),
             Seen::Done(at) => {
                 let is_sound = self.freshness(now).is_synced && !self.is_in_doubt(now);
                 if let Some(due) = self.schedule.rare_due(self.timing).filter(|_| is_sound) {
@@ -296,7 +296,7 @@ impl Syncer {
         };
         (self.deadline, self.failures) = (began + window, 0);
         self.distrusted_since.take_if(|since| *since <= began);
-        self.schedule.synced_all(began, self.timing, cx.now);
+        self.schedule.synced_all(began, leases, self.timing, cx.now);
         self.rest(began + interval, cx);
     }
 

@@ -26,7 +26,11 @@ pub struct Schedule {
     pub accounts: Accounts,
     /// When the last complete full sync began, and how long it took.
     last: Option<(Instant, Duration)>,
-    bypassed: Option<Instant>,
+    leases: u64,
+    /// When Kea last had sent ACKs that the fleet has not got, and whether that keeps happening.
+    /// Once may be a lost packet.
+    excess_acks: Option<Instant>,
+    is_bypassed: bool,
     /// By subnet id.
     suspects: BTreeMap<u32, Suspect>,
     /// When the syncs of subnets so far will have been paid for.
@@ -63,12 +67,18 @@ impl Schedule {
         if self.suspects.is_empty() { Instant::NEVER } else { self.paid_at - ADVANCE }
     }
 
-    pub fn note_bypass(&mut self, now: Instant) {
-        self.bypassed = Some(now);
+    pub fn note_excess_acks(&mut self, timing: Timing, now: Instant) {
+        self.is_bypassed |=
+            self.excess_acks.replace(now).is_some_and(|at| now < at + timing.interval);
     }
 
     pub fn is_bypassed(&self) -> bool {
-        self.bypassed.is_some()
+        self.is_bypassed
+    }
+
+    /// Whether Kea may have ACKed a request that no node has seen, since the last full sync.
+    pub fn may_miss_acks(&self) -> bool {
+        self.is_bypassed || self.excess_acks > self.last.map(|(began, _)| began)
     }
 
     /// Whether the feeds have told of every lease since the last full sync.
@@ -81,20 +91,22 @@ impl Schedule {
     pub fn rare_due(&self, timing: Timing) -> Option<Instant> {
         let (began, took) = self.last?;
         let is_accounted = self.has_heard_all() && self.accounts.watched? <= began;
-        (is_accounted && !self.is_bypassed()).then_some(began + timing.rare_interval(took)?)
+        (is_accounted && !self.may_miss_acks())
+            .then_some(began + timing.rare_interval(self.leases, took)?)
     }
 
     /// When a gap in the accounts that has just closed may be made up for.
     pub fn catch_up_due(&self) -> Option<Instant> {
         let ((began, took), Accounts { in_touch, watched }) = (self.last?, self.accounts);
-        (in_touch.max(watched)? > began).then_some(began + took * DUTY)
+        let excess_acks = self.excess_acks.filter(|_| !self.is_bypassed);
+        (in_touch.max(watched).max(excess_acks)? > began).then_some(began + took * DUTY)
     }
 
-    pub fn synced_all(&mut self, began: Instant, timing: Timing, now: Instant) {
-        self.last = Some((began, now - began));
+    pub fn synced_all(&mut self, began: Instant, leases: u64, timing: Timing, now: Instant) {
+        (self.last, self.leases) = (Some((began, now - began)), leases);
         self.suspects.retain(|_, suspect| suspect.last_seen > began);
         // Half an interval without a sign of it, so that a steady trickle does not seem to end.
-        self.bypassed.take_if(|at| *at + timing.interval / 2 <= began);
+        self.is_bypassed &= self.excess_acks.is_some_and(|at| began < at + timing.interval / 2);
     }
 
     /// For a sync of all that was suspect when it `began`.

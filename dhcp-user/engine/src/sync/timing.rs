@@ -16,6 +16,8 @@ const FIRST_RETRY: Duration = Duration::from_secs(5);
 const LAST_RETRY: Duration = Duration::from_secs(300);
 /// Rare syncs take one part in this many of a node's time, as far as the holds allow.
 const RARE_DUTY: u32 = 1000;
+/// What listing a lease costs Kea through the control agent. Any longer wait is not its work.
+const DEAREST_LEASE: Duration = Duration::from_micros(200);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
@@ -42,9 +44,10 @@ impl Timing {
         }
     }
 
-    /// In place of the interval, while the watch accounts for all and a sync `takes` so long.
-    pub fn rare_interval(self, takes: Duration) -> Option<Duration> {
-        Some(takes.saturating_mul(RARE_DUTY).min(self.longest_interval?).max(self.interval))
+    /// In place of the interval, while the watch accounts for all and a sync of `leases` `takes` so long.
+    pub fn rare_interval(self, leases: u64, takes: Duration) -> Option<Duration> {
+        let cost = takes.min(DEAREST_LEASE.saturating_mul(leases.try_into().unwrap_or(u32::MAX)));
+        Some(cost.saturating_mul(RARE_DUTY).min(self.longest_interval?).max(self.interval))
     }
 
     /// In place of the interval, after so many syncs in a row have failed.

@@ -8,7 +8,7 @@ use crate::{Event, host};
 const UDP_AT: usize = 34;
 
 /// The renewal of 10.0.0.N, in a frame with good checksums.
-fn renewal(n: u8) -> Vec<u8> {
+pub fn renewal(n: u8) -> Vec<u8> {
     let mut request = Message::request([2, 0, 0, 0, 0, n]);
     request.header.ciaddr = [10, 0, 0, n];
     request.push(code::MESSAGE_TYPE, &[message::REQUEST]);
@@ -37,7 +37,7 @@ impl Rig {
         rig
     }
 
-    fn arrive(&mut self, frame: &[u8], udp_is_vouched_for: bool) {
+    pub fn arrive(&mut self, frame: &[u8], udp_is_vouched_for: bool) {
         self.tell(Event::Request(Arrived {
             frame,
             interface: 1,

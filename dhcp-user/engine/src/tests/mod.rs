@@ -2,6 +2,8 @@
 
 mod misses;
 mod rig;
+mod siblings;
 mod syncs;
+mod watch;
 
 pub use rig::at;

@@ -28,10 +28,26 @@ pub fn at(second: u64) -> Instant {
     Instant::from_millis(second * 1000)
 }
 
+/// Client N's lease on the Nth address from 10.0.0.0.
+pub fn lease(n: u32) -> KeaLease {
+    KeaLease {
+        address: Ipv4Addr::from_bits(10 << 24 | n),
+        subnet: 1,
+        mac: u64::from(n).to_le_bytes().first_chunk().copied(),
+        client_id: Vec::new(),
+        host_name: String::new(),
+        expires: at(14_400),
+        lifetime: Seconds(14_400),
+        assigned: true,
+    }
+}
+
 pub struct Kea {
     pub config: Value,
     /// It answers nothing else meanwhile.
     pub config_takes: Duration,
+    pub page_takes: Duration,
+    pub counters_take: Duration,
     pub leases: Vec<KeaLease>,
     pub started: Instant,
     pub reloaded: Instant,
@@ -74,6 +90,8 @@ impl Rig {
         let kea = Kea {
             config,
             config_takes: Duration::from_millis(10),
+            page_takes: Duration::ZERO,
+            counters_take: Duration::ZERO,
             leases: Vec::new(),
             started: at(0),
             reloaded: at(0),
@@ -145,7 +163,7 @@ impl Rig {
         done.into_iter().for_each(|done| self.tell(Event::Done(done)));
         probes.retain(|_| self.kea.answers_probes && self.now >= self.kea.silent_until);
         for mut probe in probes {
-            probe.header.op = BOOT_REPLY;
+            (probe.header.op, self.kea.counters.acks) = (BOOT_REPLY, self.kea.counters.acks + 1);
             probe.set(code::MESSAGE_TYPE, &[message::ACK]);
             self.tell(Event::Reply { from: KEA, payload: &probe.to_bytes() });
         }
@@ -154,6 +172,9 @@ impl Rig {
     fn ask(&mut self, question: &Question) {
         let kea = &mut self.kea;
         let mut ready = self.now.max(kea.silent_until) + Duration::from_millis(2);
+        if question.command == Command::Counters {
+            ready = ready + kea.counters_take;
+        }
         let whole = |time: Duration| Duration::from_secs(time.as_secs());
         let answer = match question.command {
             Command::Status(asker) => {
@@ -175,6 +196,7 @@ impl Rig {
             }
             Command::Counters => Answer::Counters(question.peer.clone(), Ok(kea.counters.clone())),
             Command::Page { after, limit } => {
+                ready = ready + kea.page_takes;
                 self.listings += u32::from(after.is_none());
                 let page = kea
                     .leases

@@ -1,13 +1,11 @@
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use dhcp_ebpf::maps::Control;
 use serde_json::{Value, json};
 
-use super::rig::{Rig, at, config};
+use super::rig::{Rig, at, config, lease};
 use crate::KeaState::{Normal, RideOut, Starting};
-use crate::leases::KeaLease;
-use crate::{Event, Seconds, Unready};
+use crate::{Event, Unready};
 
 fn with(name: &str, value: Value) -> Value {
     let mut config = config();
@@ -170,16 +168,6 @@ fn failing_syncs_back_off_to_the_interval() {
 
 #[test]
 fn leases_that_kea_has_dropped_all_go_however_many_steps_that_takes() {
-    let lease = |n: u32| KeaLease {
-        address: Ipv4Addr::from_bits(10 << 24 | n),
-        subnet: 1,
-        mac: u64::from(n).to_le_bytes().first_chunk().copied(),
-        client_id: Vec::new(),
-        host_name: String::new(),
-        expires: at(1200),
-        lifetime: Seconds(1200),
-        assigned: true,
-    };
     let mut rig = Rig::new(config());
     rig.kea.leases = (1..=3500).map(lease).collect();
     rig.run(10);

@@ -29,19 +29,16 @@ const HINT_LAG: Duration = Duration::from_millis(300);
 const FAILURES: u32 = 3;
 const BROKEN_PERIOD: Duration = Duration::from_secs(30);
 /// So many readings in a row must show ACKs that the fleet has not got.
-const BYPASS_READINGS: u32 = 3;
+const EXCESSES: u32 = 3;
 
 /// What the rest of the engine must act on.
 pub enum Seen {
     /// Kea may have lost a lease that the maps still have.
-    Loss {
-        subnet: u32,
-    },
+    Loss { subnet: u32 },
     /// Kea has a lease that the node does not expect.
-    Gain {
-        subnet: u32,
-    },
-    Bypass,
+    Gain { subnet: u32 },
+    /// Kea has sent more ACKs than the fleet has got.
+    ExcessAcks,
     /// All has been reported that a reading from this time shows.
     Done(Instant),
 }
@@ -258,9 +255,9 @@ impl Watched {
             }
             *ledger != Ledger::default()
         });
-        if self.excesses >= BYPASS_READINGS {
+        if self.excesses >= EXCESSES {
             (self.excesses, self.acks.owed) = (0, 0);
-            seen.push(Seen::Bypass);
+            seen.push(Seen::ExcessAcks);
         }
         seen.push(Seen::Done(self.asked));
     }

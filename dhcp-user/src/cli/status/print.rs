@@ -69,6 +69,11 @@ impl Status {
         if let Some(period) = report.watch.period_seconds {
             let bound = span(period + 2);
             lines.push(("Watch", format!("a lease that is deleted in Kea stops within {bound}")));
+        } else if let Some(error) = &report.watch.error {
+            lines.push((
+                "Watch",
+                format!("OFF, so a deleted lease stops only at the next sync: {error}"),
+            ));
         }
         lines.extend(self.siblings());
         let (leases, room, in_kea) = (self.leases, report.max_leases, report.sync.kea_leases);

@@ -1,14 +1,17 @@
 //! Kea's control API. It has one thread, which DHCP needs too.
 
-use std::time::Duration;
+use std::{net::Ipv4Addr, time::Duration};
 
 use dhcp_engine::kea::{Answer, Command, Counters, Failure, Life, PeerStatus, Question};
+use dhcp_engine::{Instant, Seconds, leases::KeaLease};
 use serde_json::json;
 
 use super::{Daemon, Event, Fault, World, faults::Outage};
 use crate::setup::Removed;
 
 const PAGE: usize = 100;
+const FIRST_BALLAST: u32 = 0x0a00_1000;
+const BALLAST_PAGE_MS: u64 = 170;
 
 #[derive(Default)]
 pub(super) struct Api {
@@ -33,12 +36,29 @@ impl World<'_> {
             (gives_up_ms, silence())
         } else {
             let answer = self.answer(question);
-            match self.api.busy_until_ms.max(now_ms) + self.delay_ms() {
+            let is_slow = matches!(&answer, Answer::Page(Ok(page)) if page.len() > PAGE);
+            let work_ms = if is_slow { BALLAST_PAGE_MS } else { 0 };
+            match self.api.busy_until_ms.max(now_ms) + work_ms + self.delay_ms() {
                 at_ms if at_ms < gives_up_ms => (at_ms, answer),
                 _ => (gives_up_ms, silence()),
             }
         };
         self.after(at_ms - now_ms, Event::Answer(daemon, answer.into()));
+    }
+
+    fn ballast(&self, after: Option<Ipv4Addr>, limit: u32) -> Vec<KeaLease> {
+        let first = FIRST_BALLAST.max(after.map_or(0, Ipv4Addr::to_bits) + 1);
+        let lease = |bits| KeaLease {
+            address: Ipv4Addr::from_bits(bits),
+            subnet: 1,
+            mac: None,
+            client_id: Vec::new(),
+            host_name: String::new(),
+            expires: Instant::LONG_AGO,
+            lifetime: Seconds(0),
+            assigned: false,
+        };
+        (first..FIRST_BALLAST + self.setup.ballast).take(limit as usize).map(lease).collect()
     }
 
     fn answer(&mut self, question: &Question) -> Answer {
@@ -66,8 +86,9 @@ impl World<'_> {
                 question.failed(Failure::Error("no database".into()))
             }
             Command::Page { after, limit } => {
-                let limit = PAGE.min(limit as usize);
-                Answer::Page(Ok(self.kea.page(after, limit, question.asked, self.now_ms)))
+                let page =
+                    self.kea.page(after, PAGE.min(limit as usize), question.asked, self.now_ms);
+                Answer::Page(Ok(if page.is_empty() { self.ballast(after, limit) } else { page }))
             }
             Command::Counters => {
                 let counters = match self.setup.removed {

@@ -1,0 +1,70 @@
+//! What changes in Kea behind the nodes' backs shows in its counters. With these leases the next
+//! regular sync is further away than any test waits.
+
+use dhcp_lab::*;
+use serde_json::{Value, json};
+
+use crate::LONG;
+
+#[test]
+fn a_deleted_lease_is_no_longer_answered_and_costs_a_sync_of_its_subnet_alone() {
+    for version in Version::ALL {
+        let lab = Lab::new();
+        let kea = KeaSetup::version(version).start(&lab, site::config(LONG));
+        let renewals =
+            [(1, 13), (2, 13), (3, 14)].map(|(n, lan)| kea.settle(&Client::new(n).on_lan(lan)));
+        let nodes: [Node; 2] = Node::start_fleet(&lab, &[&kea], &[]);
+
+        kea.command("lease4-del", json!({"ip-address": renewals[0].ciaddr}));
+
+        for node in &nodes {
+            wait_until("the lease to go", || node.metric("leases", "") == 2.0);
+        }
+        for node in &nodes {
+            let answers = renewals.each_ref().map(|renewal| node.kernel_answer(renewal).is_some());
+            assert_eq!(answers, [false, true, true], "{version:?}");
+        }
+    }
+}
+
+#[test]
+fn what_the_fleet_and_keas_own_clock_do_raises_no_alarm() {
+    for version in Version::ALL {
+        let (lab, mut config) = (Lab::new(), site::config(LONG));
+        (config["min-valid-lifetime"], config["decline-probation-period"]) = (1.into(), 1.into());
+        let kea = KeaSetup::version(version).start(&lab, config);
+        let [first, second] = Node::start_fleet(&lab, &[&kea], &[]);
+        let reclaimed = || {
+            kea.command("leases-reclaim", json!({"remove": false}));
+            kea.statistic("reclaimed-declined-addresses") == 1 && kea.leases().len() == 2
+        };
+
+        let [releases, declines, returns] = [1, 2, 3].map(Client::new);
+        second.tell(&releases.release(&first.lease(&releases)));
+        second.tell(&declines.decline(&first.lease(&declines)));
+        first.tell(&returns.release(&first.lease(&returns)));
+        first.lease(&returns);
+        first.lease(&Client::new(4).with(51, 1_u32.to_be_bytes()));
+        let renewal = second.settle(&Client::new(5).on_lan(14));
+        wait_until("Kea to reclaim", reclaimed);
+
+        // Once the nodes have found this, they have seen all that came before.
+        kea.command("lease4-del", json!({"ip-address": renewal.ciaddr}));
+        for node in [&first, &second] {
+            wait_until("a sync of a subnet", || node.metric("subnet_syncs_total", "") > 0.0);
+            let alarms = ["subnet_syncs_total", "bypassed"].map(|name| node.metric(name, ""));
+            assert_eq!(alarms, [1.0, 0.0], "{version:?}");
+        }
+    }
+}
+
+#[test]
+fn dhcp_that_bypasses_the_nodes_is_named_in_status() {
+    let Site { node, kea, lab: _lab } = Site::start(LONG, &[]);
+    wait_until("the watch", || node.status()["watch"]["period_seconds"] != Value::Null);
+
+    wait_until("the advice", || {
+        kea.lease(&Client::new(1));
+        node.status_text().contains("some DHCP bypasses them")
+    });
+}
