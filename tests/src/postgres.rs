@@ -16,7 +16,7 @@ const NOBODY: u32 = 65534;
 
 pub struct Postgres {
     host: Host,
-    _server: Process,
+    server: Option<Process>,
 }
 
 impl Postgres {
@@ -46,10 +46,15 @@ impl Postgres {
         let server = host.spawn("postgres", &mut as_nobody("postgres", flags));
         server.wait_for_log("ready to accept connections");
 
-        let postgres = Self { host, _server: server };
+        let postgres = Self { host, server: Some(server) };
         let schema = tools::file("bookworm/usr/share/kea/scripts/pgsql/dhcpdb_create.pgsql");
         postgres.query(&fs::read_to_string(schema).unwrap());
         postgres
+    }
+
+    /// Its host stays, and refuses connections.
+    pub fn kill(&mut self) {
+        self.server = None;
     }
 
     /// Kea's `lease-database`.

@@ -22,6 +22,8 @@ pub enum Fault {
     Slow,
     /// One `status-get` hangs instead.
     MissesAProbe,
+    /// Until the next one.
+    HasMissedAProbe,
     ServerError,
     NoLeaseCommands,
     BreaksOff,
@@ -56,9 +58,13 @@ pub fn faulty_api(node: &Node, kea: &Kea) -> (String, Arc<Mutex<Fault>>) {
                 ("status-get", Fault::Restarted) => (200, 0, waiting),
                 ("status-get", Fault::Split) => (200, 0, split),
                 ("status-get", Fault::MissesAProbe) => {
-                    *fault = Fault::None;
+                    *fault = Fault::HasMissedAProbe;
                     hung.push(stream);
                     continue;
+                }
+                ("status-get", Fault::HasMissedAProbe) => {
+                    *fault = Fault::None;
+                    (200, 0, json!({}))
                 }
                 ("status-get", _) => (200, 0, json!({})),
                 ("statistic-get-all", _) => (200, 0, json!({})),
@@ -156,12 +162,11 @@ fn one_probe_without_an_answer_fails_no_sync() {
         &url,
     ]));
     let errors = || node.metric("syncs_total", "error");
-    let (before, has_missed) = (errors(), || node.status()["peers"][0]["error"].is_string());
+    let before = errors();
 
     *fault.lock().unwrap() = Fault::MissesAProbe;
 
-    wait_until("the probe to fail", has_missed);
-    wait_until("the next probe", || !has_missed());
+    wait_until("the next probe", || *fault.lock().unwrap() == Fault::None);
     assert_eq!(errors(), before);
 }
 

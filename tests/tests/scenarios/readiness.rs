@@ -81,13 +81,13 @@ fn full_pools_ride_out_a_kea_that_hangs_and_no_route_flaps_when_it_is_back() {
 #[test]
 fn a_kea_that_has_lost_its_lease_database_is_ridden_out() {
     let lab = Lab::new();
-    let postgres = Postgres::start(&lab);
+    let mut postgres = Postgres::start(&lab);
     let mut database = postgres.for_kea();
     (database["max-reconnect-tries"], database["reconnect-wait-time"]) = (1000.into(), 1000.into());
     let (crowd, nodes, kea) = settled_fleet(&lab, Some(database));
 
     stay_ready(&nodes, || {
-        drop(postgres);
+        postgres.kill();
         ride_out(&crowd, &nodes);
     });
 

@@ -40,9 +40,11 @@ fn what_the_fleet_and_keas_own_clock_do_raises_no_alarm() {
         };
 
         let [releases, declines, returns] = [1, 2, 3].map(Client::new);
-        second.tell(&releases.release(&first.lease(&releases)));
-        second.tell(&declines.decline(&first.lease(&declines)));
-        first.tell(&returns.release(&first.lease(&returns)));
+        let acks = [&releases, &declines, &returns].map(|client| first.lease(client));
+        wait_until("the hints", || second.metric("pool_addresses_taken", "") == 3.0);
+        second.tell(&releases.release(&acks[0]));
+        second.tell(&declines.decline(&acks[1]));
+        first.tell(&returns.release(&acks[2]));
         first.lease(&returns);
         first.lease(&Client::new(4).with(51, 1_u32.to_be_bytes()));
         let renewal = second.settle(&Client::new(5).on_lan(14));

@@ -41,8 +41,9 @@ impl<M: LeaseMap> Engine<M> {
         let Some(entry) = self.leases.ended(ended, now) else { return };
         // A hit can beat a hint, if the client has started afresh through this node.
         let subnet = host::subnet_of(&self.publisher.site().tables, ended.address);
-        let could_hit =
-            self.control.shadow == 0 && subnet.is_some_and(|it| !it.is(Subnet::AFRESH_TO_KEA));
+        let goes_to_kea = self.control.kea_answers(now.as_millis())
+            && (self.control.shadow != 0 || subnet.is_some_and(|it| it.is(Subnet::AFRESH_TO_KEA)));
+        let could_hit = !goes_to_kea || self.steady_since >= since;
         let has_hit = u64::from(entry.answered_at) >= since.as_millis() / 1000;
         if could_hit && has_hit && ended.how != End::Changed {
             let (forwarder, mut context) = self.forwarding(now);

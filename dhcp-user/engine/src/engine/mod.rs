@@ -43,6 +43,8 @@ pub struct Engine<M> {
     /// What the map `control` should hold, and what it was last given.
     control: Control,
     written: Option<Control>,
+    /// Since when the kernel has gone by the same rules as now.
+    steady_since: Instant,
     has_program: bool,
     /// From when on this node knows what it has granted.
     remembers_since: Instant,
@@ -87,6 +89,7 @@ impl<M: LeaseMap> Engine<M> {
             publisher: Publisher::new(&control, tables),
             control: policy.control(control),
             written: None,
+            steady_since: now,
             has_program: false,
             remembers_since,
             was_ready: false,
@@ -288,6 +291,10 @@ impl<M: LeaseMap> Engine<M> {
         }
         self.probes.fill(&mut self.control);
         self.publisher.fill(&mut self.control);
+        let rules = |it: Control| (it.generation, it.shadow, it.kea_answers(now.as_millis()));
+        if self.written.map(rules) != Some(rules(self.control)) {
+            self.steady_since = now;
+        }
         if self.written.replace(self.control) != Some(self.control) {
             self.actions.insert(0, Action::WriteControl(self.control));
         }
