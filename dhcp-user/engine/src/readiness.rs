@@ -38,6 +38,8 @@ pub(crate) struct Silence {
 pub(crate) struct Readiness {
     /// When a sibling first got an answer during our silence.
     outdone_since: Option<Instant>,
+    /// Since when Kubernetes has shown both Kea and an unheard sibling as ready.
+    suspected_since: Option<Instant>,
     pub unready: Option<Unready>,
     /// Kea is taken to be assigning, so this is no outage to ride out.
     pub is_cut_off: bool,
@@ -56,9 +58,10 @@ impl Readiness {
         let is_outdone =
             latest.zip(self.outdone_since).is_some_and(|(at, since)| at >= since + PROOF);
 
-        let has_its_turn = |rank| now >= silence.since + TURN * (rank + 1);
-        let may_be_outdone = silence.kea_is_reported_up
-            && siblings.rank_if_any_is_hidden(now).is_some_and(has_its_turn);
+        let rank = siblings.rank_if_any_is_hidden(now).filter(|_| silence.kea_is_reported_up);
+        self.suspected_since = rank.map(|_| self.suspected_since.unwrap_or(now));
+        let turn = rank.zip(self.suspected_since).map(|(rank, since)| since + PROOF + TURN * rank);
+        let may_be_outdone = turn.is_some_and(|turn| now >= turn);
         let another_rides_out = siblings.pulses(now).any(|(it, _)| it.ready && it.leases > 0);
 
         self.is_cut_off = is_outdone || may_be_outdone;

@@ -70,3 +70,19 @@ fn dhcp_that_bypasses_the_nodes_is_named_in_status() {
         node.status_text().contains("some DHCP bypasses them")
     });
 }
+
+#[test]
+fn the_address_of_a_deleted_lease_is_offered_to_another_only_if_kea_has_no_other() {
+    let mut config = site::config(LONG);
+    config["subnet4"][0]["pools"] = json!([{"pool": "198.18.13.10/31"}]);
+    let Site { node, kea, lab: _lab } = Site::with_config(config, &[]);
+    let in_use = node.lease(&Client::new(1)).yiaddr();
+    kea.command("lease4-del", json!({"ip-address": in_use}));
+    wait_until("the lease to go", || node.metric("leases", "") == 0.0);
+
+    // Kea alone offers the two in turn.
+    (2..6).for_each(|n| assert_ne!(node.ask(&Client::new(n).discover()).yiaddr(), in_use));
+
+    node.lease(&Client::new(2));
+    assert_eq!(node.lease(&Client::new(3)).yiaddr(), in_use);
+}

@@ -51,6 +51,14 @@ pub enum Basis {
     Isolated,
 }
 
+/// Why no hold can be given back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    SiblingUnheard,
+    /// A sibling has rebooted, so what it last granted will never be heard.
+    GrantsForgotten,
+}
+
 /// The documented limit that let two clients have one address: how Kea's lease ended, and what the
 /// last ACK for it rested on.
 pub type Limit = (End, Basis);
@@ -81,7 +89,7 @@ pub struct Service {
     pub lost_leases: u64,
     pub two_holders: u64,
     /// Counted apart, as they lie within the three limits that cannot be removed.
-    pub turned_away_unheard: Spells,
+    pub turned_away_apart: BTreeMap<Obstacle, Spells>,
     pub two_holders_by_dead_daemon: u64,
     pub two_holders_by_isolated_node: u64,
 }
@@ -265,18 +273,15 @@ impl fmt::Display for Findings {
                 f,
                 "pool of {size}: {taken:.1} taken, turned away {turned_away}, {lost_leases} leases lost, two holders {two_holders}"
             )?;
-            let Service {
-                turned_away_unheard,
-                two_holders_by_dead_daemon: dead,
-                two_holders_by_isolated_node: isolated,
-                ..
-            } = service;
-            if turned_away_unheard.count + dead + isolated > 0 {
-                writeln!(
-                    f,
-                    "  apart: turned away with a sibling unheard {turned_away_unheard}, two holders by a dead daemon {dead} and by an isolated node {isolated}"
-                )?;
+            for (obstacle, spells) in &service.turned_away_apart {
+                writeln!(f, "  apart: turned away with {obstacle:?} {spells}")?;
             }
+            let (dead, isolated) =
+                (service.two_holders_by_dead_daemon, service.two_holders_by_isolated_node);
+            writeln!(
+                f,
+                "  apart: two holders by a dead daemon {dead}, by an isolated node {isolated}"
+            )?;
         }
         Ok(())
     }

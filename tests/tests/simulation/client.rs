@@ -7,7 +7,10 @@ use dhcp_engine::forward::Message;
 use dhcp_lab::{Client, Request, SERVED};
 use fastrand::Rng;
 
-use crate::{checks::Basis, kea::GATEWAY};
+use crate::{
+    checks::{Basis, Obstacle},
+    kea::GATEWAY,
+};
 
 const QUICK_RETRY_MS: u64 = 4000;
 const SLOWEST_RETRY_MS: u64 = 64_000;
@@ -43,10 +46,8 @@ pub struct Machine {
     /// How long it waits for an OFFER. That doubles while none comes.
     patience_ms: u64,
     pub wakes_ms: u64,
-    /// Since when Kea has had no address for it.
-    pub turned_away_ms: Option<u64>,
-    /// A sibling was unheard just then.
-    pub was_turned_away_unheard: bool,
+    /// Since when Kea has had no address for it, and what kept holds from being given back then.
+    pub turned_away: Option<(u64, Option<Obstacle>)>,
     /// When the lease ends that it has, or had when it rebooted.
     keeps_until_ms: Option<u64>,
 }
@@ -66,8 +67,7 @@ impl Machine {
             sent_ms: 0,
             patience_ms: QUICK_RETRY_MS,
             wakes_ms,
-            turned_away_ms: None,
-            was_turned_away_unheard: false,
+            turned_away: None,
             keeps_until_ms: None,
         }
     }

@@ -98,7 +98,10 @@ struct Forwarded {
     cut: Option<Cut>,
     /// In shadow mode, the reply that the kernel held back.
     shadow: Option<Box<Message>>,
-    /// Other subnets to name if Kea stays silent, and when it was last asked.
+    /// The offers that were not passed on, as another client may be using the address.
+    passed_over: Vec<Ipv4>,
+    /// The subnet that was named, others to name if Kea stays silent, and when it was last asked.
+    named: Selection,
     untried: std::vec::IntoIter<Selection>,
     asked: Instant,
 }
@@ -161,5 +164,14 @@ impl<M: LeaseMap> Context<'_, M> {
         let ended = Ended { address, holder, how };
         self.leases.ended(ended, self.now);
         self.actions.push(Action::Feed(Line::Ended(ended)));
+    }
+}
+
+impl Forwarded {
+    /// The DISCOVER once more.
+    fn again(&self, xid: [u8; 4]) -> Message {
+        let mut out = for_kea(&self.miss.message, self.named, self.server_id, None);
+        out.header.xid = xid;
+        out
     }
 }

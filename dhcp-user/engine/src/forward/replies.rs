@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 
 use dhcp_config::site::Site;
+use dhcp_ebpf::maps::Control;
 use dhcp_ebpf::wire::code::{self, message, port, relay};
 use dhcp_ebpf::wire::{BOOT_REPLY, Destination, MAX_OPTIONS_LEN, UNSET};
 use tracing::warn;
@@ -12,6 +13,8 @@ use crate::leases::{KeaLease, Learnt, LeaseMap};
 use crate::siblings::{Acked, End, Holder, Line};
 use crate::witness::{self, Verdict, Witness};
 use crate::{Action, Instant, Seconds, host};
+
+const MAX_PASSED_OVER: usize = 4;
 
 impl Forwarder {
     /// Returns whether it was Kea's answer to one of our requests.
@@ -40,6 +43,10 @@ impl Forwarder {
                 self.limit.sample_was_answered();
                 Ok(())
             }
+            Errand::Client(forwarded) if is_worth_passing_over(&reply, &forwarded, &cx) => {
+                self.ask_for_another(&reply, forwarded, &mut cx);
+                Ok(())
+            }
             Errand::Client(forwarded) => self.pass_on(reply, &forwarded, sent, &mut acked, &mut cx),
         });
         if is_ack {
@@ -60,6 +67,18 @@ impl Forwarder {
         }
         let reply = Message::parse(payload).filter(|reply| reply.header.op == BOOT_REPLY);
         reply.ok_or(Dropped::UnsolicitedReply)
+    }
+
+    fn ask_for_another<M>(
+        &mut self,
+        offer: &Message,
+        mut forwarded: Box<Forwarded>,
+        cx: &mut Context<'_, M>,
+    ) {
+        forwarded.passed_over.push(offer.header.yiaddr);
+        let (mut out, targets) = (forwarded.again(offer.header.xid), forwarded.targets);
+        out.header.xid = self.pending.insert(out.header.xid, Errand::Client(forwarded), cx.now);
+        self.routes.send(out, targets, cx.actions);
     }
 
     /// The maps are updated before the client can act on the answer. `acked` gets the lease, if any.
@@ -161,6 +180,17 @@ impl Forwarder {
         out.finish(&request.frame, &request.arrival, to);
         Ok(out.bytes().to_vec())
     }
+}
+
+/// Kea offers the next free address to each DISCOVER. Holds leave fewer, and so it comes round sooner
+/// to one whose lease it has lost. If it has no other to offer, the client gets that one.
+fn is_worth_passing_over<M>(reply: &Message, forwarded: &Forwarded, cx: &Context<'_, M>) -> bool {
+    let (offered, passed_over) = (reply.header.yiaddr, &forwarded.passed_over);
+    reply.kind() == Some(message::OFFER)
+        && cx.control.shadow != Control::SHADOW
+        && cx.leases.strays.is_anothers(offered.into(), forwarded.miss.message.mac(), cx.now)
+        && passed_over.len() < MAX_PASSED_OVER
+        && !passed_over.contains(&offered)
 }
 
 fn answers(reply: &Message, request: &Message) -> bool {

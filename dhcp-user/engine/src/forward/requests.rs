@@ -111,6 +111,8 @@ impl Forwarder {
                     targets,
                     cut,
                     shadow,
+                    passed_over: Vec::new(),
+                    named: named(subnet),
                     untried,
                     asked: cx.now,
                 };
@@ -181,11 +183,8 @@ impl Forwarder {
                 && now >= forwarded.asked + SILENCE
                 && let Some(next) = forwarded.untried.next()
             {
-                forwarded.asked = now;
-                let mut out =
-                    edit::for_kea(&forwarded.miss.message, next, forwarded.server_id, None);
-                out.header.xid = xid;
-                retries.push(out);
+                (forwarded.asked, forwarded.named) = (now, next);
+                retries.push(forwarded.again(xid));
             }
         });
         retries.into_iter().for_each(|retry| self.routes.send(retry, Targets::ALL, actions));

@@ -6,6 +6,7 @@ mod hints;
 pub mod hold;
 mod record;
 mod records;
+mod strays;
 mod table;
 #[cfg(test)]
 mod tests;

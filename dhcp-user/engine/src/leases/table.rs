@@ -8,6 +8,7 @@ use dhcp_ebpf::maps::{ClientKey, Lease, Mac};
 
 use super::record::{Marks, mac_key};
 use super::records::Records;
+use super::strays::Strays;
 use super::{KeaLease, Learnt, LeaseMap, Range, Record};
 use crate::{Instant, Seconds};
 use dhcp_config::site::{Client, Site, Standing};
@@ -27,6 +28,7 @@ pub struct Leases<M> {
     /// How many of them are marked as in the map.
     mapped: usize,
     max_records: usize,
+    pub(crate) strays: Strays,
     /// What was learnt from Kea's answers before this was learnt under another config.
     config_changed: Instant,
     /// The same, as of the last complete sync, which has dropped all that was older.
@@ -43,6 +45,7 @@ impl<M: LeaseMap> Leases<M> {
             map,
             records: Records::from_iter([]),
             mapped: 0,
+            strays: Strays::default(),
             max_records,
             config_changed: Instant::LONG_AGO,
             config_synced: Instant::LONG_AGO,
@@ -182,9 +185,8 @@ impl<M: LeaseMap> Leases<M> {
     /// One step in dropping the leases that have expired or are hearsay. While the table is full, no sync can
     /// complete and do that. Returns where the next step starts, if one is needed.
     pub fn make_room(&mut self, from: Ipv4Addr, now: Instant) -> Option<Ipv4Addr> {
-        self.forget((from, Ipv4Addr::BROADCAST), |record| {
-            record.expires < now || record.is(Marks::HINTED)
-        })
+        let is_spare = |record: &Record| record.expires < now || record.is(Marks::HINTED);
+        self.forget((from, Ipv4Addr::BROADCAST), is_spare).1
     }
 
     pub fn begin_sync(&mut self, range: Range) {
@@ -241,23 +243,30 @@ impl<M: LeaseMap> Leases<M> {
     /// One step in ending a sync of `range` that began at `began`: what it did not list, Kea no
     /// longer has. Returns where the next step starts, if one is needed.
     pub fn sweep(&mut self, range: Range, began: Instant) -> Option<Ipv4Addr> {
-        self.forget(range, |record| !record.is(Marks::SEEN) && record.touched < began)
+        let (gone, next) = self.forget(range, |it| !it.is(Marks::SEEN) && it.touched < began);
+        gone.iter().for_each(|(address, record)| self.strays.note(*address, record, began));
+        next
     }
 
     /// Every address has been synced and swept.
-    pub fn end_full_sync(&mut self) {
+    pub fn end_full_sync(&mut self, now: Instant) {
+        self.strays.expire(now);
         (self.complete, self.config_synced) = (true, self.config_changed);
     }
 
-    /// Looks at some records, and returns the address of the next.
-    fn forget(&mut self, range: Range, is_gone: impl Fn(&Record) -> bool) -> Option<Ipv4Addr> {
+    /// Looks at some records. Returns those that it has dropped, and the address of the next.
+    fn forget(
+        &mut self,
+        range: Range,
+        is_gone: impl Fn(&Record) -> bool,
+    ) -> (Vec<(Ipv4Addr, Record)>, Option<Ipv4Addr>) {
         let mut records = self.records.within(range);
         let gone = records.by_ref().take(SWEEP_STEP).filter(|(_, record)| is_gone(record));
-        let gone: Vec<_> = gone.map(|(address, _)| address).collect();
+        let gone: Vec<_> = gone.map(|(address, record)| (address, *record)).collect();
         let next = records.next().map(|(address, _)| address);
         drop(records);
-        gone.into_iter().for_each(|address| self.store(address, None));
-        next
+        gone.iter().for_each(|&(address, _)| self.store(address, None));
+        (gone, next)
     }
 
     /// Drops the index entries whose lease the kernel evicted while no daemon ran.
@@ -280,6 +289,7 @@ impl<M: LeaseMap> Leases<M> {
             record.marks.set(Marks::MAPPED, before.is(Marks::MAPPED));
             record.mapped_until = before.mapped_until;
         }
+        self.strays.settle(address);
         self.records.set(address, record);
         if old == new {
             return;

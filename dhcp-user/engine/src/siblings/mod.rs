@@ -186,7 +186,8 @@ impl Siblings {
 
     /// Whether every node hears every other.
     pub fn are_all_in_touch(&self, now: Instant) -> bool {
-        self.in_touch_since.is_some() && self.pulses(now).all(|(pulse, _)| pulse.in_touch)
+        let is_in_touch = |it: &Sibling| it.heard(now).is_some_and(|(pulse, _)| pulse.in_touch);
+        self.are_known() && self.others().all(is_in_touch)
     }
 
     /// The last pulse of each that is heard, and when it was sent.

@@ -340,7 +340,7 @@ fn sweep<M: LeaseMap>(run: &mut Run, from: Ipv4Addr, cx: &mut Context<'_, M>) {
         return run.stage = Stage::Sweep(next.0);
     }
     if run.subnets.is_none() {
-        cx.leases.end_full_sync();
+        cx.leases.end_full_sync(cx.now);
         if cx.holds.count_all(cx.publisher.site(), cx.leases, cx.now) {
             cx.publisher.want();
         }

@@ -1,4 +1,5 @@
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use dhcp_ebpf::maps::Control;
 use dhcp_ebpf::wire::code::message;
@@ -101,6 +102,24 @@ fn a_hold_is_released_only_when_every_sibling_has_agreed_twice() {
     assert!(rig.sent().is_empty() && rig.engine.leases().map.get(ADDRESS.octets()).is_none());
     rig.vote(Vec::new());
     assert_eq!(rig.sent(), [message::RELEASE]);
+}
+
+#[test]
+fn a_sibling_that_has_just_fallen_silent_is_not_passed_over_in_a_poll() {
+    for delay_ms in (0..1000).step_by(100) {
+        let mut rig = pair();
+        rig.abandon_a_hold();
+        rig.now = rig.now + Duration::from_millis(delay_ms);
+        rig.vote(vec![(ADDRESS, Seconds(1))]);
+        rig.beside(1, |_| {});
+
+        for _ in 0..50 {
+            rig.now = rig.now + Duration::from_millis(100);
+            rig.tell(Event::Timer);
+        }
+
+        assert!(rig.sent().is_empty());
+    }
 }
 
 #[test]

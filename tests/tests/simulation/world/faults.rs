@@ -114,7 +114,11 @@ impl World<'_> {
     pub(super) fn repair(&mut self, fault: Fault) {
         self.faults.retain(|other| *other != fault);
         match fault {
-            Fault::Crash(node) | Fault::Reboot(node) => self.start(node),
+            Fault::Crash(node) => self.start(node),
+            Fault::Reboot(node) => {
+                self.rebooted_ms = Some(self.now_ms);
+                self.start(node);
+            }
             Fault::Kea(Outage::Down { loses_leases }) => {
                 self.api.started_ms = self.now_ms;
                 self.kea.restart(!loses_leases, self.now_ms);

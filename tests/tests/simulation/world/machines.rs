@@ -52,11 +52,12 @@ impl World<'_> {
             self.set_alarm(index);
         }
         let Some(gained) = gained else { return };
-        if let Some(since_ms) = self.machines[index].turned_away_ms.take() {
-            let (is_apart, service) =
-                (self.machines[index].was_turned_away_unheard, self.service());
-            let spells =
-                if is_apart { &mut service.turned_away_unheard } else { &mut service.turned_away };
+        if let Some((since_ms, obstacle)) = self.machines[index].turned_away.take() {
+            let service = self.service();
+            let spells = match obstacle {
+                Some(obstacle) => service.turned_away_apart.entry(obstacle).or_default(),
+                None => &mut service.turned_away,
+            };
             spells.add(now_ms - since_ms);
         }
         for other in (0..MACHINES).filter(|&other| other != index) {

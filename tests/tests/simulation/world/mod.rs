@@ -101,6 +101,8 @@ pub struct World<'a> {
     feeds: [[Connection; NODES]; NODES],
     /// When some node last had a route.
     routed_ms: u64,
+    /// When a node last came back from a reboot.
+    rebooted_ms: Option<u64>,
     machines: Vec<Machine>,
     clashes: Vec<Clash>,
     work: Box<Work>,
@@ -130,6 +132,7 @@ impl<'a> World<'a> {
             hosts: (0..NODES).map(|_| Host::new(setup)).collect(),
             feeds: Default::default(),
             routed_ms: START_MS,
+            rebooted_ms: None,
             clashes: Vec::new(),
             work: host::new_work(),
             findings,
@@ -284,14 +287,12 @@ impl<'a> World<'a> {
     /// Kea answers no RELEASE, and no DISCOVER for which it has no address.
     fn note_silence(&mut self, origin: Origin, request: &Message) {
         let (now_ms, address) = (self.now_ms, request.header.ciaddr.into());
-        let is_unheard = !self.setup.kea_alone
-            && (0..NODES).any(|node| (0..NODES).any(|other| !self.hears(node, other)));
+        let obstacle = self.obstacle();
         let Some(machine) = self.machine_with(request.header.chaddr) else { return };
         let machine = &mut self.machines[machine];
         match (request.kind(), origin) {
-            (Some(message::DISCOVER), _) if machine.turned_away_ms.is_none() => {
-                (machine.turned_away_ms, machine.was_turned_away_unheard) =
-                    (Some(now_ms), is_unheard);
+            (Some(message::DISCOVER), _) => {
+                _ = machine.turned_away.get_or_insert((now_ms, obstacle))
             }
             (Some(message::RELEASE), Origin::Node { is_own: true, .. })
                 if machine.address(now_ms) == Some(address) =>

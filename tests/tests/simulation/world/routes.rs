@@ -12,7 +12,7 @@ use super::{
     feeds::name_of,
 };
 use crate::{
-    checks::{Basis, Breach},
+    checks::{Basis, Breach, Obstacle},
     setup::Removed,
 };
 
@@ -95,6 +95,18 @@ impl World<'_> {
         self.setup.knows_siblings
             && self.hosts[other].is_running()
             && self.carries_feed(other, node)
+    }
+
+    pub(super) fn obstacle(&self) -> Option<Obstacle> {
+        let hears_all = |node| (0..NODES).all(|other| self.hears(node, other));
+        let forgotten_until_ms =
+            self.rebooted_ms.map(|ms| ms + u64::from(self.setup.lifetime) * 1000);
+        match () {
+            // Strangers earn no holds in a full pool, so they have no excuse.
+            () if self.setup.kea_alone || !self.setup.knows_siblings => None,
+            () if !(0..NODES).all(hears_all) => Some(Obstacle::SiblingUnheard),
+            () => (Some(self.now_ms) < forgotten_until_ms).then_some(Obstacle::GrantsForgotten),
+        }
     }
 
     fn check_readiness(&mut self, node: usize) {
