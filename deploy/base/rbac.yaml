@@ -11,7 +11,7 @@ rules:
   - apiGroups: [kea.unkin.net]
     resources: [keasubnets, keaclientclasses, keaclusters]
     verbs: [list, watch]
-  # To find Kea's pods.
+  # To find Kea's pods, and the other nodes.
   - apiGroups: [""]
     resources: [services]
     verbs: [list]

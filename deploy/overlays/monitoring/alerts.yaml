@@ -41,7 +41,7 @@ spec:
           for: 2m
           labels: {severity: warning}
           annotations:
-            summary: "{{ $labels.instance }} cannot reach Kea, which Kubernetes or the standby reports ready"
+            summary: "{{ $labels.instance }} cannot reach Kea, which a sibling, Kubernetes or the standby reports as serving"
             description: "Check the node's path to Kea's pods."
         - alert: DhcpFastpathSyncDeadlinePassed
           expr: dhcp_fastpath_sync_deadline_seconds == 0
