@@ -19,19 +19,27 @@ const MEDIA: &str = "application/vnd.oci.image";
 
 /// Leaves `target/image/dhcp-fastpath.tar`, and beside it the binary for deploy/Containerfile.
 pub fn build() -> Result<PathBuf> {
+    let binary = static_binary()?;
+    let dir = cargo::target_dir().join("image");
+    let image = pack(&dir, &binary, "dhcp-fastpath", &["run", "--kubernetes"])?;
+    fs::copy(&binary, dir.join("dhcp-fastpath"))?;
+    let megabytes = fs::metadata(&image)?.len() as f64 / 1e6;
+    progress(format_args!("Wrote {} ({megabytes:.1} MB)", image.display()));
+    Ok(image)
+}
+
+/// Empties `dir`, and leaves `NAME.tar` in it: an image that runs `binary` as /usr/bin/NAME.
+pub fn pack(dir: &Path, binary: &Path, name: &str, args: &[&str]) -> Result<PathBuf> {
     let architecture = match env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
         other => bail!("no image for {other}; build on x86_64 or aarch64"),
     };
-    let binary = static_binary()?;
-    let dir = cargo::target_dir().join("image");
     let (root, layout) = (dir.join("root"), dir.join("layout"));
-    let _ = fs::remove_dir_all(&dir);
+    let _ = fs::remove_dir_all(dir);
     fs::create_dir_all(root.join("usr/bin"))?;
     fs::create_dir_all(layout.join("blobs/sha256"))?;
-    fs::copy(&binary, root.join("usr/bin/dhcp-fastpath"))?;
-    fs::copy(&binary, dir.join("dhcp-fastpath"))?;
+    fs::copy(binary, root.join("usr/bin").join(name))?;
 
     let blob = dir.join("blob");
     archive(&root, &["usr"], &blob)?;
@@ -46,8 +54,8 @@ pub fn build() -> Result<PathBuf> {
         "os": "linux",
         "architecture": architecture,
         "config": {
-            "Entrypoint": ["/usr/bin/dhcp-fastpath"],
-            "Cmd": ["run", "--kubernetes"],
+            "Entrypoint": [format!("/usr/bin/{name}")],
+            "Cmd": args,
             "Env": ["PATH=/usr/bin"],
         },
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{contents}")]},
@@ -60,17 +68,15 @@ pub fn build() -> Result<PathBuf> {
     });
     let mut manifest = store_json("manifest.v1+json", manifest)?;
     manifest["annotations"] =
-        json!({"org.opencontainers.image.ref.name": format!("dhcp-fastpath:{VERSION}")});
+        json!({"org.opencontainers.image.ref.name": format!("{name}:{VERSION}")});
     let index = json!({"schemaVersion": 2, "manifests": [manifest]});
     fs::write(layout.join("index.json"), index.to_string())?;
     fs::write(layout.join("oci-layout"), json!({"imageLayoutVersion": "1.0.0"}).to_string())?;
 
-    let image = dir.join("dhcp-fastpath.tar");
+    let image = dir.join(format!("{name}.tar"));
     archive(&layout, &["oci-layout", "index.json", "blobs"], &image)?;
     fs::remove_dir_all(root)?;
     fs::remove_dir_all(layout)?;
-    let megabytes = fs::metadata(&image)?.len() as f64 / 1e6;
-    progress(format_args!("Wrote {} ({megabytes:.1} MB)", image.display()));
     Ok(image)
 }
 

@@ -1,6 +1,7 @@
 //! The project's chores. Each command does the set-up that it needs.
 
 mod cargo;
+mod cluster;
 mod dist;
 mod fuzz;
 mod image;
@@ -28,6 +29,8 @@ enum Chore {
     Load(PassedOn),
     /// Show renewals answered by the kernel, in a lab of network namespaces; --keep ends in a shell
     Demo(PassedOn),
+    /// Install deploy/ on three real kubelets, behind BGP and in front of Kea
+    Cluster(cluster::Args),
     /// Run the tests, or those whose names contain one of the arguments
     Test(PassedOn),
     /// Check the dependencies' licences, sources and duplicates, and the GitHub workflow
@@ -81,6 +84,7 @@ impl Chore {
         use Tools::*;
         match self {
             Self::Demo(_) | Self::Soak(_) | Self::Fuzz(_) | Self::Replay(_) => &[Core],
+            Self::Cluster(_) => &[Core, Peers, Kubernetes, Cluster],
             Self::Test(_) => &Tools::LAB,
             Self::Lint => &[Linters],
             Self::Matrix => &[Core, Peers, NewerKea, Postgres, Qemu],
@@ -100,6 +104,7 @@ impl Chore {
                 shell::run(shell::as_root(cargo::build_product()?).arg("run").args(args))
             }
             Self::Demo(PassedOn { args }) => cargo::run_lab_program("demo", Profile::Debug, args),
+            Self::Cluster(args) => cluster::run(args),
             Self::Test(PassedOn { args }) => shell::run(cargo::tests(&[])?.args(args)),
             Self::Lint => lint::run(),
             Self::Matrix => matrix::run(),

@@ -115,7 +115,8 @@ exec "$tree/{loader}" {loader_flags}--library-path "$tree/{lib}:$tree/{usr_lib}"
         Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
     }
 
-    pub fn expose_static(&self, program: &str) -> Result<()> {
+    /// Links `bin/NAME` to the program, which is static or makes do with the machine's libraries.
+    pub fn expose_directly(&self, program: &str) -> Result<()> {
         super::link(
             &self.tools,
             program,

@@ -7,22 +7,29 @@ use anyhow::Result;
 use super::{conda, link, release};
 use crate::shell;
 
-const PROGRAMS: [&str; 5] = ["etcd", "kube-apiserver", "kube-proxy", "kubectl", "kustomize"];
+const SERVER: &str = "kubernetes-server=1.34";
 const ETCD: &str = "v3.6.4";
 const KUBERNETES: &str = "v1.34.1";
 const KUSTOMIZE: &str = "v5.7.1";
 
-pub fn fetch(tools: &Path) -> Result<()> {
-    let prefix = tools.join("kubernetes");
+pub fn fetch_api(tools: &Path) -> Result<()> {
+    let programs = ["etcd", "kube-apiserver", "kube-proxy", "kubectl", "kustomize"];
+    fetch(tools, "kubernetes", &programs, &[SERVER, "kubernetes-client=1.34", "etcd", "kustomize"])
+}
+
+/// What it takes to run pods.
+pub fn fetch_rest(tools: &Path) -> Result<()> {
+    fetch(tools, "cluster", &["kube-controller-manager", "kube-scheduler", "kubelet"], &[SERVER])
+}
+
+fn fetch(tools: &Path, folder: &str, programs: &[&str], packages: &[&str]) -> Result<()> {
+    let prefix = tools.join(folder);
     let from_conda =
-        conda::available() && PROGRAMS.iter().any(|name| shell::on_path(name).is_none());
+        conda::available() && programs.iter().any(|name| shell::on_path(name).is_none());
     if from_conda {
-        conda::unpack(
-            &prefix,
-            &["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "kustomize"],
-        )?;
+        conda::unpack(&prefix, packages)?;
     }
-    for name in PROGRAMS {
+    for name in programs {
         // With conda-forge's set at hand, take it whole: its versions match.
         let program = match shell::on_path(name) {
             _ if from_conda => prefix.join("bin").join(name),

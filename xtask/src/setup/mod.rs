@@ -27,6 +27,7 @@ pub enum Tools {
     Postgres,
     Qemu,
     Kubernetes,
+    Cluster,
     Linters,
 }
 
@@ -77,6 +78,9 @@ impl Tools {
             Self::Kubernetes => {
                 ("kubernetes", "etcd, kube-apiserver, kube-proxy, kubectl and kustomize")
             }
+            Self::Cluster => {
+                ("cluster", "the kubelet, the controllers, containerd, runc, CNI plugins and BIRD")
+            }
             Self::Linters => ("linters", "cargo-deny and actionlint"),
         }
     }
@@ -107,7 +111,7 @@ impl Tools {
                 bookworm.expose(&[
                     "dhcpcd", "dnsmasq", "dhcpd", "perfdhcp", "nft", "openssl", "setpriv", "tshark",
                 ])?;
-                bookworm.expose_static("busybox")
+                bookworm.expose_directly("busybox")
             }
             Self::NewerKea => {
                 unpack_kea(&Suite::open(dir, "trixie")?, "2.6")?;
@@ -132,7 +136,17 @@ impl Tools {
                 bookworm.unpack_kernel("6.1")?;
                 Suite::open(dir, "trixie")?.unpack_kernel("6.12")
             }
-            Self::Kubernetes => kubernetes::fetch(dir),
+            Self::Kubernetes => kubernetes::fetch_api(dir),
+            Self::Cluster => {
+                let bookworm = Suite::open(dir, "bookworm")?;
+                bookworm.unpack(&["bird2", "containerd", "containernetworking-plugins", "runc"])?;
+                bookworm.expose(&["bird", "birdc"])?;
+                // The shim and runc start /proc/self/exe again, which behind a script is the loader.
+                for program in ["containerd", "containerd-shim-runc-v2", "ctr", "runc"] {
+                    bookworm.expose_directly(program)?;
+                }
+                kubernetes::fetch_rest(dir)
+            }
             Self::Linters => linters::fetch(dir),
         }
     }
