@@ -29,9 +29,18 @@ struct State {
     /// The last ACK for each address.
     granted: HashMap<Ipv4Addr, Frame>,
     faults: Vec<String>,
+    service: Service,
     /// Requests go to the router, which picks a node.
     uplink: Endpoint,
     replies: Wire,
+}
+
+/// How the clients were served over some time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Service {
+    pub acks: usize,
+    /// From a client's first try to its ACK, in seconds.
+    pub longest_wait: f64,
 }
 
 struct Member {
@@ -45,6 +54,16 @@ struct Member {
 
 impl Crowd {
     pub fn new(lab: &Lab, nodes: &[Node]) -> Self {
+        let crowd = Self::without_route(lab);
+        let (router, hosts) =
+            (lab.router.clone(), nodes.iter().map(|node| node.host.clone()).collect::<Vec<_>>());
+        let alive = Arc::downgrade(&crowd.0);
+        thread::spawn(move || follow_readiness(&router, &hosts, &alive));
+        crowd
+    }
+
+    /// For a lab whose router learns its route to the served address in another way.
+    pub fn without_route(lab: &Lab) -> Self {
         // Relayed requests carry one of the router's own addresses as their source.
         lab.router.sysctl("ipv4/conf/all/accept_local", "1");
         let uplink = Endpoint::seen_from(&lab.client_host("core"), SERVED, lab.router.mac);
@@ -52,15 +71,12 @@ impl Crowd {
             members: vec![],
             granted: HashMap::new(),
             faults: vec![],
+            service: Service::default(),
             uplink,
             replies: lab.router.wire(),
         };
         let state = Arc::new(Mutex::new(state));
 
-        let (router, hosts) =
-            (lab.router.clone(), nodes.iter().map(|node| node.host.clone()).collect::<Vec<_>>());
-        let alive = Arc::downgrade(&state);
-        thread::spawn(move || follow_readiness(&router, &hosts, &alive));
         let alive = Arc::downgrade(&state);
         thread::spawn(move || {
             while alive.upgrade().map(|state| state.lock().unwrap().tick()).is_some() {
@@ -94,6 +110,17 @@ impl Crowd {
         self.wait_until("every client to renew", |state| {
             state.members.iter().zip(&before).all(|(member, &acks)| member.acks > acks)
         });
+    }
+
+    /// No lease has been lost so far, and no address granted twice.
+    #[track_caller]
+    pub fn assert_faultless(&self) {
+        self.wait_until("the next step", |_| true);
+    }
+
+    /// The figures since the last call.
+    pub fn take_service(&self) -> Service {
+        std::mem::take(&mut self.0.lock().unwrap().service)
     }
 
     /// Each client's renewal, for asking a server directly.
@@ -187,6 +214,9 @@ impl State {
             self.faults.push(format!("a client lost its address: {reply:?}"));
         }
         if reply.is(MessageType::Ack) {
+            let waited = member.attempt.map_or(0.0, |(since, _)| reply.at - since);
+            self.service.acks += 1;
+            self.service.longest_wait = self.service.longest_wait.max(waited);
             member.next_try = reply.at + f64::from(reply.lease_time()) / 2.0;
             (member.lease, member.attempt, member.acks) = (Some(reply), None, member.acks + 1);
         }

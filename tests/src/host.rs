@@ -60,7 +60,7 @@ impl Host {
         };
         let host =
             Self { name: name.into(), dir: lab_dir.join(name), interface, mac, address, netns };
-        fs::create_dir(&host.dir).unwrap();
+        fs::create_dir_all(&host.dir).unwrap();
         host.sysctl("ipv4/conf/all/rp_filter", "0");
         host.sysctl("ipv4/conf/default/rp_filter", "0");
         if Path::new("/proc/sys/net/ipv6").exists() {

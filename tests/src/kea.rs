@@ -184,6 +184,11 @@ impl Kea {
         self.server.as_ref().expect("Kea is not running")
     }
 
+    /// The server's process id, unless it was killed.
+    pub fn id(&self) -> Option<u32> {
+        self.server.as_ref().map(Process::id)
+    }
+
     pub fn agent(&self) -> &Process {
         self.agent.as_ref().expect("no control agent is running")
     }

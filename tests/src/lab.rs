@@ -89,6 +89,18 @@ impl Lab {
     /// Deletes a server's interface, and makes a new one of the same name and addresses.
     pub fn recreate_interface(&self, host: &Host) {
         host.ip("link delete eth0");
+        self.connect_server(host);
+    }
+
+    /// A server as a reboot leaves it: with its files and addresses, and no other network state.
+    pub fn recreate_server(&self, old: &Host) -> Host {
+        old.ip("link delete eth0");
+        let host = Host::new(self.dir(), &old.name, old.interface, old.mac, old.address);
+        self.connect_server(&host);
+        host
+    }
+
+    fn connect_server(&self, host: &Host) {
         self.connect(host, "core");
         host.ip(&format!(
             "address add {}/24 dev eth0\nroute add default via {ROUTER}",

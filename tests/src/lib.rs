@@ -37,7 +37,7 @@ mod wire;
 
 pub use clients::{Program, RealClient};
 pub use comparison::{Comparison, Tally, Verdict};
-pub use crowd::Crowd;
+pub use crowd::{Crowd, Service};
 pub use daemon::Daemon;
 pub use dhcproto::v4::MessageType;
 pub use frame::{Frame, Mac};

@@ -21,7 +21,8 @@ pub fn run(args: &Args) -> Result<()> {
     let product = image::build()?;
     // Each pod needs a process that holds its namespaces, and the lab has no registry to pull one from.
     let busybox = setup::tools_dir().join("bin/busybox");
-    let pause = image::pack(&cargo::target_dir().join("pause"), &busybox, "busybox", &["sleep", "inf"])?;
+    let pause =
+        image::pack(&cargo::target_dir().join("pause"), &busybox, "busybox", &["sleep", "inf"])?;
 
     let mut words =
         vec![format!("--image={}", product.display()), format!("--pause={}", pause.display())];

@@ -12,7 +12,7 @@ pub use pod::Pod;
 
 pub const NAMESPACE: &str = "dhcp-system";
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 19, 41);
-const PORT: u16 = 6443;
+pub const PORT: u16 = 6443;
 const ADMIN_TOKEN: &str = "lab-admin";
 
 pub struct Cluster {
@@ -54,6 +54,7 @@ impl Cluster {
             "--service-account-issuer=https://lab.invalid",
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
+            "--kubelet-preferred-address-types=InternalIP",
             "--service-cluster-ip-range=10.96.0.0/24",
         ]);
         self.api_server = Some(self.host.spawn("apiserver", &mut command));
@@ -67,7 +68,7 @@ impl Cluster {
         format!("https://{}:{PORT}", self.host.address)
     }
 
-    fn certificate(&self) -> PathBuf {
+    pub fn certificate(&self) -> PathBuf {
         self.host.dir.join("apiserver.crt")
     }
 
@@ -81,7 +82,10 @@ impl Cluster {
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab", "namespace": NAMESPACE}}],
             "current-context": "lab",
         });
-        self.host.write(&format!("{name}.kubeconfig"), config.to_string())
+        // Running programs read it, and must never find it half written.
+        let path = self.host.dir.join(format!("{name}.kubeconfig"));
+        std::fs::rename(self.host.write("draft", config.to_string()), &path).unwrap();
+        path
     }
 
     pub fn admin_kubeconfig(&self) -> PathBuf {
@@ -93,7 +97,8 @@ impl Cluster {
         self.kubectl(&["create", "token", "dhcp-fastpath"]).trim().to_owned()
     }
 
-    fn command(&self) -> Command {
+    /// kubectl, as the administrator.
+    pub fn command(&self) -> Command {
         let mut command = self.host.tool("kubectl");
         command.env("HOME", &self.host.dir).env("KUBECONFIG", self.admin_kubeconfig());
         command
@@ -133,8 +138,14 @@ impl Cluster {
     /// Applies a folder of deploy/, such as `base`.
     #[track_caller]
     pub fn deploy(&self, folder: &str) {
+        self.apply(self.render(folder));
+    }
+
+    /// The manifests that a folder of deploy/ stands for.
+    #[track_caller]
+    pub fn render(&self, folder: &str) -> String {
         let folder = tools::workspace().join("deploy").join(folder);
-        self.apply(run(self.host.tool("kustomize").arg("build").arg(folder)));
+        run(self.host.tool("kustomize").arg("build").arg(folder))
     }
 
     /// Defines kinds that accept any field, given as kind and plural.

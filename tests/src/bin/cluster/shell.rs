@@ -1,0 +1,31 @@
+//! The shell that `--keep` ends in.
+
+use dhcp_lab::SERVED;
+
+use crate::rig::Rig;
+
+pub fn open(rig: &Rig) {
+    let Rig { lab, cluster, keas, next_image, workers, .. } = rig;
+    let peers = keas.each_ref().map(|kea| kea.id().map(|id| id.to_string()).unwrap_or_default());
+    println!(
+        "
+The clients go on renewing. This shell is on the router; leaving it removes the cluster. Try:
+
+  kubectl get nodes,pods -o wide
+  kubectl exec daemonset/dhcp-fastpath -- dhcp-fastpath status
+  kubectl exec daemonset/dhcp-fastpath -- dhcp-fastpath trace --count 10
+  kubectl set image daemonset/dhcp-fastpath '*={next_image}'    # a rolling update
+  ip route show {SERVED}
+  birdc -s bird.ctl show protocols
+  kill -STOP {0}    # Kea hangs, until kill -CONT
+  nsenter --net={1} ip link    # the first node
+  tail {2}/*/*.log
+",
+        peers.join(" "),
+        workers[0].host.netns_path(),
+        lab.dir().display(),
+    );
+    let mut shell = lab.router.command("bash");
+    shell.args(["--norc", "-i"]).env("PS1", "router# ").env("HOME", &lab.router.dir);
+    shell.env("KUBECONFIG", cluster.admin_kubeconfig()).status().expect("cannot start bash");
+}
