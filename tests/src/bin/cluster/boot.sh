@@ -48,7 +48,10 @@ fi
 mount --make-rshared /
 
 containerd --config containerd.toml >>containerd.log 2>&1 &
-until [ -S /run/containerd/containerd.sock ]; do sleep 0.1; done
+until [ -S /run/containerd/containerd.sock ]; do
+    kill -0 $!
+    sleep 0.1
+done
 export CONTAINERD_NAMESPACE=k8s.io
 while read -r name archive; do
     ctr images import --index-name "$name" "$archive"
@@ -56,6 +59,7 @@ done <images
 
 kubelet --config kubelet.json --kubeconfig "$KUBECONFIG" --node-ip "$ADDRESS" \
     --root-dir "$PWD/kubelet" --cert-dir "$PWD/kubelet" >>kubelet.log 2>&1 &
+kubelet=$!
 # The zeros keep it from tuning conntrack, some of whose settings are the whole machine's.
 kube-proxy --kubeconfig "$KUBECONFIG" --proxy-mode nftables --oom-score-adj 0 \
     --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 \
@@ -63,6 +67,9 @@ kube-proxy --kubeconfig "$KUBECONFIG" --proxy-mode nftables --oom-score-adj 0 \
 bird -d -c bird.conf -s /run/bird.ctl >>bird.log 2>&1 &
 
 # PureLB's agent is a pod, so it cannot start before the kubelet has.
-kubectl wait "node/$NODE" --for create --for "jsonpath={.status.nodeInfo.bootID}=$boot_id" --timeout 5m
+until kubectl get "node/$NODE" --ignore-not-found --output json | grep -q "$boot_id"; do
+    kill -0 "$kubelet"
+    sleep 1
+done
 sh announce.sh >>announce.log 2>&1 &
-wait
+wait "$kubelet"
