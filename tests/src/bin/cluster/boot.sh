@@ -54,7 +54,8 @@ until [ -S /run/containerd/containerd.sock ]; do
 done
 export CONTAINERD_NAMESPACE=k8s.io
 while read -r name archive; do
-    ctr images import --index-name "$name" "$archive"
+    # The base name leaves out the archive's own, which has no registry and so confuses containerd.
+    ctr images import --base-name "$name" --index-name "$name" "$archive"
 done <images
 
 kubelet --config kubelet.json --kubeconfig "$KUBECONFIG" --node-ip "$ADDRESS" \

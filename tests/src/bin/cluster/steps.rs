@@ -12,7 +12,8 @@ const CLIENTS: usize = 200;
 const SETTLED: u32 = 16 * LIFETIME;
 /// Longer than the sync deadline of 30 s and one lease together, so only a ride-out lasts as long.
 const OUTAGE_SECONDS: f64 = 55.0;
-const STEP_PATIENCE: Duration = Duration::from_secs(300);
+/// Settling takes eight leases.
+const SETTLING_PATIENCE: Duration = Duration::from_secs(16 * LIFETIME as u64);
 
 pub struct Story {
     crowd: Crowd,
@@ -73,8 +74,9 @@ impl Story {
     }
 
     fn settle(&mut self) {
-        self.wait("every client to have a hold", || {
-            self.rig.keas[0].leases().iter().all(|lease| lease.lifetime >= SETTLED)
+        wait_within(SETTLING_PATIENCE, "every client to have a hold", || {
+            self.assert_no_loss();
+            self.rig.keas[0].leases().iter().all(|lease| lease.lifetime >= SETTLED).then_some(())
         });
         let hits = self.rig.statuses().map(|status| status["hits"].as_u64().unwrap());
         assert!(!hits.contains(&0), "ECMP left a node out: {hits:?} hits");
@@ -201,7 +203,7 @@ impl Story {
 
     #[track_caller]
     fn wait(&self, what: &str, holds: impl Fn() -> bool) {
-        wait_within(STEP_PATIENCE, what, || {
+        wait_for(what, || {
             self.assert_no_loss();
             holds().then_some(())
         });
