@@ -29,8 +29,8 @@ enum Chore {
     Load(PassedOn),
     /// Show renewals answered by the kernel, in a lab of network namespaces; --keep ends in a shell
     Demo(PassedOn),
-    /// Install deploy/ on three real kubelets, behind BGP and in front of Kea
-    Cluster(cluster::Args),
+    /// Install deploy/ on three real kubelets, behind BGP; takes --test [STEP]... and --keep
+    Cluster(PassedOn),
     /// Run the tests, or those whose names contain one of the arguments
     Test(PassedOn),
     /// Check the dependencies' licences, sources and duplicates, and the GitHub workflow
@@ -104,7 +104,7 @@ impl Chore {
                 shell::run(shell::as_root(cargo::build_product()?).arg("run").args(args))
             }
             Self::Demo(PassedOn { args }) => cargo::run_lab_program("demo", Profile::Debug, args),
-            Self::Cluster(args) => cluster::run(args),
+            Self::Cluster(PassedOn { args }) => cluster::run(args),
             Self::Test(PassedOn { args }) => shell::run(cargo::tests(&[])?.args(args)),
             Self::Lint => lint::run(),
             Self::Matrix => matrix::run(),

@@ -19,20 +19,27 @@ use std::{
 
 use clap::Parser;
 
-use crate::{cgroups::Cgroup, rig::Rig, steps::Story};
+use crate::{
+    cgroups::Cgroup,
+    rig::Rig,
+    steps::{Step, Story},
+};
 
 #[derive(Parser)]
-#[command(name = "cargo xtask cluster")]
+#[command(
+    bin_name = "cargo xtask cluster",
+    override_usage = "cargo xtask cluster [--test [STEP]...] [--keep]"
+)]
 struct Args {
     /// The product's OCI archive
-    #[arg(long)]
+    #[arg(long, hide = true)]
     image: PathBuf,
     /// An OCI archive for the pods' sandboxes
-    #[arg(long)]
+    #[arg(long, hide = true)]
     pause: PathBuf,
-    /// Take renewing clients through a rolling update and four kinds of failure
-    #[arg(long)]
-    test: bool,
+    /// Take renewing clients through these steps, or through all
+    #[arg(long, value_name = "STEP", num_args = 0..)]
+    test: Option<Vec<Step>>,
     /// Leave the cluster up at the end, and open a shell with kubectl
     #[arg(long)]
     keep: bool,
@@ -49,14 +56,14 @@ fn main() -> ExitCode {
     let mut story = Story::new(Rig::start(&args.image, &args.pause, &Cgroup::named(cgroup)));
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
         story.install();
-        if args.test {
-            story.test();
+        if let Some(steps) = &args.test {
+            story.test(steps);
         }
     }));
     // After a failure there is all the more to look at.
     if args.keep {
         shell::open(&story.rig);
-    } else if !args.test {
+    } else if args.test.is_none() {
         println!("\n`cargo xtask cluster --keep` leaves the cluster up to explore.");
     }
     outcome.unwrap_or_else(|failure| panic::resume_unwind(failure));

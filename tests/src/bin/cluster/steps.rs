@@ -2,6 +2,7 @@
 
 use std::{net::Ipv4Addr, time::Duration};
 
+use clap::ValueEnum;
 use dhcp_lab::*;
 use serde_json::json;
 
@@ -14,6 +15,20 @@ const SETTLED: u32 = 16 * LIFETIME;
 const OUTAGE_SECONDS: f64 = 55.0;
 /// Settling takes eight leases.
 const SETTLING_PATIENCE: Duration = Duration::from_secs(16 * LIFETIME as u64);
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Step {
+    /// A rolling update
+    Update,
+    /// A Kea outage: both peers are killed
+    Outage,
+    /// A hung Kea: both peers stand still, and Kubernetes calls them ready
+    Hang,
+    /// A node is rebooted in an outage
+    Reboot,
+    /// A node is cut off from Kea
+    CutOff,
+}
 
 pub struct Story {
     crowd: Crowd,
@@ -31,13 +46,23 @@ impl Story {
         self.step("Install: clients that renew at Kea move to the nodes", Self::take_over);
     }
 
-    pub fn test(&mut self) {
+    /// Runs the steps that are `wanted`, or all if none is. Their order is fixed, since the last
+    /// admits clients that have no holds.
+    pub fn test(&mut self, wanted: &[Step]) {
         self.step("The clients earn holds", Self::settle);
-        self.step("Rolling update", Self::rolling_update);
-        self.step("Kea outage: both peers are killed", Self::outage);
-        self.step("Hung Kea: both peers stand still, and Kubernetes calls them ready", Self::hang);
-        self.step("A node is rebooted in an outage", Self::reboot_in_outage);
-        self.step("A node is cut off from Kea", Self::cut_off);
+        for step in
+            Step::value_variants().iter().filter(|it| wanted.is_empty() || wanted.contains(it))
+        {
+            let title = step.to_possible_value().unwrap().get_help().unwrap().to_string();
+            let body = match step {
+                Step::Update => Self::rolling_update,
+                Step::Outage => Self::outage,
+                Step::Hang => Self::hang,
+                Step::Reboot => Self::reboot_in_outage,
+                Step::CutOff => Self::cut_off,
+            };
+            self.step(&title, body);
+        }
         println!("\nNo client lost its address.");
     }
 

@@ -18,8 +18,8 @@ const PAUSE: &str = "lab.invalid/pause:1";
 const LOG_LINES_SHOWN: usize = 60;
 
 /// The cgroup namespace has its root where the process is when it is made, so joining comes first.
-const JOIN_AND_BOOT: &str = r#"for entrance; do echo $$ >"$entrance" || exit; done
-exec unshare --mount --pid --uts --ipc --cgroup --mount-proc --kill-child sh boot.sh"#;
+const JOIN_AND_BOOT: &str =
+    r#"for entrance; do echo $$ >"$entrance" || exit; done; exec unshare --cgroup sh boot.sh"#;
 
 pub struct Worker {
     pub host: Host,
@@ -52,8 +52,9 @@ impl Worker {
 
     pub fn boot(&mut self) {
         let made = self.cgroup.make();
-        let mut command = self.host.command("sh");
-        command.args(["-c", JOIN_AND_BOOT, "sh"]).args(self.cgroup.entrances());
+        let mut command = self.host.command("unshare");
+        command.args(["--pid", "--uts", "--ipc", "--mount-proc", "--kill-child"]);
+        command.args(["sh", "-c", JOIN_AND_BOOT, "sh"]).args(self.cgroup.entrances());
         // A proxy of the machine's, for one, would be out of reach.
         let path = command.get_envs().find_map(|(name, value)| value.filter(|_| name == "PATH"));
         let path = path.unwrap().to_owned();
