@@ -6,7 +6,7 @@ use crate::rig::Rig;
 
 pub fn open(rig: &Rig) {
     let Rig { lab, cluster, keas, next_image, workers, .. } = rig;
-    let peers = keas.each_ref().map(|kea| kea.id().map(|id| id.to_string()).unwrap_or_default());
+    let peers = keas.each_ref().map(|kea| kea.id().map_or("(dead)".into(), |id| id.to_string()));
     println!(
         "
 The clients go on renewing. This shell is on the router; leaving it removes the cluster. Try:

@@ -142,10 +142,10 @@ impl Story {
     fn reboot_in_outage(&mut self) {
         let (since, others) = (now(), self.rig.addresses()[..2].to_vec());
         self.rig.kill_kea();
-        self.rig.workers[2].power_off(&self.rig.lab);
+        self.rig.workers[2].power_off();
         self.wait_for_route("without the dead node", &others);
 
-        self.rig.workers[2].boot();
+        self.rig.workers[2].power_on_again(&self.rig.lab);
         self.wait("the daemon to run again, without leases", || {
             let [.., pod] = self.rig.pods();
             let status = pod.filter(|pod| pod.restarts > 0).and_then(|pod| self.rig.status(&pod));

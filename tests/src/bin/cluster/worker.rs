@@ -65,10 +65,14 @@ impl Worker {
     }
 
     /// As a power cut: nobody is told, and only the node's files are left.
-    pub fn power_off(&mut self, lab: &Lab) {
+    pub fn power_off(&mut self) {
         self.host.ip("link set eth0 down");
         self.running = None;
+    }
+
+    pub fn power_on_again(&mut self, lab: &Lab) {
         self.host = lab.recreate_server(&self.host);
+        self.boot();
     }
 
     pub fn is_running(&self) -> bool {
