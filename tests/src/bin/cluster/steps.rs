@@ -4,7 +4,7 @@ use std::{net::Ipv4Addr, time::Duration};
 
 use clap::ValueEnum;
 use dhcp_lab::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::rig::{LIFETIME, Rig};
 
@@ -207,16 +207,15 @@ impl Story {
     }
 
     fn wait_until_well(&self) {
-        self.wait("Kea to serve, and each node to be routed, synced and in touch", || {
-            let is_well = |status: &serde_json::Value| {
-                status["state"] == "normal" //TOUCH && status["in_touch"] == true
-            };
+        self.wait("Kea to serve, and each node to be routed and in touch", || {
             self.rig.keas.iter().all(|kea| kea.ha_state() == "hot-standby")
                 && self.rig.router.next_hops() == self.rig.addresses()
                 && self.rig.statuses().iter().all(is_well)
         });
+        let (dhclient, _) = self.dhclient.as_ref().expect("the install comes first");
+        let before = dhclient.accepted().len();
         self.crowd.all_renew();
-        self.assert_no_loss();
+        self.wait("dhclient to renew", || dhclient.accepted().len() > before);
     }
 
     #[track_caller]
@@ -240,4 +239,11 @@ impl Story {
         let lost = self.dhclient.as_ref().is_some_and(|(client, _)| client.has_lost_a_lease());
         assert!(!lost, "dhclient lost its address");
     }
+}
+
+/// A node that knew of no sibling could call itself in touch too.
+fn is_well(status: &Value) -> bool {
+    let siblings = status["siblings"].as_array().into_iter().flatten();
+    let heard = siblings.filter(|sibling| sibling["heard"] == true).count();
+    status["state"] == "normal" && status["in_touch"] == true && heard == 2
 }
