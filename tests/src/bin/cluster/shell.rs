@@ -9,7 +9,8 @@ pub fn open(rig: &Rig) {
     let peers = keas.each_ref().map(|kea| kea.id().map_or("(dead)".into(), |id| id.to_string()));
     println!(
         "
-The clients go on renewing. This shell is on the router; leaving it removes the cluster. Try:
+The clients go on renewing, and three minutes after the install they can outlast an outage.
+This shell is on the router; leaving it removes the cluster. Try:
 
   kubectl get nodes,pods -o wide
   kubectl exec daemonset/dhcp-fastpath -- dhcp-fastpath status
