@@ -108,6 +108,7 @@ pub struct Findings {
     pub kea_acks: u64,
     pub config_reads: u64,
     pub syncs: u64,
+    pub subnet_syncs: u64,
     pub given_back: u64,
     /// How often a node took lost packets for DHCP that bypasses the fleet.
     pub bypass_alarms: u64,
@@ -116,7 +117,7 @@ pub struct Findings {
     /// How often a node that had synced took Kea for gone, or itself for cut off.
     pub alarms: u64,
     /// Kernel ACKs that reached past Kea's lease, by how long after its early end they came.
-    late_acks: BTreeMap<Basis, Spells>,
+    pub late_acks: BTreeMap<Basis, Spells>,
     /// By how much leases were shortened.
     pub shortened: BTreeMap<End, Spells>,
     pub two_holders: BTreeMap<Limit, Spells>,
@@ -252,10 +253,11 @@ impl fmt::Display for Spells {
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "ACKs: {} by the kernel, {} by Kea", self.kernel_acks, self.kea_acks)?;
-        let Self { syncs, given_back, bypass_alarms, needless_withdrawals, .. } = self;
+        let Self { syncs, subnet_syncs, given_back, bypass_alarms, needless_withdrawals, .. } =
+            self;
         writeln!(
             f,
-            "{syncs} syncs, {given_back} holds given back, {bypass_alarms} false alarms of a bypass, {needless_withdrawals} needless withdrawals"
+            "{syncs} full syncs and {subnet_syncs} of a subnet, {given_back} holds given back, {bypass_alarms} false alarms of a bypass, {needless_withdrawals} needless withdrawals"
         )?;
         for (basis, spells) in &self.late_acks {
             writeln!(f, "kernel ACKs after Kea had ended the lease, from {basis:?}: {spells}")?;

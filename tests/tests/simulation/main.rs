@@ -95,13 +95,13 @@ fn the_checks_notice_a_missing_safeguard() {
         (Removed::TakingTurns, ROOMY, Breach::AllWithdrew),
     ];
     for (removed, pool, breach) in cases {
-        let noticed = (0..100).find(|&seed| {
+        let noticed = (0..100).any(|seed| {
             let mut findings = Findings::default();
             let setup = Setup { seed, hours: 6, pool, removed: Some(removed), ..Setup::of(0) };
             World::run(setup, &mut findings);
             findings.breaches.contains_key(&breach)
         });
-        println!("{removed:?} {noticed:?}");
+        assert!(noticed, "{removed:?} is not missed");
     }
 }
 
@@ -120,23 +120,26 @@ fn a_config_that_blocks_kea_for_seconds_is_read_once_by_each_node_and_alarms_non
 #[test]
 #[cfg_attr(debug_assertions, ignore = "too slow unoptimised: run `cargo simulate`")]
 fn the_counts_show_a_missing_safeguard() {
-    let cases: [(Removed, fn(&Findings) -> u64); 4] = [
-        (Removed::GivingBack, |it| it.pools[&TIGHT].turned_away.count),
-        (Removed::AfreshToKea, |it| it.pools[&TIGHT].two_holders),
-        (Removed::AckHints, |it| it.given_back),
-        (Removed::EndHints, |it| it.syncs),
+    type Count = fn(&Findings) -> u64;
+    let calm = Setup { pool: TIGHT, has_faults: false, ..Setup::of(0) };
+    let cases: [(Removed, Setup, Count); 4] = [
+        (Removed::GivingBack, Setup { hours: 12, ..calm }, |it| it.pools[&TIGHT].turned_away.count),
+        (Removed::AfreshToKea, Setup { knows_siblings: false, hours: 168, ..calm }, |it| {
+            it.late_acks.values().map(|spells| spells.count).sum()
+        }),
+        (Removed::AckHints, Setup { ballast: 15_000, ..calm }, |it| {
+            let breaches = it.breaches.get(&Breach::Shortened).map_or(0, |breach| breach.1);
+            breaches + it.shortened.values().map(|spells| spells.count).sum::<u64>()
+        }),
+        (Removed::EndHints, calm, |it| it.subnet_syncs),
     ];
-    let run = |removed| {
-        let mut findings = Findings::default();
-        World::run(
-            Setup { removed, pool: TIGHT, has_faults: false, ..Setup::of(0) },
-            &mut findings,
-        );
-        findings
-    };
-    let whole = run(None);
-    for (removed, count) in cases {
-        let without = run(Some(removed));
-        println!("{removed:?} {} {}\n{whole}{without}", count(&whole), count(&without));
+    for (safeguard, setup, count) in cases {
+        let [with, without] = [None, Some(safeguard)].map(|removed| {
+            let mut findings = Findings::default();
+            World::run(Setup { removed, ..setup }, &mut findings);
+            count(&findings)
+        });
+        println!("{safeguard:?}: {with} with it, and {without} without");
+        assert!(without > 3 * with + 3, "{safeguard:?} is not missed");
     }
 }

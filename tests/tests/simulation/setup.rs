@@ -23,8 +23,6 @@ pub enum Removed {
     AfreshToKea,
     /// Kea's counters stand still.
     Watch,
-    /// Kea's restarts show neither in its status nor in its counters.
-    SignsOfRestart,
     /// The feeds leave out ACKs, or releases.
     AckHints,
     EndHints,

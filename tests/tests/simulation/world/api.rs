@@ -64,9 +64,7 @@ impl World<'_> {
     fn answer(&mut self, question: &Question) -> Answer {
         match question.command {
             Command::Status(asker) => {
-                let started_ms =
-                    if self.setup.lacks(Removed::SignsOfRestart) { 0 } else { self.api.started_ms };
-                let uptime = Duration::from_secs((self.now_ms - started_ms) / 1000);
+                let uptime = Duration::from_secs((self.now_ms - self.api.started_ms) / 1000);
                 let serves = self.outage() != Some(Outage::Failover);
                 let status = PeerStatus {
                     serves,
@@ -92,7 +90,7 @@ impl World<'_> {
             }
             Command::Counters => {
                 let counters = match self.setup.removed {
-                    Some(Removed::Watch | Removed::SignsOfRestart) => Counters::default(),
+                    Some(Removed::Watch) => Counters::default(),
                     _ => Counters {
                         acks: self.kea.acks,
                         gone: [(1, self.kea.gone)].into(),

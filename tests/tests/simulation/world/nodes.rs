@@ -144,6 +144,7 @@ impl World<'_> {
         let (now, host) = (self.now(), &mut self.hosts[node]);
         (host.starts, host.timer, host.syncs) = (host.starts + 1, Instant::NEVER, false);
         let last = host.engine.take().map(|engine| engine.snapshot(now));
+        self.findings.subnet_syncs += last.as_ref().map_or(0, |last| last.sync.of_subnets);
         if let Some(last) = last.filter(|last| last.counts.witness_differed > 0) {
             self.findings.breach(Breach::Drift, || format!("{:?}", last.findings(Vec::new(), &[])));
         }
