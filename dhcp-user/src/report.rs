@@ -10,7 +10,7 @@ use dhcp_datapath::{Attachment, NodeMaps};
 use dhcp_ebpf::maps::Control;
 use dhcp_engine::forward::Counts;
 use dhcp_engine::siblings::SiblingReport;
-use dhcp_engine::{KeaState, PeerReport, SubnetReport, SyncReport, WatchReport};
+use dhcp_engine::{Instant, KeaState, PeerReport, SubnetReport, SyncReport, WatchReport};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,6 +27,8 @@ pub struct Report {
     /// It is alone, or hears every sibling.
     pub in_touch: bool,
     pub siblings: Vec<SiblingReport>,
+    /// What this node, or one that has left, granted before then is not on record.
+    pub grants_known_since_ms: Option<Instant>,
     pub watch: WatchReport,
     /// Kea gets DHCP that has not passed a node.
     pub bypassed: bool,

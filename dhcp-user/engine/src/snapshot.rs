@@ -26,6 +26,8 @@ pub struct Snapshot {
     pub deadline: Instant,
     pub counts: Counts,
     pub max_leases: u32,
+    /// What this node, or one that has left, granted before then is not on record.
+    pub grants_known_since: Instant,
     pub in_touch: bool,
     pub(crate) knows_siblings: bool,
     pub siblings: Vec<SiblingReport>,

@@ -23,7 +23,9 @@ pub(super) const PATH: &str = "/feed";
 const BACKLOG: usize = 4096;
 /// Lines are sent, and handed to the engine, in batches of about this size at most.
 const BATCH_BYTES: usize = 16 << 10;
-/// After each batch, so that no sibling can take all of the forwarder's time.
+/// Handing over fewer costs as much.
+const SMALLEST_BATCH: usize = 1 << 10;
+/// Between two batches, so that lines gather, and no sibling can take all of the forwarder's time.
 const PAUSE: Duration = Duration::from_millis(1);
 const PATIENCE: Duration = Duration::from_secs(4);
 const RETRY: Duration = Duration::from_millis(500);
@@ -35,6 +37,7 @@ pub(super) fn own() -> broadcast::Sender<Line> {
 /// All lines from now on. It ends where one would be missing.
 pub(super) fn body(feed: &broadcast::Sender<Line>) -> Body {
     Body::from_stream(futures_util::stream::unfold(feed.subscribe(), |mut lines| async {
+        sleep(PAUSE).await;
         let mut text = Vec::new();
         lines.recv().await.ok()?.write(&mut text);
         while text.len() < BATCH_BYTES {
@@ -91,6 +94,7 @@ async fn read(client: &Client, name: &Name, mailbox: &Mailbox) -> Result<Infalli
     let garbled = || anyhow!("its feed cannot be read; check that this is a node's --listen");
     let (mut codec, mut unread) =
         (LinesCodec::new_with_max_length(Line::MAX_BYTES), BytesMut::new());
+    let mut since_pause = 0;
     while let Some(chunk) = response.chunk().await.map_err(broken)? {
         for part in chunk.chunks(BATCH_BYTES) {
             unread.extend_from_slice(part);
@@ -99,7 +103,11 @@ async fn read(client: &Client, name: &Name, mailbox: &Mailbox) -> Result<Infalli
                 lines.push(Line::parse(text.as_bytes()).ok_or_else(garbled)?);
             }
             mailbox.tell(Event::Heard(name.clone(), lines)).await?;
-            sleep(PAUSE).await;
+            since_pause += part.len().max(SMALLEST_BATCH);
+            if since_pause >= BATCH_BYTES {
+                since_pause = 0;
+                sleep(PAUSE).await;
+            }
         }
     }
     bail!("its feed has ended")

@@ -167,8 +167,15 @@ fn inherit(policy: Policy, datapath: &mut Datapath) -> Result<Engine<LeaseMaps>>
         leases.adopt(left_behind.read())?;
         loading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })?;
-    let synced_config = Report::read(&maps).unwrap_or_default().sync.kea_config_digest;
-    let inherited = Inherited { control, tables, leases, synced_config };
+    let Report { sync, grants_known_since_ms: grants_known_since, .. } =
+        Report::read(&maps).unwrap_or_default();
+    let inherited = Inherited {
+        control,
+        tables,
+        leases,
+        synced_config: sync.kea_config_digest,
+        grants_known_since,
+    };
     let id = RandomState::new().hash_one(());
     Ok(Engine::new(policy, inherited, id, clock::now()))
 }

@@ -124,6 +124,7 @@ impl Reporter {
             peers: snapshot.peers.clone(),
             in_touch: snapshot.in_touch,
             siblings: snapshot.siblings.clone(),
+            grants_known_since_ms: Some(snapshot.grants_known_since),
             watch: snapshot.watch.clone(),
             bypassed: snapshot.is_bypassed,
             sync_interval_seconds: snapshot.sync_interval.as_secs(),

@@ -1,4 +1,4 @@
-//! The four commands that the daemon sends.
+//! The commands that the daemon sends.
 
 use std::net::Ipv4Addr;
 use std::time::SystemTime;
@@ -73,7 +73,12 @@ fn request(command: Command) -> Value {
     match command {
         Command::Status(_) => named("status-get"),
         Command::Config => named("config-get"),
-        Command::Counters => named("statistic-get-all"),
+        Command::Counters { only_acks: false } => named("statistic-get-all"),
+        Command::Counters { only_acks: true } => {
+            let mut request = named("statistic-get");
+            request["arguments"] = json!({ "name": "pkt4-ack-sent" });
+            request
+        }
         Command::Page { after, limit } => {
             let from = after.map_or("start".into(), |after| after.to_string());
             let mut request = named("lease4-get-page");
@@ -97,7 +102,7 @@ fn read(question: Question, Response { body, date }: &Response) -> Result<Answer
             Answer::Status(asker, Ok(PeerStatus::read(&status)))
         }
         Command::Config => Answer::Config(Ok(envelope.arguments()?.to_owned())),
-        Command::Counters => {
+        Command::Counters { .. } => {
             Answer::Counters(peer, Ok(Counters::read(envelope.arguments()?).context(NOT_KEAS)?))
         }
         Command::Page { after, .. } => {

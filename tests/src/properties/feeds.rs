@@ -108,7 +108,13 @@ fn synced_engine() -> Engine<MemoryLeases> {
         assigned: true,
     };
     let (control, leases) = (Control::new_zeroed(), Leases::new(MemoryLeases::default(), 64));
-    let inherited = Inherited { control, tables: Default::default(), leases, synced_config: 0 };
+    let inherited = Inherited {
+        control,
+        tables: Default::default(),
+        leases,
+        synced_config: 0,
+        grants_known_since: None,
+    };
     let policy = Policy { served: vec![SERVED], ..Policy::default() };
     let (mut engine, mut maps) = (Engine::new(policy, inherited, 1, START), BTreeMap::new());
     let mut events = vec![
@@ -129,7 +135,9 @@ fn synced_engine() -> Engine<MemoryLeases> {
                         Answer::Page(Ok((0..LEASES).map(lease).collect()))
                     }
                     Command::Page { .. } => Answer::Page(Ok(Vec::new())),
-                    Command::Counters => Answer::Counters(question.peer, Ok(Counters::default())),
+                    Command::Counters { .. } => {
+                        Answer::Counters(question.peer, Ok(Counters::default()))
+                    }
                 })),
                 _ => {}
             }

@@ -52,14 +52,27 @@ fn each_subnet_is_served_and_synced_from_the_kea_that_has_it() {
 
     keas[1].kill();
     let renewal = renewals[1].clone().with(12, "other-name");
-    for subnets in [2.0, 1.0] {
-        wait_until("the node to follow", || node.metric("subnets", "") <= subnets);
-        assert!(
-            node.try_ask(&renewal, Duration::from_secs(1)).is_none(),
-            "the wrong Kea has answered"
-        );
+    for leases in [79.0, 40.0] {
+        wait_until("the node to follow", || node.metric("leases", "") <= leases);
+        let reply = node.try_ask(&renewal, Duration::from_secs(1));
+        assert!(reply.is_none(), "the wrong Kea has answered");
     }
     node.hit(&renewals[0]);
+}
+
+#[test]
+fn a_kea_whose_control_api_is_down_keeps_its_relays() {
+    let (lab, mut config) = (Lab::new(), config_of(14));
+    config["subnet4"][0]["relay"] = json!({"ip-addresses": [site::gateway(15)]});
+    let mut keas = [config_of(13), config].map(|config| Kea::start(&lab, config));
+    let mut node = Node::new(&lab);
+    node.start(&keas.each_ref(), &[]);
+    node.lease(&Client::new(1).on_lan(15));
+
+    keas[1].kill_agent();
+    wait_until("a sync without it", || node.metric("leases", "") == 0.0);
+
+    assert_eq!(node.lease(&Client::new(2).on_lan(15)).yiaddr().octets()[2], 14);
 }
 
 #[test]
@@ -79,4 +92,11 @@ fn two_keas_with_one_database_nak_no_good_client_and_stand_in_for_each_other() {
     wait_until("the deleted lease to go", || node.metric("leases", "") == 79.0);
     keas[0].kill();
     node.lease(&Client::new(101));
+
+    // Also a Kea whose config the node has never read.
+    keas[0].restart();
+    keas[1].kill_agent();
+    node.restart();
+    keas[0].kill();
+    node.lease(&Client::new(102));
 }

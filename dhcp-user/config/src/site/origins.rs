@@ -18,10 +18,10 @@ const ID_STEP: u32 = 1_000_000;
 pub struct Origin {
     /// What was added to its subnets' ids, as an earlier Kea uses some of them.
     pub id_offset: u32,
-    /// An earlier Kea has the same config, and so shares its leases.
-    pub is_copy: bool,
+    /// Its config's place among the different ones. Keas with the same config share their leases.
+    pub config: usize,
     /// In order, and none inside another.
-    pub prefixes: Arc<[Ipv4Net]>,
+    prefixes: Arc<[Ipv4Net]>,
 }
 
 impl Origin {
@@ -47,7 +47,7 @@ pub fn compile_together(mut configs: Vec<Dhcp4>) -> Result<Site> {
             prefixes.extend(subnet.trim().parse::<Ipv4Net>());
         }
         let prefixes = Ipv4Net::aggregate(&prefixes).into();
-        origins.push(Origin { id_offset, is_copy: false, prefixes });
+        origins.push(Origin { id_offset, config: origins.len(), prefixes });
     }
     Ok(Site { origins, ..compile_all(&configs)? })
 }

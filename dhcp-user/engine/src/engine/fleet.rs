@@ -52,8 +52,8 @@ impl<M: LeaseMap> Engine<M> {
     }
 
     pub(super) fn tend_pools(&mut self, is_beat: bool, now: Instant) {
-        let is_bypassed = self.syncer.schedule().is_bypassed();
-        self.holds.can_give_back = self.siblings.are_all_in_touch(now) && !is_bypassed;
+        let may_be_bypassed = self.syncer.schedule().is_bypassed() || self.watch.is_broken();
+        self.holds.can_give_back = self.siblings.are_all_in_touch(now) && !may_be_bypassed;
         if self.holds.is_alarmed() {
             self.giving_back.hurry(now);
         }
@@ -64,6 +64,7 @@ impl<M: LeaseMap> Engine<M> {
         }
         let may = self.probes.state() == KeaState::Normal
             && self.syncer.freshness(now).is_synced
+            && self.watch.counts_acks()
             && !self.syncer.schedule().may_miss_acks()
             && !matches!(self.control.shadow, Control::SHADOW | Control::IN_DOUBT);
         let (giving_back, context) = self.giving_back(now);
@@ -114,7 +115,7 @@ impl<M: LeaseMap> Engine<M> {
             answered_ms_ago: self.probes.last_dhcp_answer().map(|at| ms(at, now)),
             leases,
             deadline_in_ms: ms(now, deadline),
-            remembers_ms: ms(self.remembers_since, now),
+            remembers_ms: ms(self.siblings.own_forgot_at(), now),
         })));
     }
 }

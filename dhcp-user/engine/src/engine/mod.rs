@@ -12,7 +12,7 @@ use tracing::info;
 use crate::forward::{Context, Forwarder, Owners};
 use crate::holds::Holds;
 use crate::holds::giving_back::GivingBack;
-use crate::kea::{Answer, Asker, Endpoint};
+use crate::kea::{Answer, Asker};
 use crate::leases::{LeaseMap, Leases};
 use crate::probes::{Probed, Probes};
 use crate::publish::{Done, Published, Publisher};
@@ -46,8 +46,6 @@ pub struct Engine<M> {
     /// Since when the kernel has gone by the same rules as now.
     steady_since: Instant,
     has_program: bool,
-    /// From when on this node knows what it has granted.
-    remembers_since: Instant,
     /// What the last pulse said.
     was_ready: bool,
     next_beat: Instant,
@@ -63,24 +61,26 @@ pub struct Inherited<M> {
     pub leases: Leases<M>,
     /// The digest of the config that its last complete sync had read.
     pub synced_config: u64,
+    /// As its last [`Snapshot`] had it.
+    pub grants_known_since: Option<Instant>,
 }
 
 impl<M: LeaseMap> Engine<M> {
     /// `id` must differ from that of every other run, on any node.
     pub fn new(policy: Policy, inherited: Inherited<M>, id: u64, now: Instant) -> Self {
-        let Inherited { control, tables, mut leases, synced_config } = inherited;
+        let Inherited { control, tables, mut leases, synced_config, grants_known_since } =
+            inherited;
         if synced_config != tables.settings.kea_config_digest {
             // The last daemon died before a sync had dropped what it learnt under an older config.
             leases.config_changed(now);
         }
-        // Maps last no longer than the boot that the clock counts from.
-        let remembers_since = if leases.mapped() > 0 { Instant::LONG_AGO } else { now };
+        let grants_known_since = grants_known_since.unwrap_or(now);
         Self {
             forwarder: Forwarder::default(),
             leases,
             holds: Holds::new(&policy, &tables, now),
             giving_back: GivingBack::default(),
-            siblings: Siblings::new(id, policy.alone, remembers_since),
+            siblings: Siblings::new(id, policy.alone, grants_known_since),
             readiness: Readiness::default(),
             watch: Watch::default(),
             drifts: Drifts::inherited(&tables),
@@ -91,7 +91,6 @@ impl<M: LeaseMap> Engine<M> {
             written: None,
             steady_since: now,
             has_program: false,
-            remembers_since,
             was_ready: false,
             next_beat: now,
             advanced: now,
@@ -252,11 +251,9 @@ impl<M: LeaseMap> Engine<M> {
                 Probed::Verdict { frozen } => {
                     self.syncer.ride_out(frozen, now);
                     self.syncer.follow(&self.probes, now);
-                    let origins = self.syncer.origins();
-                    let offset = |peer: &Endpoint| {
-                        origins.iter().find(|it| it.0 == *peer).map_or(0, |it| it.1.id_offset)
-                    };
-                    self.watch.follow(self.probes.sources().map(|(peer, _)| (peer, offset(peer))));
+                    let sources =
+                        self.probes.sources().map(|(it, _)| (it, self.syncer.id_offset(it)));
+                    self.watch.follow(sources, self.probes.has_ha());
                 }
             }
         }
@@ -270,9 +267,10 @@ impl<M: LeaseMap> Engine<M> {
         if std::mem::take(&mut self.syncer.counters_were_reset) {
             self.watch.begin_anew();
         }
-        let seen = self.watch.poll(self.publisher.site(), now, &mut self.actions);
-        let (in_touch, watched) = (self.siblings.in_touch_since(), self.watch.since());
-        self.syncer.set_accounts(Accounts { in_touch, watched });
+        let in_touch = self.siblings.in_touch_since();
+        let seen = self.watch.poll(self.publisher.site(), in_touch, now, &mut self.actions);
+        let watched = self.watch.since().filter(|_| self.syncer.reads_every_origin());
+        self.syncer.set_accounts(Accounts { in_touch, watched }, now);
         seen.into_iter().for_each(|seen| self.syncer.note(seen, now));
     }
 
@@ -354,6 +352,11 @@ impl<M: LeaseMap> Engine<M> {
         &self.leases
     }
 
+    #[cfg(test)]
+    pub(crate) fn kernel_writes(&mut self, lease: &dhcp_ebpf::maps::Lease) {
+        self.leases.map.put(lease);
+    }
+
     pub fn snapshot(&self, now: Instant) -> Snapshot {
         Snapshot {
             now,
@@ -371,6 +374,7 @@ impl<M: LeaseMap> Engine<M> {
             holds: self.holds.clone(),
             freshness: self.syncer.freshness(now),
             is_in_doubt: self.syncer.is_in_doubt(now),
+            grants_known_since: self.siblings.own_forgot_at(),
             in_touch: self.siblings.in_touch_since().is_some(),
             siblings: self.siblings.reports(now),
             knows_siblings: self.siblings.are_known(),

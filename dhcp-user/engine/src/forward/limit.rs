@@ -15,12 +15,13 @@ pub struct MissLimit {
     pub rate: u32,
     // Of this second.
     misses: u32,
+    answers: u32,
     answered_samples: u32,
 }
 
 impl Default for MissLimit {
     fn default() -> Self {
-        Self { rate: USUAL, misses: 0, answered_samples: 0 }
+        Self { rate: USUAL, misses: 0, answers: 0, answered_samples: 0 }
     }
 }
 
@@ -31,13 +32,19 @@ impl MissLimit {
         self.misses.is_multiple_of(MISSES_A_SAMPLE)
     }
 
+    pub fn count_answer(&mut self) {
+        self.answers = self.answers.saturating_add(1);
+    }
+
     pub fn sample_was_answered(&mut self) {
         self.answered_samples += 1;
     }
 
     /// Once a second.
     pub fn adapt(&mut self) {
-        let (samples, answered) = (self.misses / MISSES_A_SAMPLE, self.answered_samples);
+        // A class may drop the samples, and not the clients.
+        let answered = self.answered_samples.max(self.answers / MISSES_A_SAMPLE);
+        let samples = self.misses / MISSES_A_SAMPLE;
         let is_overloaded = samples >= ENOUGH_SAMPLES && answered * 4 < samples * 3;
         self.rate = if is_overloaded {
             // Half as much again keeps Kea busy, whatever the error of so few samples.
@@ -47,7 +54,7 @@ impl MissLimit {
         } else {
             USUAL.max(self.rate / 2)
         };
-        (self.misses, self.answered_samples) = (0, 0);
+        (self.misses, self.answers, self.answered_samples) = (0, 0, 0);
     }
 }
 
@@ -66,6 +73,17 @@ mod tests {
             passed
         };
         (0..30).map(second).collect()
+    }
+
+    #[test]
+    fn samples_that_a_class_drops_do_not_lower_the_limit() {
+        let mut limit = MissLimit::default();
+        for _ in 0..5000 {
+            limit.count();
+            limit.count_answer();
+        }
+        limit.adapt();
+        assert_eq!(limit.rate, USUAL);
     }
 
     #[test]

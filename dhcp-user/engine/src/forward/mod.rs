@@ -43,7 +43,7 @@ use crate::leases::{LeaseMap, Leases, Record};
 use crate::siblings::{End, Ended, Holder, Line};
 use crate::sync::Freshness;
 use crate::witness::Drifts;
-use crate::{Action, Instant, host};
+use crate::{Action, Instant, Seconds, host};
 
 pub(crate) struct Forwarder {
     routes: Routes,
@@ -85,6 +85,11 @@ enum Errand {
     Probe,
     /// It shows that Kea keeps up with a storm.
     Sample,
+    /// A client's REQUEST that the kernel has answered, with what it was told.
+    Repeat {
+        holder: Holder,
+        told: Seconds,
+    },
     Client(Box<Forwarded>),
 }
 
@@ -95,6 +100,8 @@ struct Forwarded {
     config: u64,
     server_id: Ipv4,
     targets: Targets,
+    /// Kea has no cause to stay silent.
+    expects_ack: bool,
     cut: Option<Cut>,
     /// In shadow mode, the reply that the kernel held back.
     shadow: Option<Box<Message>>,

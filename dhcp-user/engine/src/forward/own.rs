@@ -7,7 +7,8 @@ use dhcp_ebpf::wire::code::{self, message};
 
 use super::{Context, Errand, Forwarder, Message, Targets, edit, selection};
 use crate::leases::LeaseMap;
-use crate::siblings::End;
+use crate::siblings::{End, Holder};
+use crate::{Instant, Seconds};
 
 impl Forwarder {
     /// Sends an INFORM that shows whether Kea answers DHCP, and changes nothing there.
@@ -62,9 +63,15 @@ impl Forwarder {
         if let [code::HOST_NAME, len, name @ ..] = &lease.names[..] {
             request.push(code::HOST_NAME, name.get(..usize::from(*len)).unwrap_or_default());
         }
-        let left = lease.granted_until.saturating_sub(cx.now.as_seconds()).saturating_add(2);
-        request.push(code::LEASE_TIME, &left.to_be_bytes());
-        self.send_own(&request, lease.address, Some(Errand::Probe), cx);
+        // Never less than Kea had, since another node may have asked for that again.
+        let (granted_until, now) = (Instant::from_seconds(lease.granted_until), cx.now);
+        let told = Seconds::rounded_up(granted_until - now);
+        let expires = cx.leases.record(lease.address.into()).map_or(now, |record| record.expires);
+        let asked = Seconds::rounded_up(expires.max(granted_until) - now).0.saturating_add(2);
+        request.push(code::LEASE_TIME, &asked.to_be_bytes());
+        let errand =
+            Errand::Repeat { holder: Holder::new(Some(lease.mac), lease.client_id()), told };
+        self.send_own(&request, lease.address, Some(errand), cx);
         self.counts.requests_repeated += 1;
     }
 

@@ -39,6 +39,18 @@ impl Forwarder {
         let (was_awaited, mut acked) = (matched.is_ok(), None);
         let passed = matched.and_then(|(reply, errand, sent)| match errand {
             Errand::Probe => Ok(()),
+            Errand::Repeat { holder, told } => {
+                let (address, lifetime) =
+                    (reply.header.yiaddr.into(), reply.lease_time().map(Seconds));
+                acked = lifetime.filter(|_| is_ack).map(|lifetime| Acked {
+                    address,
+                    holder,
+                    lifetime,
+                    told,
+                });
+                acked.into_iter().for_each(|ack| cx.leases.hinted(cx.site, ack, cx.now));
+                Ok(())
+            }
             Errand::Sample => {
                 self.limit.sample_was_answered();
                 Ok(())
@@ -49,6 +61,9 @@ impl Forwarder {
             }
             Errand::Client(forwarded) => self.pass_on(reply, &forwarded, sent, &mut acked, &mut cx),
         });
+        if was_awaited {
+            self.limit.count_answer();
+        }
         if is_ack {
             cx.actions.push(Action::Feed(acked.map_or(Line::OtherAcks(1), Line::Acked)));
         }

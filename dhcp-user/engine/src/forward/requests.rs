@@ -103,7 +103,11 @@ impl Forwarder {
                 let untried = Vec::from_iter(subnets.map(named)).into_iter();
                 let parked = Parked::new(&self.work.request);
                 let config = site.tables.settings.kea_config_digest;
+                let is_known =
+                    wanted_address(request, cx).is_some_and(|at| cx.leases.record(at).is_some());
+                let expects_ack = is_known || request.fixed(code::SERVER_ID) == Some(server_id);
                 let forwarded = Forwarded {
+                    expects_ack,
                     miss,
                     parked,
                     config,
@@ -172,8 +176,8 @@ impl Forwarder {
         self.limit.adapt();
         // Kea may have sent these an ACK that was lost.
         let overdue = self.pending.count_overdue(now - SILENCE, |errand| match errand {
-            Errand::Client(it) => it.miss.message.kind() != Some(message::DISCOVER),
-            Errand::Probe | Errand::Sample => true,
+            Errand::Client(forwarded) => forwarded.expects_ack,
+            Errand::Probe | Errand::Sample | Errand::Repeat { .. } => true,
         });
         actions.extend((overdue > 0).then_some(Action::Feed(Line::OtherAcks(overdue))));
         self.pending.expire(now);

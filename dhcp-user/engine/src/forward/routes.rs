@@ -83,7 +83,7 @@ impl Routes {
 
     /// For a request from the subnet that holds `near`.
     pub fn choose(&self, near: Ipv4, Owners { origins, has_ha }: Owners<'_>) -> Targets {
-        let is_one_service = has_ha && origins.iter().skip(1).all(|(_, origin)| origin.is_copy);
+        let is_one_service = has_ha && origins.iter().all(|(_, origin)| origin.config == 0);
         if self.all.len() < 2 || is_one_service {
             return Targets::ALL;
         }
@@ -95,7 +95,8 @@ impl Routes {
             (0, 0) => Targets::ALL,
             (0, _) if has_ha => Targets::ALL,
             _ if has_ha => Targets { chosen: owners | unread, undecided: 0 },
-            (0, some) | (some, _) => Targets { chosen: some, undecided: some },
+            (0, _) => Targets { chosen: unread, undecided: unread },
+            _ => Targets { chosen: owners | unread, undecided: owners },
         }
     }
 

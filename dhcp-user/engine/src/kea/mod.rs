@@ -78,7 +78,7 @@ pub enum Command {
     Status(Asker),
     Config,
     Page { after: Option<Ipv4Addr>, limit: u32 },
-    Counters,
+    Counters { only_acks: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -111,7 +111,7 @@ impl Question {
             Command::Status(asker) => Answer::Status(asker, Err(failure)),
             Command::Config => Answer::Config(Err(failure)),
             Command::Page { .. } => Answer::Page(Err(failure)),
-            Command::Counters => Answer::Counters(self.peer.clone(), Err(failure)),
+            Command::Counters { .. } => Answer::Counters(self.peer.clone(), Err(failure)),
         }
     }
 }

@@ -7,6 +7,7 @@ pub mod hold;
 mod record;
 mod records;
 mod strays;
+mod syncing;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -1,9 +1,9 @@
-//! Keeps the kernel's map in step with ACKs, evictions and syncs.
+//! Keeps the kernel's map in step with the records, and those with ACKs and evictions.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use dhcp_ebpf::maps::{ClientKey, Lease, Mac};
 
 use super::record::{Marks, mac_key};
@@ -15,26 +15,20 @@ use dhcp_config::site::{Client, Site, Standing};
 
 /// Kea does not answer a RELEASE or a DECLINE, so it gets this long to act on one.
 const EVICTION_GRACE: Duration = Duration::from_secs(1);
-/// Two syncs place the same expiry this far apart, as Kea tells its time in whole seconds.
-const SAME_EXPIRY: Duration = Duration::from_millis(1500);
-/// A lease whose expiry has moved further was renewed by somebody who has not told us.
-const SAME_HOLD: Duration = Duration::from_secs(4);
-/// How many records one step of a sweep looks at. Dropping them all takes about 3 ms.
-const SWEEP_STEP: usize = 1000;
 
 pub struct Leases<M> {
     pub map: M,
     pub(super) records: Records,
     /// How many of them are marked as in the map.
     mapped: usize,
-    max_records: usize,
+    pub(super) max_records: usize,
     pub(crate) strays: Strays,
     /// What was learnt from Kea's answers before this was learnt under another config.
-    config_changed: Instant,
+    pub(super) config_changed: Instant,
     /// The same, as of the last complete sync, which has dropped all that was older.
-    config_synced: Instant,
+    pub(super) config_synced: Instant,
     /// A sync has completed, so there is a record of every lease.
-    complete: bool,
+    pub(super) complete: bool,
     /// How many leases found the map full since the running sync began.
     pub overflow: u64,
 }
@@ -77,7 +71,7 @@ impl<M: LeaseMap> Leases<M> {
 
     /// A MAC that Kea has given a lease in `range`.
     pub fn some_mac(&self, range: Range) -> Option<Mac> {
-        self.within(range).take(SWEEP_STEP).find_map(|(_, record)| record.mac)
+        self.within(range).find_map(|(_, record)| record.mac)
     }
 
     pub fn mapped(&self) -> usize {
@@ -125,7 +119,12 @@ impl<M: LeaseMap> Leases<M> {
     }
 
     /// Hands on to `record` what was granted under the one that it will replace. Returns the entry.
-    fn succeed(&mut self, address: Ipv4Addr, record: &mut Record, now: Instant) -> Option<Lease> {
+    pub(super) fn succeed(
+        &mut self,
+        address: Ipv4Addr,
+        record: &mut Record,
+        now: Instant,
+    ) -> Option<Lease> {
         let entry = self.read_entry(address, now);
         if let Some(before) = self.record(address).filter(|it| it.might_be_of(record.holder())) {
             record.granted_until = before.granted_until;
@@ -133,7 +132,7 @@ impl<M: LeaseMap> Leases<M> {
         entry
     }
 
-    fn is_mapped(&self, address: Ipv4Addr) -> bool {
+    pub(super) fn is_mapped(&self, address: Ipv4Addr) -> bool {
         self.record(address).is_some_and(|record| record.is(Marks::MAPPED))
     }
 
@@ -182,93 +181,6 @@ impl<M: LeaseMap> Leases<M> {
         self.records.len() >= self.max_records
     }
 
-    /// One step in dropping the leases that have expired or are hearsay. While the table is full, no sync can
-    /// complete and do that. Returns where the next step starts, if one is needed.
-    pub fn make_room(&mut self, from: Ipv4Addr, now: Instant) -> Option<Ipv4Addr> {
-        let is_spare = |record: &Record| record.expires < now || record.is(Marks::HINTED);
-        self.forget((from, Ipv4Addr::BROADCAST), is_spare).1
-    }
-
-    pub fn begin_sync(&mut self, range: Range) {
-        self.records.around_mut(range).for_each(|record| record.marks.remove(Marks::SEEN));
-    }
-
-    /// Takes in a lease from a page that was asked for at `asked`.
-    pub fn synced(&mut self, site: &Site, mut lease: KeaLease, asked: Instant) -> Result<()> {
-        let mut record = record_of(site, &lease);
-        let mut still_true = false;
-        match self.records.get_mut(lease.address) {
-            Some(before) if before.touched >= asked => {
-                before.marks.insert(Marks::SEEN);
-                return Ok(());
-            }
-            Some(before) if (before.mac, before.id) == (record.mac, record.id) => {
-                let apart = (before.expires - lease.expires).max(lease.expires - before.expires);
-                let is_keas_word = !before.is(Marks::HINTED);
-                if is_keas_word && before.lifetime == lease.lifetime && apart <= SAME_EXPIRY {
-                    (record.expires, lease.expires) = (before.expires, before.expires);
-                }
-                if apart <= SAME_HOLD {
-                    record.ordinary = before.ordinary;
-                }
-                still_true = self.config_changed == self.config_synced
-                    || before.touched > self.config_changed;
-                record.touched = before.touched;
-                record.marks.set(Marks::DIFFERS, before.differs() && still_true);
-            }
-            Some(_) => {}
-            None => ensure!(
-                !self.is_full(),
-                "Kea has more than the {} leases that this node can remember; raise --max-leases",
-                self.max_records
-            ),
-        }
-        let current = self.succeed(lease.address, &mut record, asked);
-        self.store(lease.address, Some(record));
-
-        let current = current.filter(|_| self.is_mapped(lease.address));
-        let learnt =
-            current.as_ref().filter(|_| still_true).map_or(Learnt::NOTHING, Learnt::from_entry);
-        let echoes = site.subnets.get(&lease.subnet).is_some_and(|facts| facts.echoes_clean_names);
-        self.update_entry(
-            site,
-            &lease,
-            current,
-            learnt.with_stored_name(&lease.host_name, echoes),
-            asked,
-        );
-        Ok(())
-    }
-
-    /// One step in ending a sync of `range` that began at `began`: what it did not list, Kea no
-    /// longer has. Returns where the next step starts, if one is needed.
-    pub fn sweep(&mut self, range: Range, began: Instant) -> Option<Ipv4Addr> {
-        let (gone, next) = self.forget(range, |it| !it.is(Marks::SEEN) && it.touched < began);
-        gone.iter().for_each(|(address, record)| self.strays.note(*address, record, began));
-        next
-    }
-
-    /// Every address has been synced and swept.
-    pub fn end_full_sync(&mut self, now: Instant) {
-        self.strays.expire(now);
-        (self.complete, self.config_synced) = (true, self.config_changed);
-    }
-
-    /// Looks at some records. Returns those that it has dropped, and the address of the next.
-    fn forget(
-        &mut self,
-        range: Range,
-        is_gone: impl Fn(&Record) -> bool,
-    ) -> (Vec<(Ipv4Addr, Record)>, Option<Ipv4Addr>) {
-        let mut records = self.records.within(range);
-        let gone = records.by_ref().take(SWEEP_STEP).filter(|(_, record)| is_gone(record));
-        let gone: Vec<_> = gone.map(|(address, record)| (address, *record)).collect();
-        let next = records.next().map(|(address, _)| address);
-        drop(records);
-        gone.iter().for_each(|&(address, _)| self.store(address, None));
-        (gone, next)
-    }
-
     /// Drops the index entries whose lease the kernel evicted while no daemon ran.
     pub fn drop_orphans(&mut self, suspects: Vec<ClientKey>) {
         for key in suspects {
@@ -303,7 +215,7 @@ impl<M: LeaseMap> Leases<M> {
         }
     }
 
-    fn update_entry(
+    pub(super) fn update_entry(
         &mut self,
         site: &Site,
         lease: &KeaLease,
@@ -387,7 +299,7 @@ impl<M: LeaseMap> Leases<M> {
     }
 }
 
-fn record_of(site: &Site, lease: &KeaLease) -> Record {
+pub(super) fn record_of(site: &Site, lease: &KeaLease) -> Record {
     let subnet = site.tables.subnets.get(&lease.subnet);
     Record::of_lease(lease, subnet.map_or(lease.subnet, |subnet| subnet.link))
 }

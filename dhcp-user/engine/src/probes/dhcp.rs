@@ -34,9 +34,11 @@ impl DhcpProbes {
         (self.answered, self.sent, self.next) = (Some(now), 0, now + QUIET);
     }
 
-    /// The probes so far say nothing, as Kea was busy on our behalf.
+    /// The probes so far say nothing, as Kea was busy on our behalf. An earlier verdict stands.
     pub fn excuse(&mut self) {
-        self.sent = 0;
+        if self.silent_since().is_none() {
+            self.sent = 0;
+        }
     }
 
     pub fn hurry(&mut self, now: Instant) {

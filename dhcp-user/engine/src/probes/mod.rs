@@ -230,6 +230,10 @@ impl Probes {
         self.sources.iter().map(|peer| (peer, self.answer_of(peer).and_then(|it| it.as_ref().ok())))
     }
 
+    pub fn lists(&self, peer: &Endpoint) -> bool {
+        self.peers.as_ref().is_some_and(|peers| peers.apis.contains(peer))
+    }
+
     pub fn has_ha(&self) -> bool {
         self.has_ha
     }

@@ -33,7 +33,7 @@ impl ConfigStore for BTreeMap<u32, Tables> {
 pub enum Job {
     /// `texts` are the answers of the peers, and `known` the last config that was compiled.
     Compile {
-        texts: Vec<String>,
+        texts: Vec<Arc<String>>,
         known: Option<Arc<Site>>,
     },
     Draft(Ingredients),
@@ -87,7 +87,7 @@ impl Job {
     }
 }
 
-fn compile(texts: Vec<String>, known: Option<Arc<Site>>) -> Compiled {
+fn compile(texts: Vec<Arc<String>>, known: Option<Arc<Site>>) -> Compiled {
     // Of a config that cannot be read, nothing is certain.
     let mut can_change_unseen = true;
     let compile = || {
@@ -96,7 +96,7 @@ fn compile(texts: Vec<String>, known: Option<Arc<Site>>) -> Compiled {
             let running = RunningConfig::new(text)?;
             let digest = running.digest()?;
             let earlier = distinct.iter().position(|&(_, known)| known == digest);
-            places.push((earlier.unwrap_or(distinct.len()), earlier.is_some()));
+            places.push(earlier.unwrap_or(distinct.len()));
             distinct.extend(earlier.is_none().then_some((running, digest)));
         }
         let digest = distinct.iter().map(|it| it.1).reduce(digest::mix).unwrap_or_default();
@@ -113,9 +113,7 @@ fn compile(texts: Vec<String>, known: Option<Arc<Site>>) -> Compiled {
             }
         };
         can_change_unseen = site.can_change_unseen;
-        let origin =
-            |(place, is_copy): (usize, bool)| Origin { is_copy, ..site.origins[place].clone() };
-        let origins = places.into_iter().map(origin).collect();
+        let origins = places.into_iter().map(|place| site.origins[place].clone()).collect();
         Ok((site, origins))
     };
     Compiled { site: compile().map_err(explain), can_change_unseen }

@@ -49,8 +49,10 @@ pub(crate) struct Siblings {
     /// In the same order on every node. This one may be among them.
     all: BTreeMap<Name, Sibling>,
     in_touch_since: Option<Instant>,
-    /// What was granted before this, some node may have forgotten.
-    forgot_at: Instant,
+    /// What was granted before this, this node or one that has left may have taken with it.
+    own_forgot_at: Instant,
+    /// The same by the siblings' word. It is not passed on, or each hop would make it later.
+    their_forgot_at: Instant,
 }
 
 #[derive(Default)]
@@ -84,9 +86,16 @@ impl Sibling {
 }
 
 impl Siblings {
-    pub fn new(own_id: u64, alone: bool, forgot_at: Instant) -> Self {
+    pub fn new(own_id: u64, alone: bool, own_forgot_at: Instant) -> Self {
         let in_touch_since = alone.then_some(Instant::LONG_AGO);
-        Self { own_id, alone, all: BTreeMap::new(), in_touch_since, forgot_at }
+        Self {
+            own_id,
+            alone,
+            all: BTreeMap::new(),
+            in_touch_since,
+            own_forgot_at,
+            their_forgot_at: Instant::LONG_AGO,
+        }
     }
 
     pub fn own_id(&self) -> u64 {
@@ -131,7 +140,7 @@ impl Siblings {
         sibling.error = None;
         if !sibling.is_this_node {
             let forgot_at = now - Duration::from_millis(pulse.remembers_ms);
-            self.forgot_at = self.forgot_at.max(forgot_at);
+            self.their_forgot_at = self.their_forgot_at.max(forgot_at);
         }
         self.review(now);
     }
@@ -149,7 +158,7 @@ impl Siblings {
             if sibling.is_this_node {
                 return sibling.is_listed;
             } else if !sibling.is_listed && sibling.deadline.is_none_or(|until| until <= now) {
-                self.forgot_at = now;
+                self.own_forgot_at = self.own_forgot_at.max(now);
                 return false;
             }
             if sibling.heard(now).is_some() {
@@ -203,12 +212,19 @@ impl Siblings {
     /// If Kubernetes reports one ready that is not heard: how many nodes come before this one.
     pub fn rank_if_any_is_hidden(&self, now: Instant) -> Option<u32> {
         let is_hidden = |it: &Sibling| it.reported_ready && it.heard(now).is_none();
-        let before = self.all.values().take_while(|sibling| !sibling.is_this_node);
-        self.others().any(is_hidden).then(|| before.count() as u32)
+        let rank = self.all.values().position(|sibling| sibling.is_this_node)?;
+        self.others().any(is_hidden).then_some(rank as u32)
     }
 
+    /// What was granted before this, no node may know of.
     pub fn forgot_at(&self) -> Instant {
-        self.forgot_at
+        self.own_forgot_at.max(self.their_forgot_at)
+    }
+
+    /// This node's part in that, which its next daemon must take over. It may lie ahead.
+    pub fn own_forgot_at(&self) -> Instant {
+        let leaving = self.others().filter(|it| !it.is_listed).filter_map(|it| it.deadline);
+        leaving.fold(self.own_forgot_at, Instant::max)
     }
 
     pub fn reports(&self, now: Instant) -> Vec<SiblingReport> {

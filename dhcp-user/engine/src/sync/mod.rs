@@ -1,11 +1,13 @@
 //! Whom to sync from, and how long the kernel may answer from the last sync. `schedule.rs` says
 //! when, and `run.rs` has the steps.
 
+mod config;
 mod reading;
 mod run;
 mod schedule;
 mod timing;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use dhcp_config::site::{Origin, Tables};
@@ -62,6 +64,9 @@ pub struct Syncer {
     /// One for each peer that was a source at the last attempt, and at the last success.
     readings: Vec<Reading>,
     origins: Vec<(Endpoint, Origin)>,
+    /// The configs for the next compilation. Those of Keas that are no pair are kept, as one may
+    /// serve on while its control API is down.
+    texts: Vec<(Endpoint, Arc<String>)>,
     /// Kea has started or reloaded since this was last taken.
     pub counters_were_reset: bool,
     /// How long Kea last took over its config, and until when. The longest that it took over a page.
@@ -136,6 +141,7 @@ impl Syncer {
             failures: 0,
             readings: Vec::new(),
             origins: Vec::new(),
+            texts: Vec::new(),
             counters_were_reset: false,
             config_took: Duration::ZERO,
             config_read: Instant::LONG_AGO,
@@ -194,8 +200,8 @@ impl Syncer {
         news
     }
 
-    pub fn set_accounts(&mut self, accounts: Accounts) {
-        self.schedule.accounts = accounts;
+    pub fn set_accounts(&mut self, accounts: Accounts, now: Instant) {
+        self.schedule.set_accounts(accounts, now);
     }
 
     /// Takes in what the watch has found.
@@ -203,7 +209,7 @@ impl Syncer {
         match seen {
             Seen::Loss { subnet } => self.schedule.suspect(subnet, true, now),
             Seen::Gain { subnet } => self.schedule.suspect(subnet, false, now),
-            Seen::ExcessAcks => self.schedule.note_excess_acks(self.timing, now),
+            Seen::ExcessAcks => self.schedule.note_excess_acks(now),
             Seen::Done(at) => {
                 let is_sound = self.freshness(now).is_synced && !self.is_in_doubt(now);
                 if let Some(due) = self.schedule.rare_due(self.timing).filter(|_| is_sound) {
@@ -296,7 +302,6 @@ impl Syncer {
         };
         (self.deadline, self.failures) = (began + window, 0);
         self.distrusted_since.take_if(|since| *since <= began);
-        self.schedule.synced_all(began, leases, self.timing, cx.now);
         self.rest(began + interval, cx);
     }
 
@@ -386,8 +391,25 @@ impl Syncer {
 
     /// From the start of the last full sync to that of the next, as things stand.
     pub fn interval(&self) -> Duration {
-        let rare = self.schedule.rare_due(self.timing).zip(self.report.last_began);
-        rare.map_or(self.timing.interval, |(due, began)| due - began)
+        self.schedule.rare_interval(self.timing).unwrap_or(self.timing.interval)
+    }
+
+    pub fn reads_every_origin(&self) -> bool {
+        self.origins.iter().all(|(peer, _)| self.sources.contains(peer))
+    }
+
+    fn origin(&self, peer: &Endpoint) -> Option<&Origin> {
+        self.origins.iter().find(|(known, _)| known == peer).map(|(_, origin)| origin)
+    }
+
+    pub fn id_offset(&self, peer: &Endpoint) -> u32 {
+        self.origin(peer).map_or(0, |origin| origin.id_offset)
+    }
+
+    /// Whether one of `others` has had the same config as `peer`.
+    fn has_twin(&self, peer: &Endpoint, others: &[Endpoint]) -> bool {
+        let config = |peer| self.origin(peer).map(|origin| origin.config);
+        config(peer).is_some() && others.iter().any(|other| config(other) == config(peer))
     }
 
     /// The sources of the config in force, and what each has put into it.

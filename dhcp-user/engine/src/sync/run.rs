@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Context, News, Reading, Syncer, Timing, Told};
 use crate::kea::{Answer, Asker, Command, Endpoint, Failure, PeerStatus, Question};
 use crate::leases::{ALL_ADDRESSES, KeaLease, LeaseMap, Range};
-use crate::publish::{Compiled, Job, Ticket};
+use crate::publish::Ticket;
 use crate::{Action, Instant};
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
@@ -17,26 +17,29 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
 const PAGE_SIZE: u32 = 1000;
 
 pub struct Run {
-    peers: Vec<Endpoint>,
+    pub(super) peers: Vec<Endpoint>,
     /// By id. `None` for a full sync.
     subnets: Option<Vec<u32>>,
     ranges: Vec<Range>,
-    began: Instant,
-    stage: Stage,
+    pub(super) began: Instant,
+    /// When it turned to the leases.
+    listed: Instant,
+    pub(super) stage: Stage,
     /// The peer and the range that it is at.
-    peer: usize,
+    pub(super) peer: usize,
     range: usize,
     /// When the last command was sent.
-    asked: Instant,
+    pub(super) asked: Instant,
     /// Of each peer so far.
     lives: Vec<Option<Told>>,
-    configs: Vec<String>,
+    /// Whose configs are being compiled.
+    pub(super) compiled: Vec<Endpoint>,
     leases: u64,
 }
 
 /// What a sync is waiting for.
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+pub enum Stage {
     FirstStatus,
     Config,
     Compiler,
@@ -72,7 +75,7 @@ impl Run {
     }
 
     /// Moves on to the next peer, or else back to the first.
-    fn has_next_peer(&mut self) -> bool {
+    pub(super) fn has_next_peer(&mut self) -> bool {
         self.peer = (self.peer + 1) % self.peers.len();
         self.peer > 0
     }
@@ -85,15 +88,16 @@ impl Run {
     }
 
     fn list_leases<M: LeaseMap>(&mut self, cx: &mut Context<'_, M>) {
+        self.listed = cx.now;
         self.ranges.iter().for_each(|&range| cx.leases.begin_sync(range));
         self.ask_page(None, cx);
     }
 
-    fn ask<M>(&mut self, stage: Stage, command: Command, cx: &mut Context<'_, M>) {
+    pub(super) fn ask<M>(&mut self, stage: Stage, command: Command, cx: &mut Context<'_, M>) {
         let timeout = match command {
             Command::Config => CONFIG_TIMEOUT,
             Command::Page { .. } => PAGE_TIMEOUT,
-            Command::Status(_) | Command::Counters => STATUS_TIMEOUT,
+            Command::Status(_) | Command::Counters { .. } => STATUS_TIMEOUT,
         };
         (self.stage, self.asked) = (stage, cx.now);
         let peer = self.peers[self.peer].clone();
@@ -101,7 +105,7 @@ impl Run {
     }
 }
 
-type Step = Result<(), String>;
+pub type Step = Result<(), String>;
 
 impl Syncer {
     /// There must be a source. `subnets` are in order.
@@ -112,12 +116,13 @@ impl Syncer {
             subnets,
             ranges: Vec::new(),
             began: cx.now,
+            listed: cx.now,
             stage,
             peer: 0,
             range: 0,
             asked: cx.now,
             lives: Vec::new(),
-            configs: Vec::new(),
+            compiled: Vec::new(),
             leases: 0,
         };
         self.run.insert(run).ask(stage, Command::Status(Asker::Sync), cx);
@@ -175,67 +180,6 @@ impl Syncer {
         Ok(())
     }
 
-    fn ask_config<M>(&mut self, run: &mut Run, cx: &mut Context<'_, M>) {
-        self.report.config_reads += 1;
-        run.ask(Stage::Config, Command::Config, cx);
-    }
-
-    fn take_config<M>(
-        &mut self,
-        run: &mut Run,
-        config: Result<String, Failure>,
-        cx: &mut Context<'_, M>,
-    ) -> Step {
-        let took = cx.now - run.asked;
-        let text = config
-            .map_err(|failure| self.refuse(format!("config-get: {failure}"), true, took, cx.now))?;
-        (self.config_took, self.config_read) = (took, cx.now);
-        run.configs.push(text);
-        if run.has_next_peer() {
-            self.ask_config(run, cx);
-        } else {
-            let (texts, known) = (std::mem::take(&mut run.configs), cx.publisher.config().cloned());
-            run.stage = Stage::Compiler;
-            cx.actions.push(Action::Work(Job::Compile { texts, known }));
-        }
-        Ok(())
-    }
-
-    pub fn compiled<M: LeaseMap>(&mut self, compiled: Compiled, mut cx: Context<'_, M>) {
-        let Some(mut run) = self.run.take() else { return };
-        let (Compiled { site, can_change_unseen }, took) = (compiled, self.config_took);
-        let step = match site {
-            Ok((site, origins)) => {
-                let interval = Timing::new(cx.policy, &site.tables).interval;
-                for reading in &mut self.readings {
-                    reading.accepted(can_change_unseen, run.began, took, interval);
-                }
-                self.origins = run.peers.iter().cloned().zip(origins).collect();
-                cx.publisher.set_config(site);
-                run.stage = Stage::ConfigInForce(cx.publisher.ticket());
-                Ok(())
-            }
-            Err(cause) => {
-                let cause = format!("Kea's running config: {cause}");
-                Err(self.refuse(cause, can_change_unseen, took, cx.now))
-            }
-        };
-        self.settle(run, step, &mut cx);
-    }
-
-    fn refuse(
-        &mut self,
-        cause: String,
-        can_change_unseen: bool,
-        took: Duration,
-        now: Instant,
-    ) -> String {
-        for reading in &mut self.readings {
-            reading.refused(cause.clone(), can_change_unseen, took, now);
-        }
-        cause
-    }
-
     fn take_page<M: LeaseMap>(
         &mut self,
         run: &mut Run,
@@ -245,7 +189,7 @@ impl Syncer {
         let page = page.map_err(|failure| format!("lease4-get-page: {failure}"))?;
         let (first, last) = run.ranges[run.range];
         let goes_on = page.last().map(|lease| lease.address).filter(|&address| address < last);
-        let id_offset = self.origins.get(run.peer).map_or(0, |(_, origin)| origin.id_offset);
+        let id_offset = self.id_offset(&run.peers[run.peer]);
         self.slowest_page = self.slowest_page.max(cx.now - run.asked);
         for mut lease in page.into_iter().filter(|it| (first..=last).contains(&it.address)) {
             (run.leases, lease.subnet) = (run.leases + 1, lease.subnet.wrapping_add(id_offset));
@@ -255,8 +199,8 @@ impl Syncer {
         if goes_on.is_none() {
             run.range = (run.range + 1) % run.ranges.len();
             // Peers with one config have the same leases.
-            let is_copy = |peer: usize| self.origins.get(peer).is_some_and(|(_, it)| it.is_copy);
-            while run.range == 0 && run.has_next_peer() && is_copy(run.peer) {}
+            let is_copy = |run: &Run| self.has_twin(&run.peers[run.peer], &run.peers[..run.peer]);
+            while run.range == 0 && run.has_next_peer() && is_copy(run) {}
         }
         match (goes_on, run.range, run.peer) {
             (None, 0, 0) => run.ask(Stage::LastStatus, Command::Status(Asker::Sync), cx),
@@ -289,7 +233,10 @@ impl Syncer {
             (_, published) => *published == Some(Ok(())),
         };
         match run.subnets {
-            None if is_done => self.completed(run.began, run.leases, cx),
+            None if is_done => {
+                self.schedule.synced_all(run.listed, run.leases, cx.now);
+                self.completed(run.began, run.leases, cx);
+            }
             Some(subnets) if is_done => self.completed_subnets(&subnets, run.began, cx.now),
             _ => self.settle(run, published.unwrap_or(Ok(())), cx),
         }
@@ -321,7 +268,7 @@ impl Syncer {
     }
 
     /// Lets the sync go on, unless its last step has failed.
-    fn settle<M>(&mut self, run: Run, step: Step, cx: &mut Context<'_, M>) {
+    pub(super) fn settle<M>(&mut self, run: Run, step: Step, cx: &mut Context<'_, M>) {
         match step {
             Ok(()) => self.run = Some(run),
             Err(cause) => self.failed(run.began, format!("{}: {cause}", run.peers[run.peer]), cx),

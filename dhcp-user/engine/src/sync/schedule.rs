@@ -13,6 +13,8 @@ const DUTY: u32 = 50;
 const ADVANCE: Duration = Duration::from_secs(60);
 /// A lost lease may be answered for this much longer, while its subnet is being read.
 const GRACE: Duration = Duration::from_secs(1);
+/// Excess ACKs that come closer together are a bypass.
+const BYPASS_PAUSE: Duration = Duration::from_secs(120);
 
 /// Since when a node has missed no line of a feed, and no reading of Kea's counters.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -23,8 +25,8 @@ pub struct Accounts {
 
 #[derive(Default)]
 pub struct Schedule {
-    pub accounts: Accounts,
-    /// When the last complete full sync began, and how long it took.
+    accounts: Accounts,
+    /// When the last complete full sync began to list the leases, and how long that took.
     last: Option<(Instant, Duration)>,
     leases: u64,
     /// When Kea last had sent ACKs that the fleet has not got, and whether that keeps happening.
@@ -67,9 +69,13 @@ impl Schedule {
         if self.suspects.is_empty() { Instant::NEVER } else { self.paid_at - ADVANCE }
     }
 
-    pub fn note_excess_acks(&mut self, timing: Timing, now: Instant) {
-        self.is_bypassed |=
-            self.excess_acks.replace(now).is_some_and(|at| now < at + timing.interval);
+    pub fn set_accounts(&mut self, accounts: Accounts, now: Instant) {
+        self.accounts = accounts;
+        self.is_bypassed &= self.excess_acks.is_some_and(|at| now < at + BYPASS_PAUSE);
+    }
+
+    pub fn note_excess_acks(&mut self, now: Instant) {
+        self.is_bypassed = self.excess_acks.replace(now).is_some_and(|at| now < at + BYPASS_PAUSE);
     }
 
     pub fn is_bypassed(&self) -> bool {
@@ -87,12 +93,15 @@ impl Schedule {
         self.accounts.in_touch.is_some_and(|since| since <= began)
     }
 
-    /// When the next full sync is due, if the watch vouches for the maps until then.
-    pub fn rare_due(&self, timing: Timing) -> Option<Instant> {
+    /// Until the next full sync, if the watch vouches for the maps so long.
+    pub fn rare_interval(&self, timing: Timing) -> Option<Duration> {
         let (began, took) = self.last?;
         let is_accounted = self.has_heard_all() && self.accounts.watched? <= began;
-        (is_accounted && !self.may_miss_acks())
-            .then_some(began + timing.rare_interval(self.leases, took)?)
+        timing.rare_interval(self.leases, took).filter(|_| is_accounted && !self.may_miss_acks())
+    }
+
+    pub fn rare_due(&self, timing: Timing) -> Option<Instant> {
+        Some(self.last?.0 + self.rare_interval(timing)?)
     }
 
     /// When a gap in the accounts that has just closed may be made up for.
@@ -102,11 +111,9 @@ impl Schedule {
         (in_touch.max(watched).max(excess_acks)? > began).then_some(began + took * DUTY)
     }
 
-    pub fn synced_all(&mut self, began: Instant, leases: u64, timing: Timing, now: Instant) {
+    pub fn synced_all(&mut self, began: Instant, leases: u64, now: Instant) {
         (self.last, self.leases) = (Some((began, now - began)), leases);
         self.suspects.retain(|_, suspect| suspect.last_seen > began);
-        // Half an interval without a sign of it, so that a steady trickle does not seem to end.
-        self.is_bypassed &= self.excess_acks.is_some_and(|at| began < at + timing.interval / 2);
     }
 
     /// For a sync of all that was suspect when it `began`.

@@ -86,7 +86,13 @@ impl Rig {
         let policy = Policy { served: vec![SERVED], ..policy };
         let (control, leases) =
             (Control::new_zeroed(), Leases::new(MemoryLeases::default(), 1 << 20));
-        let inherited = Inherited { control, tables: Tables::default(), leases, synced_config: 0 };
+        let inherited = Inherited {
+            control,
+            tables: Tables::default(),
+            leases,
+            synced_config: 0,
+            grants_known_since: None,
+        };
         let kea = Kea {
             config,
             config_takes: Duration::from_millis(10),
@@ -172,7 +178,7 @@ impl Rig {
     fn ask(&mut self, question: &Question) {
         let kea = &mut self.kea;
         let mut ready = self.now.max(kea.silent_until) + Duration::from_millis(2);
-        if question.command == Command::Counters {
+        if matches!(question.command, Command::Counters { .. }) {
             ready = ready + kea.counters_take;
         }
         let whole = |time: Duration| Duration::from_secs(time.as_secs());
@@ -194,7 +200,9 @@ impl Rig {
                 (self.config_reads, kea.silent_until) = (self.config_reads + 1, ready);
                 Answer::Config(Ok(json!({"Dhcp4": kea.config}).to_string()))
             }
-            Command::Counters => Answer::Counters(question.peer.clone(), Ok(kea.counters.clone())),
+            Command::Counters { .. } => {
+                Answer::Counters(question.peer.clone(), Ok(kea.counters.clone()))
+            }
             Command::Page { after, limit } => {
                 ready = ready + kea.page_takes;
                 self.listings += u32::from(after.is_none());

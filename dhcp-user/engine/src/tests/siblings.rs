@@ -1,7 +1,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use dhcp_ebpf::maps::Control;
+use dhcp_ebpf::maps::{Control, Lease};
 use dhcp_ebpf::wire::code::message;
 
 use super::misses::renewal;
@@ -196,6 +196,8 @@ fn a_sibling_that_has_left_is_unheard_until_its_deadline() {
 
     rig.run(395);
     assert!(!rig.snapshot().in_touch);
+    // For its siblings, and for its next daemon.
+    assert!(rig.snapshot().grants_known_since > rig.now);
     rig.run(6);
     assert!(rig.snapshot().in_touch && rig.snapshot().siblings.is_empty());
 }
@@ -225,4 +227,30 @@ fn a_node_stays_ready_when_a_sibling_is_the_first_to_hear_that_kea_is_back() {
     rig.beside(2, |_| {});
 
     assert_eq!(rig.engine.unready(), None);
+}
+
+#[test]
+fn the_acks_of_an_unheard_sibling_are_no_bypass() {
+    let mut rig = pair();
+    for _ in 0..100 {
+        rig.kea.counters.acks += 1;
+        rig.run(2);
+    }
+    rig.beside(30, |_| {});
+    assert!(!rig.snapshot().is_bypassed);
+}
+
+#[test]
+fn a_request_that_is_repeated_to_kea_keeps_its_hold() {
+    let mut rig = pair();
+    let entry = rig.engine.leases().map.get(ADDRESS.octets()).unwrap();
+    let answered_at = (rig.now.as_millis() / 1000) as u32;
+    rig.engine.kernel_writes(&Lease { answered_at, granted_until: answered_at + 1200, ..entry });
+    // The daemon was stalled, so its kernel has answered whatever came.
+    rig.now = rig.now + Duration::from_secs(4);
+
+    rig.hear(Line::Ended(Ended { address: ADDRESS, holder: HOLDER, how: End::Released }));
+
+    let asked = Message::parse(&rig.to_kea[0]).unwrap().lease_time();
+    assert!(asked > Some(14_000), "{asked:?}");
 }

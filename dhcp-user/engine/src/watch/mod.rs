@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 use crate::kea::{Command, Counters, Endpoint, Failure, Question};
 use crate::siblings::{End, Ended, Line};
 use crate::{Action, Instant, host};
-use ledger::Ledger;
+use ledger::{Acks, Ledger};
 
 /// With more, printing the counters would keep Kea from its clients for a fifth of a second.
+/// Only its ACKs are counted then.
 const MAX_SUBNETS: usize = 1024;
 const PERIOD: Duration = Duration::from_secs(3);
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,8 +29,6 @@ const HINT_LAG: Duration = Duration::from_millis(300);
 /// After so many failures in a row the watch counts as broken, and tries only now and then.
 const FAILURES: u32 = 3;
 const BROKEN_PERIOD: Duration = Duration::from_secs(30);
-/// So many readings in a row must show ACKs that the fleet has not got.
-const EXCESSES: u32 = 3;
 
 /// What the rest of the engine must act on.
 pub enum Seen {
@@ -56,7 +55,13 @@ pub struct WatchReport {
 #[derive(Default)]
 pub struct Watch {
     peers: Vec<Watched>,
+    /// Until one has been read, it may have any number of subnets.
+    has_config: bool,
     is_too_large: bool,
+    /// The peers copy each other's new leases, which looks like `lease4-add`, and can hide a deletion.
+    are_replicas: bool,
+    /// Only while the node is in touch, and since when.
+    acks: Option<(Instant, Acks)>,
 }
 
 struct Watched {
@@ -71,10 +76,9 @@ struct Watched {
     /// Since when the readings follow on each other. The first may be on its way.
     since: Option<Instant>,
     last: Option<Counters>,
+    /// When that was asked for.
+    last_read: Instant,
     settles_at: Instant,
-    acks: Ledger,
-    /// How many readings in a row have shown too many.
-    excesses: u32,
     /// By subnet id.
     releases: BTreeMap<u32, Ledger>,
 }
@@ -83,13 +87,14 @@ impl Watch {
     /// `sources` are the peers that the node syncs from, each with its [`Origin::id_offset`].
     ///
     /// [`Origin::id_offset`]: dhcp_config::site::Origin::id_offset
-    pub fn follow<'a>(&mut self, sources: impl Iterator<Item = (&'a Endpoint, u32)>) {
+    pub fn follow<'a>(&mut self, sources: impl Iterator<Item = (&'a Endpoint, u32)>, has_ha: bool) {
         let mut before = std::mem::take(&mut self.peers);
         for (peer, id_offset) in sources {
             let known = before.iter().position(|watched| watched.peer == *peer);
             let watched = known.map_or_else(|| Watched::new(peer), |at| before.swap_remove(at));
             self.peers.push(Watched { id_offset, ..watched });
         }
+        self.are_replicas = has_ha && self.peers.len() > 1;
     }
 
     /// Kea resets its counters at a start, and with a new config.
@@ -105,32 +110,43 @@ impl Watch {
 
     /// Takes in a line of any node's feed, this one's too.
     pub fn note(&mut self, line: &Line, site: &Site) {
-        for watched in self.peers.iter_mut().filter(|watched| watched.since.is_some()) {
-            match *line {
-                Line::Acked(_) => watched.acks.explain(1),
-                Line::OtherAcks(count) => watched.acks.explain(count.into()),
-                Line::Ended(Ended { address, how: End::Released, .. }) => {
-                    if let Some(link) = host::link_of(&site.tables, address) {
-                        watched.releases.entry(link.subnet).or_default().explain(1);
-                    }
+        match (line, &mut self.acks) {
+            (Line::Acked(_), Some((_, acks))) => acks.ledger.explain(1),
+            (&Line::OtherAcks(count), Some((_, acks))) => acks.ledger.explain(count.into()),
+            (&Line::Ended(Ended { address, how: End::Released, .. }), _) if !self.is_too_large => {
+                let Some(link) = host::link_of(&site.tables, address) else { return };
+                for watched in self.peers.iter_mut().filter(|watched| watched.since.is_some()) {
+                    watched.releases.entry(link.subnet).or_default().explain(1);
                 }
-                _ => {}
             }
+            _ => {}
         }
     }
 
     pub fn wake_at(&self) -> Instant {
         let each = self.peers.iter().map(|watched| watched.next().min(watched.settles_at));
-        each.filter(|_| !self.is_too_large).min().unwrap_or(Instant::NEVER)
+        each.min().filter(|_| self.has_config).unwrap_or(Instant::NEVER)
     }
 
-    pub fn poll(&mut self, site: &Site, now: Instant, actions: &mut Vec<Action>) -> Vec<Seen> {
-        self.is_too_large = site.tables.subnets.len() > MAX_SUBNETS;
-        let mut seen = Vec::new();
-        if self.is_too_large {
-            self.begin_anew();
-            return seen;
+    pub fn poll(
+        &mut self,
+        site: &Site,
+        in_touch_since: Option<Instant>,
+        now: Instant,
+        actions: &mut Vec<Action>,
+    ) -> Vec<Seen> {
+        let is_too_large = site.tables.subnets.len() > MAX_SUBNETS;
+        self.has_config = !site.tables.subnets.is_empty();
+        if !self.has_config {
+            return Vec::new();
         }
+        if std::mem::replace(&mut self.is_too_large, is_too_large) != is_too_large {
+            self.begin_anew();
+        }
+        if self.acks.as_ref().map(|(since, _)| *since) != in_touch_since {
+            self.acks = in_touch_since.map(|since| (since, Acks::default()));
+        }
+        let mut seen = Vec::new();
         for watched in &mut self.peers {
             if now >= watched.settles_at {
                 watched.settle(&mut seen);
@@ -138,7 +154,8 @@ impl Watch {
             if now >= watched.next() {
                 (watched.asked, watched.is_asking) = (now, true);
                 watched.since.get_or_insert(now);
-                let (peer, command) = (watched.peer.clone(), Command::Counters);
+                let command = Command::Counters { only_acks: is_too_large };
+                let peer = watched.peer.clone();
                 actions.push(Action::Ask(Question { peer, command, asked: now, timeout: TIMEOUT }));
             }
         }
@@ -153,11 +170,21 @@ impl Watch {
         nodes: u32,
         now: Instant,
     ) -> Vec<Seen> {
-        let watched = self.peers.iter_mut().find(|it| it.peer == *peer && it.is_asking);
-        let Some(watched) = watched else { return Vec::new() };
+        let place = self.peers.iter().position(|it| it.peer == *peer && it.is_asking);
+        let Some(place) = place else { return Vec::new() };
+        let (watched, mut seen) = (&mut self.peers[place], Vec::new());
         watched.is_asking = false;
         match counters {
-            Ok(counters) if watched.since.is_some() => return watched.read(counters, nodes, now),
+            Ok(counters) if watched.since.is_some() => {
+                let last_read = std::mem::replace(&mut watched.last_read, watched.asked);
+                let rise = watched.read(counters, nodes, now, &mut seen);
+                seen.retain(|_| !self.are_replicas);
+                if let Some((_, acks)) = self.acks.as_mut().filter(|(since, _)| *since <= last_read)
+                {
+                    acks.read(rise);
+                    seen.extend((place == 0 && acks.turn()).then_some(Seen::ExcessAcks));
+                }
+            }
             Ok(_) => {}
             Err(failure) => {
                 watched.failures = watched.failures.saturating_add(1);
@@ -165,11 +192,24 @@ impl Watch {
                 watched.since = watched.since.filter(|_| watched.last.is_some());
             }
         }
-        Vec::new()
+        seen
     }
 
-    /// Since when every change in the counters has been seen, if they are being read.
+    /// Since when every lease that Kea has lost has shown, if that can be said.
     pub fn since(&self) -> Option<Instant> {
+        self.reads_since().filter(|_| !self.is_too_large && !self.are_replicas)
+    }
+
+    /// Whether DHCP that bypasses the nodes would show.
+    pub fn counts_acks(&self) -> bool {
+        self.reads_since().is_some()
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.peers.iter().any(|watched| watched.failures >= FAILURES)
+    }
+
+    fn reads_since(&self) -> Option<Instant> {
         let works = |it: &Watched| it.last.is_some() && it.failures < FAILURES;
         let each = self.peers.iter().map(|watched| watched.since.filter(|_| works(watched)));
         each.reduce(|one, other| Some(one?.max(other?)))?
@@ -183,7 +223,8 @@ impl Watch {
         let broken = self.peers.iter().find(|watched| watched.failures >= FAILURES);
         let too_large = || format!("Kea has more than {MAX_SUBNETS} subnets");
         WatchReport {
-            period_seconds: self.since().map(|_| self.period().as_secs()),
+            period_seconds: (self.counts_acks() && !self.is_too_large)
+                .then(|| self.period().as_secs()),
             error: self.is_too_large.then(too_large).or_else(|| broken?.error.clone()),
         }
     }
@@ -201,9 +242,8 @@ impl Watched {
             error: None,
             since: None,
             last: None,
+            last_read: Instant::LONG_AGO,
             settles_at: Instant::NEVER,
-            acks: Ledger::default(),
-            excesses: 0,
             releases: BTreeMap::new(),
         }
     }
@@ -217,23 +257,22 @@ impl Watched {
         }
     }
 
-    fn read(&mut self, counters: Counters, nodes: u32, now: Instant) -> Vec<Seen> {
+    /// Returns how many ACKs Kea has sent since the last reading. It can only have `seen` gains.
+    fn read(&mut self, counters: Counters, nodes: u32, now: Instant, seen: &mut Vec<Seen>) -> u64 {
         let cost = (now - self.asked).min(DEAREST_COUNTER.saturating_mul(counters.printed as u32));
         // One slow answer must not slow the watch much.
         self.period = (cost * DUTY * nodes).clamp(PERIOD, self.period * 3 / 2);
         (self.failures, self.error) = (0, None);
-        let mut seen = Vec::new();
+        let mut acks = 0;
         match self.last.take() {
             Some(last) if counters.acks >= last.acks => {
-                let acks = counters.acks.abs_diff(last.acks);
-                self.acks.read(acks);
-                // In a storm some hints are always on their way.
-                self.excesses = if self.acks.owed > acks / 20 { self.excesses + 1 } else { 0 };
+                acks = counters.acks.abs_diff(last.acks);
                 for (&subnet, gone) in &counters.gone {
                     let rise = gone.wrapping_sub(last.gone.get(&subnet).copied().unwrap_or(0));
                     let subnet = subnet.wrapping_add(self.id_offset);
                     let ledger = self.releases.entry(subnet).or_default();
-                    if ledger.read(rise.try_into().unwrap_or(0)) || rise < 0 {
+                    ledger.read(rise.try_into().unwrap_or(0));
+                    if ledger.turn() || rise < 0 {
                         seen.push(Seen::Gain { subnet });
                     }
                 }
@@ -244,7 +283,7 @@ impl Watched {
             None => {}
         }
         self.last = Some(counters);
-        seen
+        acks
     }
 
     fn settle(&mut self, seen: &mut Vec<Seen>) {
@@ -255,10 +294,6 @@ impl Watched {
             }
             *ledger != Ledger::default()
         });
-        if self.excesses >= EXCESSES {
-            (self.excesses, self.acks.owed) = (0, 0);
-            seen.push(Seen::ExcessAcks);
-        }
         seen.push(Seen::Done(self.asked));
     }
 }

@@ -88,7 +88,7 @@ impl World<'_> {
                     self.kea.page(after, PAGE.min(limit as usize), question.asked, self.now_ms);
                 Answer::Page(Ok(if page.is_empty() { self.ballast(after, limit) } else { page }))
             }
-            Command::Counters => {
+            Command::Counters { .. } => {
                 let counters = match self.setup.removed {
                     Some(Removed::Watch) => Counters::default(),
                     _ => Counters {

@@ -27,7 +27,9 @@ pub(super) struct Host {
     starts: u32,
     timer: Instant,
     worker_free_ms: u64,
+    /// What the map `report` would hold.
     synced_config: u64,
+    grants_known_since: Option<Instant>,
     pub started_ms: u64,
     /// As its daemon last said, and as the routers have it.
     pub is_ready: bool,
@@ -62,6 +64,7 @@ impl Host {
             timer: Instant::NEVER,
             worker_free_ms: 0,
             synced_config: 0,
+            grants_known_since: None,
             started_ms: 0,
             is_ready: false,
             is_routed: false,
@@ -116,8 +119,13 @@ impl World<'_> {
             .adopt(self.kea.addresses().filter_map(|at| pinned.get(at.octets())).map(Ok))
             .unwrap();
         let tables = config.get(&control.generation).cloned().unwrap_or_default();
-        let inherited =
-            Inherited { control: *control, tables, leases, synced_config: host.synced_config };
+        let inherited = Inherited {
+            control: *control,
+            tables,
+            leases,
+            synced_config: host.synced_config,
+            grants_known_since: host.grants_known_since,
+        };
         host.engine = Some(Engine::new(policy, inherited, self.serial, now));
         (host.started_ms, host.inputs, host.knows_itself) = (self.now_ms, None, false);
         let daemon = self.daemon(node);
@@ -130,7 +138,8 @@ impl World<'_> {
 
     pub(super) fn power_off(&mut self, node: usize) {
         self.crash(node, 0);
-        (self.hosts[node].maps, self.hosts[node].synced_config) = (Maps::new(), 0);
+        let host = &mut self.hosts[node];
+        (host.maps, host.synced_config, host.grants_known_since) = (Maps::new(), 0, None);
     }
 
     pub(super) fn crash(&mut self, node: usize, route_stays_ms: u64) {
@@ -144,6 +153,8 @@ impl World<'_> {
         let (now, host) = (self.now(), &mut self.hosts[node]);
         (host.starts, host.timer, host.syncs) = (host.starts + 1, Instant::NEVER, false);
         let last = host.engine.take().map(|engine| engine.snapshot(now));
+        host.grants_known_since =
+            last.as_ref().map(|it| it.grants_known_since).or(host.grants_known_since);
         self.findings.subnet_syncs += last.as_ref().map_or(0, |last| last.sync.of_subnets);
         if let Some(last) = last.filter(|last| last.counts.witness_differed > 0) {
             self.findings.breach(Breach::Drift, || format!("{:?}", last.findings(Vec::new(), &[])));
