@@ -86,7 +86,7 @@ pub fn grant(
         let renews = kind == Kind::RENEW || kind == Kind::REBIND;
         require(!renews || left * 2 > u64::from(lease.lifetime), Reason::Refill)?;
         // A client that starts afresh may have released this lease through another node.
-        let to_kea = subnet.is(Subnet::AFRESH_TO_KEA) | (control.shadow == Control::OUT_OF_TOUCH);
+        let to_kea = subnet.is(Subnet::AFRESH_TO_KEA) | (control.shadow == Control::AFRESH_TO_KEA);
         require(kind != Kind::CONFIRM || !to_kea, Reason::Refill)?;
     }
     Ok(granted as u32)

@@ -133,7 +133,7 @@ fn decide_from<const PARSED: bool>(
 
     require(!work.involved.meets(&subnet.drift), Reason::Drift)?;
     match control.shadow {
-        0 | Control::OUT_OF_TOUCH => Ok(()),
+        0 | Control::AFRESH_TO_KEA => Ok(()),
         // This late, so that the client counts as known when the miss is limited.
         Control::IN_DOUBT => require(!control.kea_answers(now_ms), Reason::SyncDeadline),
         _ => Err(Reason::Shadow),

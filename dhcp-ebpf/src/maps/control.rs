@@ -18,7 +18,7 @@ plain! {
         pub generation: u32,
         /// Generations up to this one are being deleted, so a reply built from them is dropped.
         pub retired: u32,
-        /// [`Control::SHADOW`], [`Control::IN_DOUBT`] or [`Control::OUT_OF_TOUCH`]. A program that
+        /// [`Control::SHADOW`], [`Control::IN_DOUBT`] or [`Control::AFRESH_TO_KEA`]. A program that
         /// knows only "not 0" misses more, and no worse.
         pub shadow: u8,
         /// Kea cannot refill, so grant what is left of a hold.
@@ -79,8 +79,9 @@ impl Control {
     pub const SHADOW: u8 = 1;
     /// Kea has changed since the last sync, so answers are held back for as long as Kea gives them.
     pub const IN_DOUBT: u8 = 2;
-    /// A RELEASE may pass another node unheard, so a client that starts afresh needs Kea's answer.
-    pub const OUT_OF_TOUCH: u8 = 3;
+    /// As [`Subnet::AFRESH_TO_KEA`](super::Subnet::AFRESH_TO_KEA), for all subnets: a RELEASE may
+    /// pass another node unheard, or a subnet has yet to get that mark.
+    pub const AFRESH_TO_KEA: u8 = 3;
 
     #[inline(always)]
     pub fn serves(&self, address: Ipv4) -> bool {

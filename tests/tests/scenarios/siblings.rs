@@ -39,9 +39,6 @@ fn give_up_and_return([first, second]: &[Node; 2], kea: &Kea, declines: bool, re
         let offer = second.try_ask(&client.discover(), patience)?;
         second.try_ask(&client.select(&offer), patience).filter(is_ack)
     });
-    wait_until("the pool to count as short", || {
-        second.dump("subnets").contains(r#""needs_lease": 2"#)
-    });
 
     // The second node's kernel is asked before its daemon can hear anything.
     second.freeze();

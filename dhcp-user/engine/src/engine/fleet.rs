@@ -61,6 +61,7 @@ impl<M: LeaseMap> Engine<M> {
             && self.holds.count_some(self.publisher.site(), &self.leases, now)
         {
             self.publisher.want();
+            self.marking = Some(self.publisher.ticket());
         }
         let may = self.probes.state() == KeaState::Normal
             && self.syncer.freshness(now).is_synced

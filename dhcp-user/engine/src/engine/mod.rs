@@ -15,7 +15,7 @@ use crate::holds::giving_back::GivingBack;
 use crate::kea::{Answer, Asker};
 use crate::leases::{LeaseMap, Leases};
 use crate::probes::{Probed, Probes};
-use crate::publish::{Done, Published, Publisher};
+use crate::publish::{Done, Published, Publisher, Ticket};
 use crate::readiness::Readiness;
 use crate::siblings::Siblings;
 use crate::sync::{self, Accounts, Syncer};
@@ -40,6 +40,8 @@ pub struct Engine<M> {
     probes: Probes,
     syncer: Syncer,
     publisher: Publisher,
+    /// The subnets' marks for crowded pools are on their way into the maps.
+    marking: Option<Ticket>,
     /// What the map `control` should hold, and what it was last given.
     control: Control,
     written: Option<Control>,
@@ -88,6 +90,7 @@ impl<M: LeaseMap> Engine<M> {
             syncer: Syncer::new(&policy, &tables, &control, synced_config),
             publisher: Publisher::new(&control, tables),
             control: policy.control(control),
+            marking: None,
             written: None,
             steady_since: now,
             has_program: false,
@@ -277,11 +280,12 @@ impl<M: LeaseMap> Engine<M> {
     /// The write goes first, as the kernel must let go of a generation before a job deletes it.
     fn write_control(&mut self, now: Instant) {
         self.control.sync_deadline_ms = self.syncer.deadline().as_millis();
+        self.marking.take_if(|ticket| self.publisher.outcome(*ticket).is_some());
         if !self.policy.shadow {
             self.control.shadow = match () {
                 () if self.syncer.is_in_doubt(now) => Control::IN_DOUBT,
-                () if self.syncer.schedule().has_heard_all() => 0,
-                () => Control::OUT_OF_TOUCH,
+                () if self.syncer.schedule().has_heard_all() && self.marking.is_none() => 0,
+                () => Control::AFRESH_TO_KEA,
             };
         }
         if self.policy.adapts_miss_limit() {

@@ -70,7 +70,7 @@ pub(crate) struct Holds {
     pools: Pools,
     /// By id: the subnets with a pool that is short or lately was, and until when that counts.
     crowded: BTreeMap<u32, Instant>,
-    /// A pool has just become short.
+    /// A pool may just have become short.
     is_alarmed: bool,
 }
 
@@ -139,18 +139,11 @@ impl Holds {
         }
     }
 
-    /// Counts every pool anew. Returns whether that changes [`Holds::crowded`].
-    pub fn count_all<M: LeaseMap>(
-        &mut self,
-        site: &Site,
-        leases: &Leases<M>,
-        now: Instant,
-    ) -> bool {
-        self.pools = Pools::new(site, leases, now);
-        self.mark_crowded(now)
+    pub fn count_all<M: LeaseMap>(&mut self, site: &Site, leases: &Leases<M>, now: Instant) {
+        (self.pools, self.is_alarmed) = (Pools::new(site, leases, now), true);
     }
 
-    /// The same for those that are due.
+    /// Counts the pools that are due. Returns whether [`Holds::crowded`] has changed.
     pub fn count_some<M: LeaseMap>(
         &mut self,
         site: &Site,

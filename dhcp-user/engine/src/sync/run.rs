@@ -52,8 +52,6 @@ pub enum Stage {
     LastStatus,
     /// Its turn to drop the next of the leases that Kea no longer has.
     Sweep(Ipv4Addr),
-    /// The deadline moves only once the kernel knows which pools are crowded.
-    PoolsInForce(Ticket),
 }
 
 impl Run {
@@ -212,17 +210,13 @@ impl Syncer {
     /// Takes the steps that wait for no answer.
     pub(super) fn go_on<M: LeaseMap>(&mut self, cx: &mut Context<'_, M>) {
         let Some(mut run) = self.run.take() else { return };
-        if let Stage::Sweep(from) = run.stage {
-            sweep(&mut run, from, cx);
-        }
         let published = match run.stage {
-            Stage::ConfigInForce(ticket) | Stage::PoolsInForce(ticket) => {
-                cx.publisher.outcome(ticket)
-            }
+            Stage::ConfigInForce(ticket) => cx.publisher.outcome(ticket),
             _ => None,
         };
         let is_done = match (run.stage, &published) {
             (Stage::ConfigInForce(_), Some(Ok(()))) => !self.choose_leases(&mut run, cx),
+            (Stage::Sweep(from), _) => !sweep(&mut run, from, cx),
             (Stage::MakeRoom(from), _) => {
                 match cx.leases.make_room(from, run.began) {
                     Some(next) => run.stage = Stage::MakeRoom(next),
@@ -230,7 +224,7 @@ impl Syncer {
                 }
                 false
             }
-            (_, published) => *published == Some(Ok(())),
+            _ => false,
         };
         match run.subnets {
             None if is_done => {
@@ -276,21 +270,21 @@ impl Syncer {
     }
 }
 
-fn sweep<M: LeaseMap>(run: &mut Run, from: Ipv4Addr, cx: &mut Context<'_, M>) {
+/// Returns whether there is more to do.
+fn sweep<M: LeaseMap>(run: &mut Run, from: Ipv4Addr, cx: &mut Context<'_, M>) -> bool {
     let range = run.ranges[run.range];
-    if let Some(next) = cx.leases.sweep((from, range.1), run.began) {
-        return run.stage = Stage::Sweep(next);
-    }
-    cx.holds.outdate(range);
-    run.range += 1;
-    if let Some(next) = run.ranges.get(run.range) {
-        return run.stage = Stage::Sweep(next.0);
-    }
-    if run.subnets.is_none() {
-        cx.leases.end_full_sync(cx.now);
-        if cx.holds.count_all(cx.publisher.site(), cx.leases, cx.now) {
-            cx.publisher.want();
+    let next = cx.leases.sweep((from, range.1), run.began).or_else(|| {
+        cx.holds.outdate(range);
+        run.range += 1;
+        run.ranges.get(run.range).map(|next| next.0)
+    });
+    match next {
+        Some(next) => run.stage = Stage::Sweep(next),
+        None if run.subnets.is_some() => {}
+        None => {
+            cx.leases.end_full_sync(cx.now);
+            cx.holds.count_all(cx.publisher.site(), cx.leases, cx.now);
         }
     }
-    run.stage = Stage::PoolsInForce(cx.publisher.ticket());
+    next.is_some()
 }

@@ -151,6 +151,7 @@ fn a_hold_that_was_renewed_behind_the_fleets_back_is_not_given_back() {
 #[test]
 fn a_client_that_returns_while_its_hold_is_given_back_reaches_kea_after_the_release() {
     let mut rig = pair();
+    rig.beside(1200, |_| {});
     rig.hear(Line::Poll(Poll { number: 7, is_final: true, addresses: vec![ADDRESS] }));
     assert!(rig.feed.contains(&Line::Vote(Vote { node: SIBLING, number: 7, granted: Vec::new() })));
 
@@ -166,6 +167,7 @@ fn a_client_that_returns_while_its_hold_is_given_back_reaches_kea_after_the_rele
 #[test]
 fn a_request_that_kea_has_yet_to_answer_keeps_its_hold_from_being_given_back() {
     let mut rig = pair();
+    rig.beside(1200, |_| {});
     rig.arrive(&renewal(1), false);
 
     rig.hear(Line::Poll(Poll { number: 7, is_final: true, addresses: vec![ADDRESS] }));
@@ -182,7 +184,7 @@ fn a_feed_that_lags_counts_as_unheard_and_the_gap_costs_a_sync() {
     let (listings, stuck_at) = (rig.listings, rig.now.as_millis());
 
     rig.beside(5, |pulse| pulse.at_ms = stuck_at);
-    assert_eq!((rig.snapshot().in_touch, rig.control.shadow), (false, Control::OUT_OF_TOUCH));
+    assert_eq!((rig.snapshot().in_touch, rig.control.shadow), (false, Control::AFRESH_TO_KEA));
 
     rig.beside(2, |_| {});
     assert_eq!((rig.listings, rig.control.shadow), (listings + 1, 0));

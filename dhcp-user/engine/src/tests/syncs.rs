@@ -211,5 +211,5 @@ fn after_a_restart_of_kea_the_maps_are_in_doubt_until_a_sync_completes() {
 
     rig.kea.lists_leases = true;
     rig.run(30);
-    assert_eq!(rig.control.shadow, Control::OUT_OF_TOUCH);
+    assert_eq!(rig.control.shadow, Control::AFRESH_TO_KEA);
 }
