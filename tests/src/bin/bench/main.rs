@@ -2,17 +2,25 @@
 //!
 //! Contenders take turns, round after round, so that they share the machine's moods.
 
+mod boot;
 mod chart;
 mod contenders;
+mod control_api;
+mod feeds;
+mod fleet;
 mod generator;
+mod kea_cpu;
 mod large_config;
 mod links;
 mod meters;
+mod mock_sibling;
 mod newcomers;
+mod population;
 mod program;
 mod renewals;
 mod report;
 mod scale;
+mod standing;
 mod storm;
 mod writes;
 
@@ -25,7 +33,7 @@ use crate::report::Report;
 #[derive(Parser)]
 #[command(name = "cargo xtask bench")]
 struct Args {
-    /// What to measure; the default is all
+    /// What to measure; the default is all but kea-cpu and many-subnets
     parts: Vec<Subject>,
     /// Run fewer and shorter rounds, with fewer leases
     #[arg(long)]
@@ -49,14 +57,22 @@ enum Subject {
     Program,
     /// DISCOVER to ACK, through the daemon
     NewClients,
-    /// Kea's lease writes and CPU for a settled population
+    /// 5,000 new clients at once
+    Boot,
+    /// Kea's lease writes for a settled population
     Writes,
+    /// 16 siblings that tell of 5,000 changes a second
+    Feeds,
     /// Memory, sync and restart with up to a million leases
     Scale,
     /// Forwarding and memory while a config of 16,000 subnets is compiled
     LargeConfig,
     /// 200,000 misses a second
     Storm,
+    /// Kea's CPU behind three nodes, at the real pace; it takes about 8 minutes
+    KeaCpu,
+    /// The same with 400 subnets
+    ManySubnets,
 }
 
 impl Args {
@@ -70,17 +86,23 @@ fn main() {
     if cfg!(debug_assertions) {
         eprintln!("This is a debug build: its figures mean nothing.");
     }
-    let subjects = if args.parts.is_empty() { Subject::value_variants() } else { &args.parts };
+    let mut usual = Subject::value_variants().to_vec();
+    usual.retain(|subject| !matches!(subject, Subject::KeaCpu | Subject::ManySubnets));
+    let subjects = if args.parts.is_empty() { &usual } else { &args.parts };
     let parts = subjects.iter().map(|subject| {
         eprintln!("Measuring: {subject:?}");
         match subject {
             Subject::Renewals => renewals::measure(&args),
             Subject::Program => program::measure(&args),
             Subject::NewClients => newcomers::measure(&args),
+            Subject::Boot => boot::measure(&args),
             Subject::Writes => writes::measure(&args),
+            Subject::Feeds => feeds::measure(&args),
             Subject::Scale => scale::measure(&args),
             Subject::LargeConfig => large_config::measure(&args),
             Subject::Storm => storm::measure(&args),
+            Subject::KeaCpu => kea_cpu::measure(&args),
+            Subject::ManySubnets => kea_cpu::measure_with_many_subnets(&args),
         }
     });
     let report = Report(parts.collect());

@@ -24,24 +24,37 @@ use crate::{
 const CLIENTS_A_ROUND: u32 = 1500;
 const WINDOW: u32 = 32;
 
+/// A Kea and a node with default flags in front of it, and a link to each.
+pub struct Ways {
+    pub to_kea: Socket,
+    pub to_node: Socket,
+    pub kea: Kea,
+    node: Node,
+}
+
+impl Ways {
+    pub fn start(lab: &Lab) -> Self {
+        // A sender pays for the whole way, and a switch has no firewall. It fails without that module.
+        let _ = lab.router.enter(|| fs::write("/proc/sys/net/bridge/bridge-nf-call-iptables", "0"));
+        let mut config = config(Version::V2_2, false, 1);
+        // For perfdhcp, which relays from the router.
+        config["subnet4"][0]["relay"] = json!({"ip-addresses": [ROUTER]});
+        let mut kea = Kea::start(lab, config);
+        let mut node = Node::new(lab);
+        let [to_kea, to_node] =
+            [&kea.host, &node.host].map(|host| links::socket(&LINKS[0].connect(lab, host)));
+        kea.restart();
+        node.start(&[&kea], &["--interface", LINKS[0].name]);
+        Self { to_kea, to_node, node, kea }
+    }
+}
+
 pub fn measure(args: &Args) -> Part {
     let lab = &Lab::new();
-    // A sender pays for the whole way, and a switch has no firewall. It fails without that module.
-    let _ = lab.router.enter(|| fs::write("/proc/sys/net/bridge/bridge-nf-call-iptables", "0"));
-    let mut config = config(Version::V2_2, false, 1);
-    // For perfdhcp, which relays from the router.
-    config["subnet4"][0]["relay"] = json!({"ip-addresses": [ROUTER]});
-    let mut kea = Kea::start(lab, config);
-    let mut node = Node::new(lab);
-    let link = &LINKS[0];
-    let [to_kea, to_node] =
-        [&kea.host, &node.host].map(|host| links::socket(&link.connect(lab, host)));
-    kea.restart();
-    node.start(&[&kea], &["--interface", link.name, "--miss-limit", "0"]);
-
+    let Ways { to_kea, to_node, node, kea } = Ways::start(lab);
     let cpu = || [node.daemon(), kea.process()].map(|process| process_cpu(process.id()));
     let round = |round: u32| {
-        let direct = exchange(&to_kea, link.address, 2 * round * CLIENTS_A_ROUND);
+        let direct = exchange(&to_kea, LINKS[0].address, 2 * round * CLIENTS_A_ROUND);
         let before = cpu();
         let through_us = exchange(&to_node, SERVED, (2 * round + 1) * CLIENTS_A_ROUND);
         let after = cpu();

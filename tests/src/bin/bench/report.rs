@@ -65,6 +65,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "{}\n", machine())?;
         self.0.iter().try_for_each(|part| writeln!(f, "{}\n", part.text))?;
+        if self.targets().next().is_none() {
+            return Ok(());
+        }
         let rows = self.targets().map(|target| {
             let decimals = if target.figure < 10.0 { 2 } else { 1 };
             [

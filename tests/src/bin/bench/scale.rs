@@ -20,6 +20,7 @@ use crate::{
     generator::Generator,
     links::RELAY,
     meters::{map_memory, process_cpu, process_memory},
+    population::LEASE_FILE_HEADER,
     report::{Part, Spread, Target, quantile, table},
 };
 
@@ -213,7 +214,7 @@ fn large_config(leases: u32) -> Value {
 }
 
 fn lease_file(leases: u32) -> String {
-    let mut file = "address,hwaddr,client_id,valid_lifetime,expire,subnet_id,fqdn_fwd,fqdn_rev,hostname,state,user_context\n".to_owned();
+    let mut file = LEASE_FILE_HEADER.to_owned();
     let expiry = now() as u64 + 86_400;
     for n in 0..leases {
         let (address, mac, subnet) = (address(n), Client::new(n).mac, subnet_id(n));

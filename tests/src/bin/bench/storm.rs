@@ -1,4 +1,4 @@
-//! A storm of misses under the default limits, while settled clients renew.
+//! A storm of misses, while settled clients renew.
 
 use std::{
     io::IoSlice,
@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dhcp_lab::{Client, Kea, Lab, Node, SERVED, Server, Version};
+use dhcp_lab::{Client, Daemon, Kea, Lab, Node, SERVED, Server, Version};
 use nix::sys::socket::{MsgFlags, MultiHeaders, sendmmsg};
 use serde_json::json;
 use socket2::Socket;
@@ -26,9 +26,24 @@ const RENEWALS_A_SECOND: f64 = 1000.0;
 const BATCH: usize = 64;
 const UDP_CHECKSUM: usize = 40;
 
-/// Name, whether its MACs are random, and the default limit with its burst in seconds.
-const STORMS: [(&str, bool, f64, f64); 2] =
-    [("One client", false, 20.0, 5.0), ("Random MACs", true, 1000.0, 1.0)];
+struct Storm {
+    name: &'static str,
+    has_random_macs: bool,
+    flags: &'static [&'static str],
+    /// The limit that it meets and that one's burst in seconds, unless the limit adapts.
+    limit: Option<(f64, f64)>,
+}
+
+const STORMS: [Storm; 3] = [
+    Storm { name: "one client", has_random_macs: false, flags: &[], limit: Some((20.0, 5.0)) },
+    Storm { name: "random MACs", has_random_macs: true, flags: &[], limit: None },
+    Storm {
+        name: "the same, --miss-limit 1000",
+        has_random_macs: true,
+        flags: &["--miss-limit", "1000"],
+        limit: Some((1000.0, 1.0)),
+    },
+];
 
 pub fn measure(args: &Args) -> Part {
     let seconds = args.pick(15.0, 2.0);
@@ -37,12 +52,15 @@ pub fn measure(args: &Args) -> Part {
     Generator::for_kea(&lab, std::slice::from_mut(&mut kea), 2000).warm_up();
     let mut node = Node::new(&lab);
     let settled = Generator::new(&lab, &node.host, Kind::Us, 2000);
-    node.start(&[&kea], &["--interface", LINKS[0].name, "--interface", LINKS[1].name]);
-    let socket = settled.spare_link();
+    let (socket, interfaces) = (settled.spare_link(), LINKS.map(|it| ["--interface", it.name]));
 
     let (mut rows, mut json, mut targets) = (Vec::new(), Vec::new(), Vec::new());
-    for (name, is_random, limit, burst) in STORMS {
-        let (start, before) = (Instant::now(), kea.statistic("pkt4-discover-received"));
+    for Storm { name, has_random_macs: is_random, flags, limit } in STORMS {
+        node.start(&[&kea], &[interfaces.as_flattened(), flags].concat());
+        // Kea's own count of requests lacks those that its socket has dropped.
+        let counts =
+            || [node.metric("forwarded_total", ""), kea.statistic("pkt4-offer-sent") as f64];
+        let (start, before) = (Instant::now(), counts());
         let count = (RENEWALS_A_SECOND * seconds) as usize;
         let memory = process_memory(node.daemon());
         let (rate, latencies) = thread::scope(|scope| {
@@ -56,28 +74,33 @@ pub fn measure(args: &Args) -> Part {
             (storm.join().unwrap(), latencies)
         });
         let growth = process_memory(node.daemon()) - memory;
-        let reached = kea.statistic("pkt4-discover-received") - before - u64::from(!is_random);
-        let allowed = limit * (start.elapsed().as_secs_f64() + burst);
+        let after = counts();
+        // Less the new client's DISCOVER and REQUEST, and its OFFER.
+        let newcomers = f64::from(!is_random);
+        let (sent_on, offers) =
+            (after[0] - before[0] - 2.0 * newcomers, after[1] - before[1] - newcomers);
+        let allowed = limit.map(|(rate, burst)| rate * (start.elapsed().as_secs_f64() + burst));
         let lost = latencies.iter().filter(|&&latency| latency == LOST).count();
 
         rows.push([
             name.into(),
             format!("{rate:.0}"),
             format!("{lost} of {count}"),
-            format!("{reached} of {allowed:.0}"),
+            allowed.map_or("adapts".into(), |allowed| format!("{allowed:.0}")),
+            format!("{sent_on:.0}"),
+            format!("{offers:.0}"),
             format!("{:.0}", growth / 1e3),
         ]);
         json.push(json!({
             "name": name,
             "misses_per_second": rate,
             "renewals_lost": lost,
-            "reached_kea": reached,
             "allowed_to_reach_kea": allowed,
+            "sent_to_kea": sent_on,
+            "answered_by_kea": offers,
             "daemon_growth_bytes": growth,
         }));
-        let of = |what| {
-            format!("Storm, {}: {what}", if is_random { "random MACs" } else { "one client" })
-        };
+        let of = |what| format!("Storm, {name}: {what}");
         targets.extend([
             Target::at_least(
                 99.0,
@@ -85,16 +108,30 @@ pub fn measure(args: &Args) -> Part {
                 rate / MISSES_A_SECOND * 100.0,
             ),
             Target::at_most(0.0, of("renewals lost"), lost as f64),
-            Target::at_most(
-                100.0,
-                of("% of the limit that Kea got"),
-                reached as f64 / allowed * 100.0,
-            ),
+            match allowed {
+                Some(allowed) => Target::at_most(
+                    100.0,
+                    of("% of the limit that Kea got"),
+                    sent_on / allowed * 100.0,
+                ),
+                None => Target::at_most(
+                    2.0,
+                    of("sent to Kea, times what it answered"),
+                    sent_on / offers,
+                ),
+            },
             Target::at_most(1.0, of("the daemon's growth, MB"), growth / 1e6),
         ]);
     }
-    let header =
-        ["Storm", "Misses/s", "Renewals lost", "Reached Kea, of the limit", "Daemon's growth, kB"];
+    let header = [
+        "Storm",
+        "Misses/s",
+        "Renewals lost",
+        "Limit",
+        "Sent to Kea",
+        "Kea answered",
+        "Daemon's growth, kB",
+    ];
     Part {
         text: format!(
             "{}\n\nEach lasted {seconds} s. During the first, a new client got a lease at its first try.",

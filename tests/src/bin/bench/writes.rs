@@ -1,8 +1,8 @@
-//! What a settled population costs Kea in lease writes and in CPU, alone and behind a node.
+//! What a settled population costs Kea in lease writes, alone and behind a node.
 //!
 //! Time runs 100 times too fast: leases of 20 minutes last 12 s, and holds and syncs shrink alike.
 
-use std::{fs, thread};
+use std::{fs, slice, thread};
 
 use dhcp_lab::{Api, Kea, KeaSetup, Lab, Node, Version, now};
 use serde_json::{Value, json};
@@ -12,7 +12,6 @@ use crate::{
     contenders::{Kind, config},
     generator::{Generator, LOST},
     links::LINKS,
-    meters::process_cpu,
     report::{Part, Target, table},
 };
 
@@ -22,21 +21,13 @@ const SYNC_INTERVAL_MS: u32 = LIFETIME * 1000 / 8;
 const CLIENTS: usize = 1000;
 const RATE: f64 = CLIENTS as f64 * 2.0 / LIFETIME as f64;
 
-/// Name, whether Kea is a pair, and the node's control API and `--max-hold` in hours.
-type Case = (&'static str, bool, Option<(Api, u32)>);
-const CASES: [Case; 6] = [
-    ("Kea alone", false, None),
-    ("Behind a node", false, Some((Api::Unix, 4))),
-    ("The same, --max-hold 24h", false, Some((Api::Unix, 24))),
-    ("Behind a node, synced through the control agent", false, Some((Api::Agent, 4))),
-    ("HA pair alone", true, None),
-    ("HA pair behind a node", true, Some((Api::Unix, 4))),
-];
+/// Name, and the node's `--max-hold` in hours.
+const CASES: [(&str, Option<u32>); 3] =
+    [("Kea alone", None), ("Behind a node", Some(4)), ("The same, --max-hold 24h", Some(24))];
 
-struct Population {
+struct Clients {
     generator: Generator,
-    keas: Vec<Kea>,
-    api: Api,
+    kea: Kea,
     _node: Option<Node>,
 }
 
@@ -44,27 +35,20 @@ pub fn measure(args: &Args) -> Part {
     // From one refill of the default hold to the next.
     let renewals = CLIENTS * args.pick(12, 1);
     let lab = Lab::new();
-    let populations = CASES.map(|case| Population::start(&lab, case));
+    let populations = CASES.map(|case| Clients::start(&lab, case.1));
     let figures = thread::scope(|scope| {
         let runs = populations.each_ref().map(|it| scope.spawn(move || it.run(renewals)));
         runs.map(|run| run.join().unwrap())
     });
 
     let cases = CASES.iter().map(|case| case.0).zip(figures);
-    let rows = cases.clone().map(|(name, [writes, cpu])| {
-        [name.into(), format!("{:.1}", writes * 1000.0), format!("{:.0}", cpu * 1e6)]
-    });
-    let json = cases.map(|(name, [writes, cpu])| {
-        json!({"name": name, "writes_per_renewal": writes, "kea_cpu_ns_per_renewal": cpu * 1e9})
-    });
-    let fewer = |case: usize| figures[0][0] / figures[case][0];
+    let rows = cases.clone().map(|(name, writes)| [name.into(), format!("{:.1}", writes * 1000.0)]);
+    let json = cases.map(|(name, writes)| json!({"name": name, "writes_per_renewal": writes}));
+    let fewer = |case: usize| figures[0] / figures[case];
     Part {
         text: format!(
             "{CLIENTS} settled clients on Kea 2.2, {renewals} renewals, with time sped up {SPEED_UP} times\n\n{}",
-            table(
-                ["", "Writes per 1000 renewals", "Kea's CPU per renewal, syncs included, µs"],
-                rows
-            )
+            table(["", "Writes per 1000 renewals"], rows)
         ),
         json: json!({"lease_writes": json.collect::<Value>()}),
         targets: vec![
@@ -74,21 +58,15 @@ pub fn measure(args: &Args) -> Part {
     }
 }
 
-impl Population {
-    fn start(lab: &Lab, (_, is_pair, behind): Case) -> Self {
-        let api = behind.map_or(Api::Unix, |behind| behind.0);
-        let setup = KeaSetup { api, ..KeaSetup::default() };
-        let mut config = config(Version::V2_2, false, if is_pair { 2 } else { 1 });
+impl Clients {
+    fn start(lab: &Lab, max_hold: Option<u32>) -> Self {
+        let mut config = config(Version::V2_2, false, 1);
         (config["valid-lifetime"], config["max-valid-lifetime"]) = (LIFETIME.into(), 86_400.into());
-        let mut keas = if is_pair {
-            setup.start_pair(lab, config, json!({"heartbeat-delay": 1000})).into()
-        } else {
-            vec![setup.start(lab, config)]
-        };
+        let mut kea = KeaSetup { api: Api::Unix, ..KeaSetup::default() }.start(lab, config);
         let clients = (CLIENTS * LINKS.len()) as u32;
-        let Some((_, hours)) = behind else {
-            let generator = Generator::for_kea(lab, &mut keas, clients);
-            return Self { generator, keas, api, _node: None };
+        let Some(hours) = max_hold else {
+            let generator = Generator::for_kea(lab, slice::from_mut(&mut kea), clients);
+            return Self { generator, kea, _node: None };
         };
 
         let mut node = Node::new(lab);
@@ -104,31 +82,27 @@ impl Population {
                 "valid-lft": hold,
                 "expire": (start - age) as u64 + u64::from(hold),
             });
-            keas.iter().for_each(|kea| _ = kea.command("lease4-add", lease.clone()));
+            kea.command("lease4-add", lease);
         }
         let flags = format!(
             "--interface {} --max-hold {hold}s --sync-interval {SYNC_INTERVAL_MS}ms",
             LINKS[0].name
         );
-        node.start(&keas.iter().collect::<Vec<_>>(), &flags.split(' ').collect::<Vec<_>>());
-        Self { generator, keas, api, _node: Some(node) }
+        node.start(&[&kea], &flags.split(' ').collect::<Vec<_>>());
+        Self { generator, kea, _node: Some(node) }
     }
 
-    /// The lines that one server adds to its lease file, and the CPU of all of Kea, per renewal.
-    fn run(&self, renewals: usize) -> [f64; 2] {
+    /// The lines that Kea adds to its lease file, per renewal.
+    fn run(&self, renewals: usize) -> f64 {
         // The first pass refills the holds that ran down while the lab started.
         self.generator.latencies(RATE, CLIENTS);
-        let before = self.meters();
+        let before = self.lines();
         let latencies = self.generator.latencies(RATE, renewals);
         assert!(!latencies.contains(&LOST), "a settled client's renewal went unanswered");
-        let after = self.meters();
-        [0, 1].map(|i| (after[i] - before[i]) / renewals as f64)
+        (self.lines() - before) as f64 / renewals as f64
     }
 
-    fn meters(&self) -> [f64; 2] {
-        let lease_file = fs::read_to_string(self.keas[0].host.dir.join("leases.csv")).unwrap();
-        let agent = (self.api == Api::Agent).then(|| self.keas[0].agent());
-        let processes = self.keas.iter().map(Kea::process).chain(agent);
-        [lease_file.lines().count() as f64, processes.map(|it| process_cpu(it.id())).sum()]
+    fn lines(&self) -> usize {
+        fs::read_to_string(self.kea.host.dir.join("leases.csv")).unwrap().lines().count()
     }
 }
