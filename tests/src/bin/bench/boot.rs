@@ -39,8 +39,7 @@ pub fn measure(args: &Args) -> Part {
             let before = udp_drops(ways.kea.process());
             let through_us = boot(&ways.to_node, SERVED, first + CLIENTS, within);
             let drops = udp_drops(ways.kea.process()) - before;
-            let share = through_us[0] / direct[0] * 100.0;
-            [direct[0], through_us[0], share, direct[1], through_us[1], drops]
+            [direct[0], through_us[0], direct[1], through_us[1], drops]
         };
         Spread::of_columns(&Vec::from_iter((0..args.pick(5, 1)).map(round)))
     });
@@ -48,7 +47,6 @@ pub fn measure(args: &Args) -> Part {
     let names = [
         "A second, straight to Kea 2.2",
         "A second, through a node",
-        "The same, % of Kea's",
         "Retries, straight to Kea",
         "Retries, through a node",
         "Requests from the node that Kea's socket dropped",
@@ -57,7 +55,7 @@ pub fn measure(args: &Args) -> Part {
         [name.into(), figures[0][i].to_string(), figures[1][i].to_string()]
     };
     let [slow, fast] = WITHIN.map(|within| format!("Within {within} s"));
-    let json = cases.map(|(within, [direct, through_us, _, retries, our_retries, drops])| {
+    let json = cases.map(|(within, [direct, through_us, retries, our_retries, drops])| {
         json!({
             "within_seconds": within,
             "per_second_direct": direct.median,
@@ -74,7 +72,7 @@ pub fn measure(args: &Args) -> Part {
         targets: vec![Target::at_least(
             95.0,
             "5,000 clients that boot within 5 s, % of Kea's own rate",
-            figures[0][2].median,
+            figures[0][1].median / figures[0][0].median * 100.0,
         )],
     }
 }
