@@ -1,24 +1,47 @@
 //! Whether a lease is this client's, and how much of it may be granted.
 
 use super::{Kind, Maps, Work};
-use crate::maps::{ClientKey, Control, MAX_CLIENT_ID, Subnet};
+use crate::digest::mix;
+use crate::maps::{ClientKey, Control, Host, Lease, MAX_CLIENT_ID, Subnet};
 use crate::reason::{Outcome, Reason, require};
 use crate::verifier::word;
-use crate::wire::{ETHERNET, code, same_mac};
+use crate::wire::{ETHERNET, UNSET, code, same_mac};
 
 /// Below this a lease is not worth sending, even in an outage.
 const MIN_GRANT: u64 = 2;
 
-/// Copies the lease in question into `work.lease`.
+/// Copies the lease in question into `work.lease`, and sets `work.has_lease`.
 #[inline(always)]
-pub fn find(work: &mut Work, maps: &impl Maps) -> Outcome {
-    if work.state.kind == Kind::DISCOVER {
+pub fn read(work: &mut Work, maps: &impl Maps) -> Outcome {
+    work.has_lease = 0;
+    if maps.read_lease(work.state.address, &mut work.lease) {
+        let lease = &work.lease;
+        require(
+            lease.seal == lease.digest() && lease.address == work.state.address,
+            Reason::Changing,
+        )?;
+        work.has_lease = 1;
+    }
+    Ok(())
+}
+
+/// The address that Kea offers: the reserved one, or else that of the client's lease.
+#[inline(always)]
+pub fn choose_offer(work: &mut Work, maps: &impl Maps) -> Outcome {
+    work.state.address = work.reservation.host.address;
+    if work.state.address == UNSET {
         let key = ClientKey { link: work.link.link, mac: work.request.frame.dhcp.chaddr, zero: 0 };
         work.state.address = maps.client(&key).ok_or(Reason::NoLease)?;
     }
-    require(maps.read_lease(work.state.address, &mut work.lease), Reason::NoLease)?;
-    let whole = work.lease.seal == work.lease.digest() && work.lease.address == work.state.address;
-    require(whole, Reason::Changing)
+    Ok(())
+}
+
+/// Whether the reserved address, which has no lease in the map, is free in Kea too.
+#[inline(always)]
+pub fn is_free(work: &Work, maps: &impl Maps, control: &Control) -> bool {
+    work.reservation.is(Host::OFFERED)
+        && control.offers != 0
+        && !maps.is_withheld(work.state.address)
 }
 
 /// Kea goes by the client id when both sides have one, and otherwise by the MAC. This is stricter:
@@ -52,17 +75,40 @@ pub fn check_client(work: &mut Work, subnet: &Subnet) -> Outcome {
         )?;
     }
     let by_id = same_id && subnet.match_client_id != 0 && work.state.kind != Kind::DISCOVER;
-    require(lease.shares_mac == 0 || by_id, Reason::SeveralLeases)?;
+    require(!lease.is(Lease::SHARES_MAC) || by_id, Reason::SeveralLeases)?;
     work.known_client = 1;
+    let is_own = work.reservation.host.address == lease.address
+        || work.reservation.is(Host::UNCLEAR)
+        || lease.witnessed != 0;
+    require(is_own || !lease.is(Lease::RESERVED), Reason::NoLease)
+}
 
-    if work.lease.witnessed != 0 {
+/// Checks what only Kea's earlier answers can tell. Without a lease there are none.
+#[inline(always)]
+pub fn check_learnt(work: &mut Work, subnet: &Subnet) -> Outcome {
+    if work.has_lease == 0 {
+        (work.lease.witnessed, work.lease.names_digest) = (0, 0);
+    }
+    if work.lease.witnessed != 0 || work.reservation.is(Host::UNCLEAR) {
         require(work.request.fingerprint() == work.lease.witnessed, Reason::NotWitnessed)?;
     }
-    if work.state.kind != Kind::INFORM || work.request.has(code::CLIENT_FQDN) {
-        let names = work.request.names_digest();
-        require(names == 0 || names == work.lease.names_digest, Reason::HostName)?;
+    work.names = names_digest(work, subnet);
+    require(work.names == 0 || work.names == work.lease.names_digest, Reason::HostName)
+}
+
+/// The digest of what Kea derives options 12 and 81 from, or 0 if the maps tell its answer.
+#[inline(always)]
+pub fn names_digest(work: &mut Work, subnet: &Subnet) -> u64 {
+    let (found, request) = (&work.reservation, &mut work.request);
+    let is_named = found.host.name_len != 0;
+    if (is_named || work.state.kind == Kind::INFORM) && !request.has(code::CLIENT_FQDN) {
+        return 0;
     }
-    Ok(())
+    match request.names_digest() {
+        0 => subnet.is(Subnet::GENERATES_NAMES).into(),
+        digest if is_named => mix(digest, found.client),
+        digest => digest,
+    }
 }
 
 /// The lease time to grant at `now_ms`. It never ends later than Kea's lease.
@@ -75,6 +121,10 @@ pub fn grant(
     now_ms: u64,
 ) -> Result<u32, Reason> {
     let (lease, kind) = (&work.lease, work.state.kind);
+    // An offer grants nothing, and Kea makes this one whatever is left of the lease.
+    if kind == Kind::DISCOVER && work.reservation.is(Host::OFFERED) {
+        return Ok(ordinary);
+    }
     let left = lease.seconds_left(now_ms);
     let granted = left.min(ordinary.into());
     let daemon_is_gone = control.daemon_is_gone(now_ms);

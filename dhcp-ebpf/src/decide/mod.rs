@@ -3,24 +3,29 @@
 //! Nothing here touches the packet, so a miss leaves it as it came.
 
 mod classes;
+mod contents;
+mod hosts;
 mod lease;
 mod link;
 mod options;
+mod probes;
+mod scope;
 mod state;
 
-use core::ops::ControlFlow::{Break, Continue};
-
 pub use classes::{Classes, apply as apply_classes, classify};
+pub use hosts::{Reservation, find as find_reservation, settle as settle_reservation};
+pub use lease::names_digest;
 pub use link::find_link;
+pub use scope::{Scope, check_guards, enter as enter_scope};
 pub use state::{Kind, State};
 
 use crate::bits::Bits;
 use crate::maps::{
-    Class, ClientKey, Control, Ipv4, Key, Lease, Link, LinkKey, MAX_SPECIAL_POOLS, MatchKey,
-    OptionSet, Settings, Subnet, plain,
+    Class, ClassKey, ClientKey, Control, Host, HostKey, Ipv4, Key, Lease, Lengths, Link, LinkKey,
+    MatchKey, OptionSet, Settings, Subnet, plain,
 };
 use crate::reason::{Outcome, Reason, index_of, require};
-use crate::verifier::{copy, opaque, reload, repeat};
+use crate::verifier::{copy, reload};
 use crate::wire::code::{self, message};
 use crate::wire::{
     BOOT_REPLY, COOKIE, Destination, HEADER_LEN, IP_LEN, MAX_OPTIONS_LEN, Reply, Request, UDP_LEN,
@@ -34,10 +39,14 @@ pub trait Maps {
     fn subnet(&self, key: &Key) -> Option<&Subnet>;
     fn options(&self, key: &Key) -> Option<&OptionSet>;
     fn class(&self, key: &Key) -> Option<&Class>;
+    fn keyed_class(&self, key: &ClassKey) -> Option<&Class>;
+    fn lengths(&self, key: &Key) -> Option<&[Lengths; 256]>;
     fn rules_for(&self, key: &MatchKey) -> Option<&Bits>;
     fn client(&self, key: &ClientKey) -> Option<Ipv4>;
     /// Copies the lease for `address` into `lease`, if there is one.
     fn read_lease(&self, address: Ipv4, lease: &mut Lease) -> bool;
+    fn read_host(&self, key: &HostKey, host: &mut Host) -> bool;
+    fn is_withheld(&self, address: Ipv4) -> bool;
 }
 
 plain! {
@@ -48,6 +57,10 @@ plain! {
         pub state: State,
         pub classes: Classes,
         pub lease: Lease,
+        pub reservation: Reservation,
+        pub scope: Scope,
+        /// As [`names_digest`] gives it.
+        names: u64,
         /// Valid if [`State::has_link`].
         link: Link,
         /// The options that the reply has, or would have if they were configured.
@@ -65,8 +78,8 @@ plain! {
         pub known_client: u32,
         /// The time granted, or 0 for a reply without a lease.
         pub granted: u32,
-        /// Id of the [`OptionSet`] of the subnet or pool.
-        pub scope_options: u32,
+        /// Not 0 if the answer rests on `lease`.
+        has_lease: u32,
         /// In the kernel, what became of the request, as in [`index_of`].
         pub outcome: u32,
     }
@@ -121,12 +134,30 @@ fn decide_from<const PARSED: bool>(
     require(work.request.arrival.tag_hidden == 0, Reason::VlanOffload)?;
     require(now_ms < control.sync_deadline_ms, Reason::SyncDeadline)?;
 
-    let subnet = find_subnet(work, maps, settings)?;
+    contents::check(work, maps, settings)?;
+
+    let subnet = match find_subnet(work, maps, settings, control) {
+        // No lease would help a request that a class keeps from hitting.
+        Err(Reason::NoLease) if work.state.kind != Kind::DISCOVER => {
+            work.reservation.clear();
+            work.scope.additional = 0;
+            classes::classify(work, maps, settings)?;
+            return Err(Reason::NoLease);
+        }
+        found => found?,
+    };
+    scope::enter(work, subnet);
+    classes::classify(work, maps, settings)?;
+    let guard =
+        if work.state.kind == Kind::INFORM { &work.link.selected } else { &work.link.reachable };
+    require(!work.state.has_link() || work.classes.rules.meets(guard), Reason::Class)?;
+    scope::check_guards(work, subnet)?;
+    lease::check_learnt(work, subnet)?;
+
     work.reply.frame.dhcp.set_boot(&subnet.boot);
     classes::apply(work, maps, subnet)?;
-    enter_scope(work, subnet)?;
     if work.state.kind != Kind::INFORM {
-        let ordinary = work.classes.lifetime.ordinary(work.state.asked_time());
+        let ordinary = control.ordinary(&work.classes.lifetime, work.state.asked_time());
         work.granted = lease::grant(work, subnet, ordinary, control, now_ms)?;
     }
     build_reply(work, maps, subnet)?;
@@ -140,14 +171,14 @@ fn decide_from<const PARSED: bool>(
     }
 }
 
-/// Finds the subnet that Kea would answer from and, where one is needed, the client's lease.
+/// Finds the subnet that Kea would answer from, the client's reservation and its lease.
 #[inline(always)]
 fn find_subnet<'m>(
     work: &mut Work,
     maps: &'m impl Maps,
     settings: &Settings,
+    control: &Control,
 ) -> Result<&'m Subnet, Reason> {
-    let is_inform = work.state.kind == Kind::INFORM;
     if work.state.has_link() {
         let State { link_address, link_is_relay, .. } = work.state;
         let link = find_link(maps, settings, work.generation, link_address, link_is_relay != 0);
@@ -155,49 +186,40 @@ fn find_subnet<'m>(
         copy(&mut work.link, link.ok_or(Reason::NotServed)?);
         work.subnet = work.link.subnet;
     }
-    if !is_inform {
-        lease::find(work, maps)?;
+    let is = |work: &Work, kind| reload(&work.state.kind) == kind;
+    if !is(work, Kind::DISCOVER) && !is(work, Kind::INFORM) {
+        lease::read(work, maps)?;
+        require(work.has_lease != 0, Reason::NoLease)?;
         work.subnet = work.lease.subnet;
+    }
+    hosts::find(work, maps, settings);
+    if is(work, Kind::DISCOVER) {
+        lease::choose_offer(work, maps)?;
+    }
+    if is(work, Kind::DISCOVER) || is(work, Kind::INFORM) {
+        lease::read(work, maps)?;
+    }
+    if is(work, Kind::DISCOVER) {
+        require(work.has_lease != 0 || lease::is_free(work, maps, control), Reason::NoLease)?;
+        work.subnet =
+            if work.has_lease != 0 { work.lease.subnet } else { work.reservation.host.subnet };
     }
 
     let subnet = maps.subnet(&Key { generation: work.generation, id: work.subnet });
     let subnet = subnet.filter(|subnet| subnet.forwarded == 0).ok_or(Reason::NotServed)?;
     let on_its_link = !work.state.has_link() || work.link.link == subnet.link;
     require(on_its_link && subnet.contains(work.state.address), Reason::OtherSubnet)?;
+    hosts::settle(work)?;
     // Kea drops a request with a bad option 81, and only a lease shows that it has taken this one.
-    let needs_lease = subnet.is(Subnet::PERSONAL) || work.request.has(code::CLIENT_FQDN);
-    if is_inform && needs_lease {
-        lease::find(work, maps)?;
+    let needs_lease = subnet.is(Subnet::PERSONAL) | work.request.has(code::CLIENT_FQDN);
+    require(work.has_lease >= needs_lease.into(), Reason::NoLease)?;
+    if is(work, Kind::INFORM) {
+        work.has_lease = needs_lease.into();
     }
-    if !is_inform || needs_lease {
+    if reload(&work.has_lease) != 0 {
         lease::check_client(work, subnet)?;
     }
-
-    classes::classify(work, maps, settings)?;
-    let guard = if is_inform { &work.link.selected } else { &work.link.reachable };
-    require(!work.state.has_link() || work.classes.rules.meets(guard), Reason::Class)?;
     Ok(subnet)
-}
-
-/// Checks the guards of the subnet and of the lease's pool, and picks whose options apply.
-#[inline(always)]
-fn enter_scope(work: &mut Work, subnet: &Subnet) -> Outcome {
-    let rules = &work.classes.rules;
-    require(rules.meets(&subnet.guard) && !rules.meets(&subnet.doubt), Reason::Class)?;
-    work.scope_options = subnet.options;
-    if subnet.pool_count != 0 && work.state.kind != Kind::INFORM {
-        repeat(subnet.pool_count as usize, |i| {
-            let pool = &subnet.pools[opaque(i) % MAX_SPECIAL_POOLS];
-            let [first, last] = [pool.first, pool.last].map(u32::from_be_bytes);
-            if !(first..=last).contains(&u32::from_be_bytes(work.state.address)) {
-                return Continue(());
-            }
-            work.scope_options =
-                if work.classes.rules.meets(&pool.guard) { pool.options as u32 } else { 0 };
-            Break(())
-        });
-    }
-    require(work.scope_options != 0, Reason::Class)
 }
 
 #[inline(always)]
@@ -218,6 +240,7 @@ fn build_reply(work: &mut Work, maps: &impl Maps, subnet: &Subnet) -> Outcome {
     let offers = work.state.kind == Kind::DISCOVER;
     reply.push([code::MESSAGE_TYPE, 1, if offers { message::OFFER } else { message::ACK }]);
     reply.push_option(code::SERVER_ID, work.state.server_id);
+    copy(&mut work.wanted, &!Bits::NONE);
     if !is_inform {
         options::push_lease(work, subnet);
     }

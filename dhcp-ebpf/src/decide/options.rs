@@ -4,8 +4,8 @@ use core::ops::ControlFlow::{Break, Continue};
 
 use super::{Maps, Work};
 use crate::bits::Bits;
-use crate::maps::{Key, MAX_OPTION_BYTES, OptionSet, Subnet};
-use crate::reason::{Outcome, Reason};
+use crate::maps::{Key, MAX_NAMES, MAX_OPTION_BYTES, OptionSet, Subnet};
+use crate::reason::{Outcome, Reason, require};
 use crate::verifier::{chunk, copy, repeat, repeat_hot, word};
 use crate::wire::code;
 
@@ -26,14 +26,19 @@ pub fn push_lease(work: &mut Work, subnet: &Subnet) {
     if let Some(time) = rebind {
         reply.push_option(code::REBINDING_TIME, time.to_be_bytes());
     }
-    // A reservation can bring a host name that the client did not send.
-    if work.request.has(code::HOST_NAME)
-        || work.request.has(code::CLIENT_FQDN)
-        || work.lease.witnessed != 0
-    {
-        let end = reply.options_len;
+    let end = reply.options_len;
+    // A witnessed answer can have a host name that the client did not send.
+    if work.names != 0 || work.lease.witnessed != 0 {
         reply.push(work.lease.names);
         reply.options_len = end + work.lease.names_len() as u32;
+    } else if work.reservation.host.name_len != 0 {
+        reply.push::<MAX_NAMES>(chunk(&work.reservation.host.text, 0));
+        reply.options_len = end + u32::from(work.reservation.host.name_len);
+    }
+    // Kea does not replace what it has derived by a configured option.
+    work.wanted.remove(code::SUBNET_MASK);
+    if reply.options_len != end && chunk(&reply.frame.options, end as usize) == [code::HOST_NAME] {
+        work.wanted.remove(code::HOST_NAME);
     }
 }
 
@@ -45,10 +50,11 @@ pub fn echo(work: &mut Work, code: u8) {
     }
 }
 
-/// The configured options, by Kea's precedence: pool, subnet, shared network, class, global.
+/// The configured options that are still in `work.wanted`, by Kea's precedence: reservation, pool,
+/// subnet, shared network, class, global.
 #[inline(always)]
 pub fn push_configured(work: &mut Work, maps: &impl Maps) -> Outcome {
-    let scope = maps.options(&Key { generation: work.generation, id: work.scope_options });
+    let scope = maps.options(&Key { generation: work.generation, id: work.scope.options });
     let scope = scope.ok_or(Reason::Changing)?;
 
     work.involved = UNASKED | scope.always_send;
@@ -66,16 +72,27 @@ pub fn push_configured(work: &mut Work, maps: &impl Maps) -> Outcome {
             },
         );
     }
-    work.wanted = !scope.never_send;
+    // Kea adds a vendor's options to the reply if the request names that vendor.
+    if work.request.has(code::VENDOR_CLASS) | work.request.has(code::VENDOR_OPTIONS) {
+        work.involved.insert(code::VENDOR_CLASS);
+    }
+    work.wanted.exclude(&scope.never_send);
+    copy(&mut work.picked, &Bits::NONE);
     for_class_sets(work, maps, |work, set| {
         work.involved.include(&set.always_send);
         work.wanted.exclude(&set.never_send);
+        work.picked.include(&set.left_to_kea());
     })?;
+    require(!work.involved.meets(&work.picked), Reason::Class)?;
+    copy(&mut work.picked, &scope.beats_classes);
+    work.picked.exclude(&scope.codes);
+    require(!work.involved.meets(&work.picked), Reason::NotServed)?;
     work.wanted.keep(&work.involved);
 
     for_class_sets(work, maps, |work, set| {
         copy(&mut work.picked, &set.codes);
         work.picked.exclude(&scope.beats_classes);
+        work.picked.include(&set.beats_classes);
         push_picked(work, set);
     })?;
     copy(&mut work.picked, &scope.codes);
@@ -94,12 +111,12 @@ fn for_class_sets(
             match maps.options(&Key { generation: work.generation, id: work.classes.option_set(i) })
             {
                 Some(set) => visit(work, set),
-                None => work.scope_options = 0,
+                None => work.scope.options = 0,
             }
             Continue(())
         });
     }
-    crate::reason::require(work.scope_options != 0, Reason::Changing)
+    require(work.scope.options != 0, Reason::Changing)
 }
 
 /// Appends the options of `set` that are in `work.picked` and still wanted.

@@ -14,7 +14,8 @@ pub const MAX_OPTION_BYTES: usize = 1024;
 pub const NO_OPTIONS: u32 = 0;
 
 plain! {
-    /// Key of `subnets` (Kea's subnet id), `options` (a set's id) and `classes` (a rule's number).
+    /// Key of `subnets` (Kea's subnet id), `options` (a set's id), `classes` (a rule's number) and
+    /// `lengths` (the code of an option with sub-options, which has their [`Lengths`] by code).
     pub struct Key {
         pub generation: u32,
         pub id: u32,
@@ -71,27 +72,29 @@ plain! {
         pub options: u32,
         pub match_client_id: u8,
         pub echo_client_id: u8,
-        /// [`Subnet::PERSONAL`] and [`Subnet::AFRESH_TO_KEA`]. A program that knows only "not 0" misses
-        /// more, and no worse.
+        /// [`Subnet::PERSONAL`] and the other marks.
         pub needs_lease: u8,
         /// Not 0: every request misses, because the subnet is forwarded whole.
         pub forwarded: u8,
-        pub pool_count: u64,
+        pub pool_count: u32,
+        /// Stands for the additional classes that are evaluated here, or is 0 for none.
+        pub additional: u32,
         /// One of these rules must match: the class guards of the subnet and its shared network.
         pub guard: Bits,
-        /// None of these rules may match: classes that this subnet has evaluated late.
+        /// None of these rules may match. Only a config that was taken over from layout 1 has any.
         pub doubt: Bits,
         /// Options that may differ from Kea's. A reply that would involve one misses.
         pub drift: Bits,
-        /// Only the pools that have a guard or options of their own.
+        /// Only the pools that have a guard, options or additional classes of their own.
         pub pools: [Pool; MAX_SPECIAL_POOLS],
     }
 
     pub struct Pool {
         pub first: Ipv4,
         pub last: Ipv4,
-        /// Replaces [`Subnet::options`], and so includes what that holds.
-        pub options: u64,
+        /// These two replace the subnet's, and so include what those hold.
+        pub options: u32,
+        pub additional: u32,
         pub guard: Bits,
     }
 
@@ -117,11 +120,12 @@ plain! {
         pub file: [u8; 128],
     }
 
-    /// Value of `options`: the options of a class, or all that a subnet or pool inherits.
+    /// Value of `options`: the options of a class or a reservation, or all that a subnet or pool inherits.
     pub struct OptionSet {
         /// The codes in `bytes`.
         pub codes: Bits,
-        /// Codes that a class cannot override: those of a pool, subnet or shared network.
+        /// Codes that a class cannot override: those of a reservation, pool, subnet or shared
+        /// network. One that is not among `codes` is left to Kea, so a reply that involves it misses.
         pub beats_classes: Bits,
         /// Codes with `always-send`, at any level that this set inherits from.
         pub always_send: Bits,
@@ -135,12 +139,17 @@ plain! {
 }
 
 impl Subnet {
-    /// Something here depends on who asks (reservations, a hosts database, a hook), so a request
+    /// Something that is not in the maps depends on who asks (a hosts database, a hook), so a request
     /// hits only if the client has a lease in `leases`, even an INFORM.
     pub const PERSONAL: u8 = 1;
     /// A client that starts afresh needs its lease from Kea. It may just have released it through
     /// another node, and a pool here is so full that Kea soon reuses an address.
     pub const AFRESH_TO_KEA: u8 = 2;
+    /// Kea looks among the reservations of the link, and among the global ones.
+    pub const HOSTS: u8 = 4;
+    pub const GLOBAL_HOSTS: u8 = 8;
+    /// Kea makes up a host name for a client that sends none.
+    pub const GENERATES_NAMES: u8 = 16;
     /// In [`Subnet::drift`], the code that every reply involves. It stands for the header's fields.
     pub const EVERY_REPLY: u8 = 0;
 
@@ -180,10 +189,19 @@ pub fn network(address: Ipv4, prefix: u32) -> u32 {
     u32::from_be_bytes(address) & mask(prefix)
 }
 
-impl Lifetime {
-    /// The ordinary time: what Kea gives a request whose option 51 is `asked`.
+impl OptionSet {
     #[inline(always)]
-    pub fn ordinary(&self, asked: Option<u32>) -> u32 {
+    pub fn left_to_kea(&self) -> Bits {
+        self.beats_classes & !self.codes
+    }
+}
+
+impl Lifetime {
+    pub const INFINITE: u32 = u32::MAX;
+
+    /// What Kea gives a request whose option 51 is `asked`.
+    #[inline(always)]
+    pub fn given(&self, asked: Option<u32>) -> u32 {
         match asked {
             None | Some(0) => self.default,
             Some(asked) => asked.max(self.min).min(self.max),

@@ -1,6 +1,6 @@
 //! The maps that hold this node's own state.
 
-use super::{Ipv4, Mac, plain};
+use super::{Ipv4, Lifetime, Mac, plain};
 
 pub const MAX_SERVED: usize = 8;
 pub const MAX_INTERFACES: usize = 8;
@@ -34,7 +34,13 @@ plain! {
         pub client_miss_limit: u32,
         pub miss_limit: u32,
         /// Not 0: every hit goes into the queue `audit`.
-        pub audit: u64,
+        pub audit: u8,
+        /// Not 0: `withheld` is complete, so a reserved address may be offered without a lease.
+        pub offers: u8,
+        pub zero: u8,
+        /// The longest hold is this many leases, or `max_hold` seconds if that is longer.
+        pub max_hold_leases: u8,
+        pub max_hold: u32,
         /// Padded by repeating the first.
         pub served: [Ipv4; MAX_SERVED],
         pub interfaces: [Interface; MAX_INTERFACES],
@@ -93,6 +99,23 @@ impl Control {
         self.interfaces.iter().find(|interface| interface.index == index)
     }
 
+    /// The ordinary time of a request whose option 51 is `asked`. It is what Kea would give, unless
+    /// that is so long that no hold could outlast it.
+    #[inline(always)]
+    pub fn ordinary(&self, lifetime: &Lifetime, asked: Option<u32>) -> u32 {
+        let (given, longest) = (lifetime.given(asked), self.longest_hold(lifetime));
+        if longest > lifetime.default {
+            given.min(lifetime.default.max(longest / 4))
+        } else {
+            given
+        }
+    }
+
+    #[inline(always)]
+    pub fn longest_hold(&self, lifetime: &Lifetime) -> u32 {
+        max_hold(self.max_hold, self.max_hold_leases, lifetime.default).min(lifetime.max)
+    }
+
     /// Whether a miss can expect an answer.
     #[inline(always)]
     pub fn kea_answers(&self, now_ms: u64) -> bool {
@@ -103,4 +126,11 @@ impl Control {
     pub fn daemon_is_gone(&self, now_ms: u64) -> bool {
         now_ms > self.heartbeat_ms.saturating_add(HEARTBEAT_STALE_MS)
     }
+}
+
+/// `seconds`, or so many `leases` of `lease` seconds if that is longer. It is never infinite.
+#[inline(always)]
+pub fn max_hold(seconds: u32, leases: u8, lease: u32) -> u32 {
+    let longer = (u64::from(lease) * u64::from(leases)).max(seconds.into());
+    longer.min((Lifetime::INFINITE - 1).into()) as u32
 }

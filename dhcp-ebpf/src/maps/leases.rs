@@ -2,7 +2,7 @@
 
 use core::mem::offset_of;
 
-use super::{Ipv4, Mac, plain};
+use super::{Ipv4, Lifetime, Mac, plain};
 use crate::digest;
 
 pub const MAX_CLIENT_ID: usize = 32;
@@ -37,7 +37,7 @@ plain! {
         pub names_digest: u64,
         pub mac: Mac,
         pub client_id_len: u8,
-        /// Kea has another lease for this MAC on this link, so only the client id tells them apart.
+        /// [`Lease::SHARES_MAC`] and [`Lease::RESERVED`].
         pub shares_mac: u8,
         /// Padded with zeros.
         pub client_id: [u8; MAX_CLIENT_ID],
@@ -54,6 +54,16 @@ plain! {
 }
 
 impl Lease {
+    /// Kea has another lease for this MAC on this link, so only the client id tells them apart.
+    pub const SHARES_MAC: u8 = 1;
+    /// Kea renews it only for a request that finds the reservation of this address.
+    pub const RESERVED: u8 = 2;
+
+    #[inline(always)]
+    pub fn is(&self, mark: u8) -> bool {
+        self.shares_mac & mark != 0
+    }
+
     #[inline(always)]
     pub fn digest(&self) -> u32 {
         let words: &[u64; size_of::<Lease>() / 8] = zerocopy::transmute_ref!(self);
@@ -85,6 +95,9 @@ impl Lease {
     /// Whole seconds that may still be granted: the time left, less a margin of 1 to 2 s.
     #[inline(always)]
     pub fn seconds_left(&self, now_ms: u64) -> u64 {
+        if self.lifetime == Lifetime::INFINITE {
+            return Lifetime::INFINITE.into();
+        }
         (self.expires_ms.saturating_sub(now_ms) / 1000).saturating_sub(1)
     }
 }

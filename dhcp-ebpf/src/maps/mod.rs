@@ -6,12 +6,14 @@
 mod classes;
 mod config;
 mod control;
+mod hosts;
 mod leases;
 mod queues;
 
 pub use classes::*;
 pub use config::*;
 pub use control::*;
+pub use hosts::*;
 pub use leases::*;
 pub use queues::*;
 

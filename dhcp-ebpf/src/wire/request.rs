@@ -26,6 +26,8 @@ plain! {
         /// Sub-options 5 and 11, or 0.
         pub link_selection: Ipv4,
         pub server_id_override: Ipv4,
+        /// Where sub-option 1 starts, or 0.
+        circuit_id: u64,
         /// Where the options end: at END, or else with the datagram.
         end: u32,
         cursor: u32,
@@ -92,6 +94,13 @@ impl Request {
                 }
                 let Lengths { min, max, align } = lengths[usize::from(code)];
                 if self.present.contains(code) || len < min || len > max || len & align != 0 {
+                    // Kea passes over an empty text.
+                    if len == 0
+                        && matches!(code, code::HOST_NAME | code::DOMAIN_NAME | code::VENDOR_ID)
+                    {
+                        self.cursor += 2;
+                        return Continue(());
+                    }
                     return Break(());
                 }
                 self.present.insert(code);
@@ -108,14 +117,16 @@ impl Request {
     fn parse_relay_option(&mut self) -> Outcome {
         const SUBSCRIBER_ID: u8 = 6;
         const FLAGS: u8 = 10;
+        /// RFC 6607. No other sub-option may be empty.
+        const VSS_CONTROL: u8 = 152;
 
-        (self.link_selection, self.server_id_override) = (UNSET, UNSET);
+        (self.link_selection, self.server_id_override, self.circuit_id) = (UNSET, UNSET, 0);
         let Some(option) = self.option(code::RELAY_AGENT) else { return Ok(()) };
         self.cursor = option.at as u32;
         let end = option.at + option.len;
         repeat(128, |_| {
             let [code, len, a, b, c, d] = chunk(&self.frame.options, self.cursor as usize);
-            if self.cursor as usize >= end || len == 0 {
+            if self.cursor as usize >= end || (len == 0) != (code == VSS_CONTROL) {
                 return Break(());
             }
             let address = [a, b, c, d];
@@ -128,11 +139,14 @@ impl Request {
                 relay::SERVER_ID_OVERRIDE if usable(self.server_id_override) => {
                     self.server_id_override = address;
                 }
-                relay::LINK_SELECTION | relay::SERVER_ID_OVERRIDE => return Break(()),
+                relay::CIRCUIT_ID if self.circuit_id == 0 => self.circuit_id = self.cursor.into(),
+                relay::CIRCUIT_ID | relay::LINK_SELECTION | relay::SERVER_ID_OVERRIDE => {
+                    return Break(());
+                }
                 // Kea parses these as numbers or text, and may trim one or drop the request.
                 SUBSCRIBER_ID if last == 0 => return Break(()),
                 FLAGS if len != 1 => return Break(()),
-                code::PAD | 4 | 13..=18 | 152 | code::END => return Break(()),
+                code::PAD | 4 | 13..=18 | code::END => return Break(()),
                 // Kea leaves out a sub-option with this number.
                 code::MESSAGE_TYPE => return Break(()),
                 relay::SOURCE_PORT => return Break(()),
@@ -151,11 +165,18 @@ impl Request {
 
     #[inline(always)]
     pub fn option(&self, code: u8) -> Option<Span> {
-        self.has(code).then(|| {
-            let start = usize::from(self.starts[usize::from(code)]);
-            let [len] = chunk(&self.frame.options, start + 1);
-            Span { at: start + 2, len: len.into() }
-        })
+        self.has(code).then(|| self.data_after(self.starts[usize::from(code)].into()))
+    }
+
+    #[inline(always)]
+    pub fn circuit_id(&self) -> Option<Span> {
+        (self.circuit_id != 0).then(|| self.data_after(self.circuit_id as usize))
+    }
+
+    #[inline(always)]
+    fn data_after(&self, start: usize) -> Span {
+        let [len] = chunk(&self.frame.options, start + 1);
+        Span { at: start + 2, len: len.into() }
     }
 
     /// An option of exactly `N` bytes, or zeros if it is absent. (The compiler may copy the unset
@@ -178,6 +199,14 @@ impl Request {
         self.digest
     }
 
+    /// What [`crate::digest::of`] gives for these bytes of the options.
+    #[inline(always)]
+    pub fn digest_of(&mut self, seed: u64, span: Span) -> u64 {
+        self.digest = seed;
+        self.fold(span);
+        self.digest
+    }
+
     /// A digest, never 0, of everything in the request that a reservation or a hook could act on.
     #[inline(always)]
     pub fn fingerprint(&mut self) -> u64 {
@@ -195,7 +224,6 @@ impl Request {
         }
     }
 
-    /// What [`crate::digest::of`] does to a slice.
     #[inline(always)]
     fn fold(&mut self, span: Span) {
         self.digest = mix(self.digest, span.len as u64 + 1);

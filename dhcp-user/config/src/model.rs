@@ -3,10 +3,11 @@
 //!
 //! The lists that each subnet has are boxed, since a `Vec` that was read keeps room to grow.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 
 use crate::options::{OptionData, OptionDef};
 
@@ -32,11 +33,13 @@ pub struct Dhcp4 {
 }
 
 impl Dhcp4 {
+    pub fn subnets(&self) -> impl Iterator<Item = &Subnet> {
+        self.subnet4.iter().chain(self.shared_networks.iter().flat_map(|each| &each.subnet4))
+    }
+
     pub fn has_offer_lifetime(&self) -> bool {
-        let networks = &self.shared_networks;
-        let subnets = self.subnet4.iter().chain(networks.iter().flat_map(|each| &each.subnet4));
-        (subnets.map(|subnet| &subnet.scope))
-            .chain(networks.iter().map(|network| &network.scope))
+        (self.subnets().map(|subnet| &subnet.scope))
+            .chain(self.shared_networks.iter().map(|network| &network.scope))
             .chain(self.client_classes.iter().map(|class| &class.scope))
             .chain([&self.scope])
             .any(|scope| scope.offer_lifetime != 0)
@@ -53,6 +56,27 @@ pub struct ConfigControl {
 #[serde(default)]
 pub struct Hook {
     pub library: String,
+    pub parameters: HookParameters,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct HookParameters {
+    pub high_availability: Vec<Relationship>,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Relationship {
+    pub mode: String,
+    pub peers: BTreeSet<Peer>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Peer {
+    pub name: String,
+    pub role: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -125,12 +149,12 @@ pub struct Scope {
     pub server_hostname: String,
     pub boot_file_name: String,
     pub match_client_id: Option<bool>,
-    pub interface: String,
     pub relay: Relay,
     pub client_class: String,
     pub client_classes: Vec<String>,
-    #[serde(alias = "evaluate-additional-classes")]
-    pub require_client_classes: Vec<String>,
+    pub require_client_classes: Box<[String]>,
+    /// The same from Kea 3.0 on, which also evaluates them in another order.
+    pub evaluate_additional_classes: Box<[String]>,
     pub reservations_global: Option<bool>,
     pub reservations_in_subnet: Option<bool>,
     pub reservations_out_of_pool: Option<bool>,
@@ -140,6 +164,10 @@ pub struct Scope {
 }
 
 impl Scope {
+    pub fn additional(&self) -> impl Iterator<Item = &String> {
+        self.require_client_classes.iter().chain(&self.evaluate_additional_classes)
+    }
+
     /// The classes of which a client needs one. Empty if all may come.
     pub fn guard(&self) -> &[String] {
         match self.client_class.as_str() {
@@ -158,15 +186,15 @@ pub struct Relay {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Reservation {
-    pub hw_address: Option<String>,
-    pub client_id: Option<String>,
-    pub duid: Option<String>,
-    pub circuit_id: Option<IgnoredAny>,
+    pub hw_address: Option<Box<str>>,
+    pub client_id: Option<Box<str>>,
+    pub duid: Option<Box<str>>,
+    pub circuit_id: Option<Box<str>>,
     pub ip_address: Option<Ipv4Addr>,
-    pub hostname: String,
-    pub next_server: String,
-    pub server_hostname: String,
-    pub boot_file_name: String,
-    pub client_classes: Vec<IgnoredAny>,
-    pub option_data: Vec<IgnoredAny>,
+    pub hostname: Box<str>,
+    pub next_server: Box<str>,
+    pub server_hostname: Box<str>,
+    pub boot_file_name: Box<str>,
+    pub client_classes: Box<[String]>,
+    pub option_data: Box<[OptionData]>,
 }

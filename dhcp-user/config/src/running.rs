@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::model::Dhcp4;
+use crate::model::{Dhcp4, Relationship};
 
 const UNREADABLE: &str = "cannot read Kea's running config";
 /// What each peer of a pair has of its own. None of it bears on an answer.
@@ -50,7 +50,9 @@ impl<'a> RunningConfig<'a> {
         let mut settings: BTreeMap<String, &RawValue> =
             serde_json::from_str(self.dhcp4.get()).context(UNREADABLE)?;
         settings.retain(|name, _| !OWN_SETTINGS.contains(&name.as_str()));
-        let hooks = settings.get("hooks-libraries").copied().map(without_ha).transpose()?;
+        let names_a_peer = self.dhcp4.get().contains("HA_");
+        let hooks = settings.get("hooks-libraries").map(|hooks| without_ha(hooks, names_a_peer));
+        let hooks = hooks.transpose()?;
         settings.extend(hooks.as_deref().map(|hooks| ("hooks-libraries".into(), hooks)));
 
         let mut text = Vec::with_capacity(self.dhcp4.get().len());
@@ -59,11 +61,15 @@ impl<'a> RunningConfig<'a> {
     }
 }
 
-fn without_ha(hooks: &RawValue) -> Result<Box<RawValue>> {
+/// The mode and the peers' roles bear on an answer if a class or a guard names a peer.
+fn without_ha(hooks: &RawValue, keeps_roles: bool) -> Result<Box<RawValue>> {
     let mut hooks: Value = serde_json::from_str(hooks.get()).context(UNREADABLE)?;
     let each = hooks.as_array_mut().into_iter().flatten();
     for parameters in each.filter_map(|hook| hook.get_mut("parameters")?.as_object_mut()) {
-        parameters.remove("high-availability");
+        if let Some(pairs) = parameters.remove("high-availability").filter(|_| keeps_roles) {
+            let pairs: Vec<Relationship> = serde_json::from_value(pairs).context(UNREADABLE)?;
+            parameters.insert("roles".into(), serde_json::to_value(pairs)?);
+        }
     }
     Ok(serde_json::value::to_raw_value(&hooks)?)
 }

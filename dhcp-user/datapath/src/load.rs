@@ -22,7 +22,7 @@ pub(super) const LINK_PREFIX: &str = "link-";
 const SIZED: [&str; 2] = ["leases", "clients"];
 /// `control` comes last: while it is pinned, the others are of its layout. Only `leases` may be
 /// of an earlier one: see [`super::migrate`].
-const PINNED: [&str; 19] = [
+const PINNED: [&str; 23] = [
     "leases",
     "clients",
     "settings",
@@ -30,7 +30,11 @@ const PINNED: [&str; 19] = [
     "subnets",
     "options",
     "classes",
+    "keyed_classes",
     "matches",
+    "lengths",
+    "hosts",
+    "withheld",
     "on_link",
     "counters",
     "subnet_counters",

@@ -81,7 +81,13 @@ pub struct ConfigMaps {
     pub(super) subnets: Hash<Key, Subnet>,
     pub(super) options: Hash<Key, OptionSet>,
     pub(super) classes: Hash<Key, Class>,
+    pub(super) keyed_classes: Hash<ClassKey, Class>,
     pub(super) matches: Hash<MatchKey, Bits>,
+    pub(super) lengths: Hash<Key, [Lengths; 256]>,
+    pub(super) hosts: Hash<HostKey, Host>,
+    /// The versions that this handle has written to `hosts`, whole or not, and has not deleted. `None`
+    /// while an earlier daemon's may be there too.
+    pub(super) host_versions: Option<BTreeMap<u32, bool>>,
 }
 
 impl ConfigMaps {
@@ -92,7 +98,11 @@ impl ConfigMaps {
             subnets: open(source, "subnets")?,
             options: open(source, "options")?,
             classes: open(source, "classes")?,
+            keyed_classes: open(source, "keyed_classes")?,
             matches: open(source, "matches")?,
+            lengths: open(source, "lengths")?,
+            hosts: open(source, "hosts")?,
+            host_versions: None,
         })
     }
 
@@ -101,15 +111,20 @@ impl ConfigMaps {
     }
 }
 
-/// `leases` and its index, `clients`.
+/// `leases`, its index `clients`, and `withheld`.
 pub struct LeaseMaps {
     leases: Hash<Ipv4, Lease>,
     clients: Hash<ClientKey, Ipv4>,
+    withheld: Hash<Ipv4, u32>,
 }
 
 impl LeaseMaps {
     pub(super) fn open(source: Source<'_>) -> Result<Self> {
-        Ok(Self { leases: open(source, "leases")?, clients: open(source, "clients")? })
+        Ok(Self {
+            leases: open(source, "leases")?,
+            clients: open(source, "clients")?,
+            withheld: open(source, "withheld")?,
+        })
     }
 
     pub fn pinned(pin_path: &Path) -> Result<Self> {
@@ -165,6 +180,22 @@ impl LeaseMap for LeaseMaps {
             Some(address) => self.clients.insert(Pod(key), Pod(address), 0),
             None => self.clients.remove(&Pod(key)),
         };
+    }
+
+    fn is_withheld(&self, address: Ipv4) -> bool {
+        self.withheld.get(&Pod(address), 0).is_ok()
+    }
+
+    fn set_withheld(&mut self, address: Ipv4, since: Option<u32>) -> bool {
+        let Some(since) = since else {
+            let _ = self.withheld.remove(&Pod(address));
+            return true;
+        };
+        self.withheld.insert(Pod(address), Pod(since), 0).is_ok()
+    }
+
+    fn all_withheld(&self) -> Vec<(Ipv4, u32)> {
+        batch::entries(&self.withheld).flatten().collect()
     }
 }
 

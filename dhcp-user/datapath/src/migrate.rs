@@ -1,6 +1,7 @@
 //! Takes over the leases that an earlier daemon has left in maps of another size, or of layout 1.
 //!
-//! Layout 1 differs from ours only in the value of `leases`. The version in `control` cannot tell
+//! Of the maps that layout 1 has, only `leases` must be converted. In the others, our new fields are
+//! where it has the upper bytes of a small number, and their 0 means "none". The version in `control` cannot tell
 //! which one is pinned: it is raised first, and a daemon may die before it has replaced `leases`.
 //! So the size of the value does.
 
@@ -110,7 +111,7 @@ fn copy<Old: Bytes>(
         let (_, old) = entry.context("cannot read the map leases")?;
         if let Some(lease) = convert(old)
             && new.put(&lease)
-            && lease.shares_mac == 0
+            && !lease.is(Lease::SHARES_MAC)
         {
             new.set_client(lease.client_key(), Some(lease.address));
         }

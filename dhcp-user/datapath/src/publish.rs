@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use dhcp_ebpf::maps::{Key, LinkKey, MatchKey};
+use dhcp_ebpf::maps::{ClassKey, HostKey, Key, LinkKey, MatchKey};
 use dhcp_engine::publish::ConfigStore;
 
 use super::batch;
@@ -24,6 +24,10 @@ impl ConfigStore for ConfigMaps {
         fill(&mut self.classes, "classes", copied(&tables.classes), key)?;
         fill(&mut self.links, "links", copied(&tables.links), link_key)?;
         fill(&mut self.matches, "matches", copied(&tables.matches), match_key)?;
+        let class_key = |&(rule, value)| ClassKey { generation, rule, value };
+        fill(&mut self.keyed_classes, "keyed_classes", copied(&*tables.keyed_classes), class_key)?;
+        fill(&mut self.lengths, "lengths", copied(&tables.lengths), key)?;
+        self.write_hosts(tables)?;
         self.settings
             .set(generation % 2, Pod(*tables.settings), 0)
             .context("cannot write the map settings")
@@ -35,16 +39,51 @@ impl ConfigStore for ConfigMaps {
         retain(&mut self.classes, |key| key.generation == keep);
         retain(&mut self.links, |key| key.generation == keep);
         retain(&mut self.matches, |key| key.generation == keep);
+        retain(&mut self.keyed_classes, |key| key.generation == keep);
+        retain(&mut self.lengths, |key| key.generation == keep);
+        let settings = self.settings.get(&(keep % 2), 0).ok().filter(|_| keep != 0);
+        let version = settings.map_or(0, |settings| settings.0.classifier.hosts_version);
+        if self.host_versions.as_ref().is_none_or(|known| known.keys().any(|it| *it != version)) {
+            retain(&mut self.hosts, |key| key.version == version);
+        }
+        let is_whole =
+            self.host_versions.as_ref().is_some_and(|it| it.get(&version) == Some(&true));
+        self.host_versions = Some([(version, is_whole)].into());
     }
 }
 
 impl ConfigMaps {
+    fn write_hosts(&mut self, tables: &Tables) -> Result<()> {
+        let version = tables.settings.classifier.hosts_version;
+        let is_whole = self.host_versions.get_or_insert_default().entry(version).or_default();
+        for (&(link, client), host) in tables.hosts.iter().take_while(|_| !*is_whole) {
+            let key = Pod(HostKey { version, link, client });
+            // One that is there is the same, and the kernel might read it torn if it were replaced.
+            if self.hosts.get(&key, 0).is_err() {
+                self.hosts
+                    .insert(key, Pod(host), 0)
+                    .context("Kea's config does not fit the map hosts")?;
+            }
+        }
+        *is_whole = true;
+        Ok(())
+    }
+
     /// The inverse of [`ConfigStore::write`].
     pub fn read(&self, generation: u32) -> Result<Tables> {
         let id = |key: Key| (key.generation == generation).then_some(key.id);
         let options: Vec<(u32, StoredSet)> = entries(&self.options, id);
+        let settings = Box::new(self.settings.get(&(generation % 2), 0)?.0);
+        let version = settings.classifier.hosts_version;
         Ok(Tables {
-            settings: Box::new(self.settings.get(&(generation % 2), 0)?.0),
+            settings,
+            keyed_classes: Arc::new(entries(&self.keyed_classes, |key| {
+                (key.generation == generation).then_some((key.rule, key.value))
+            })),
+            lengths: entries(&self.lengths, id),
+            hosts: Arc::new(entries(&self.hosts, |key| {
+                (key.version == version).then_some((key.link, key.client))
+            })),
             subnets: entries(&self.subnets, id),
             options: options.into_iter().map(|(id, set)| (id, Arc::new(set))).collect(),
             classes: entries(&self.classes, id),

@@ -4,8 +4,9 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use dhcp_ebpf::bits::Bits;
-use dhcp_ebpf::decide::{Maps, Work, apply_classes, classify, find_link};
+use dhcp_ebpf::decide::{self, Kind, Maps, Work, apply_classes, classify, find_link};
 use dhcp_ebpf::maps::*;
+use dhcp_ebpf::reason::Outcome;
 use zerocopy::FromZeros;
 
 use crate::leases::LeaseMap;
@@ -38,6 +39,14 @@ impl Maps for HostMaps<'_> {
         self.tables.classes.get(&key.id)
     }
 
+    fn keyed_class(&self, key: &ClassKey) -> Option<&Class> {
+        self.tables.keyed_classes.get(&(key.rule, key.value))
+    }
+
+    fn lengths(&self, key: &Key) -> Option<&[Lengths; 256]> {
+        self.tables.lengths.get(&key.id)
+    }
+
     fn rules_for(&self, key: &MatchKey) -> Option<&Bits> {
         self.tables.matches.get(&MatchKey { generation: 0, ..*key })
     }
@@ -48,6 +57,14 @@ impl Maps for HostMaps<'_> {
 
     fn read_lease(&self, address: Ipv4, lease: &mut Lease) -> bool {
         self.leases.and_then(|leases| leases.get(address)).map(|found| *lease = found).is_some()
+    }
+
+    fn read_host(&self, key: &HostKey, host: &mut Host) -> bool {
+        self.tables.hosts.get((key.link, key.client)).map(|found| *host = found).is_some()
+    }
+
+    fn is_withheld(&self, address: Ipv4) -> bool {
+        self.leases.is_some_and(|leases| leases.is_withheld(address))
     }
 }
 
@@ -72,14 +89,40 @@ pub fn link_of(tables: &Tables, address: impl Into<Ipv4Addr>) -> Option<Link> {
     .copied()
 }
 
-/// The class rules that the parsed `work.request` matches, unless only Kea can tell.
+/// The class rules that the parsed `work.request` matches when Kea selects a subnet, unless only
+/// Kea can tell.
 pub fn rules_of(work: &mut Work, tables: &Tables) -> Option<Bits> {
+    work.reservation.clear();
+    work.scope.additional = 0;
     classify(work, &HostMaps { tables, leases: None }, &tables.settings).ok()?;
     Some(work.classes.rules)
 }
 
-/// The lifetime that the classes found by [`rules_of`] leave a request in `subnet`.
-pub fn lifetime_of(work: &mut Work, tables: &Tables, subnet: &Subnet) -> Option<Lifetime> {
-    apply_classes(work, &HostMaps { tables, leases: None }, subnet).ok()?;
-    (!work.classes.rules.meets(&subnet.doubt)).then_some(work.classes.lifetime)
+/// Finds the reservation that the parsed `work.request` has as a REQUEST for `address` in `subnet`.
+pub fn find_reservation(
+    work: &mut Work,
+    tables: &Tables,
+    subnet: &Subnet,
+    address: Ipv4Addr,
+) -> Outcome {
+    (work.subnet, work.state.address, work.state.kind) =
+        (subnet.id, address.octets(), Kind::CONFIRM);
+    decide::find_reservation(work, &HostMaps { tables, leases: None }, &tables.settings);
+    decide::settle_reservation(work)
+}
+
+/// The lifetime that Kea goes by for such a REQUEST, unless only Kea can tell, and whether the kernel
+/// is certain that it passes the guards.
+pub fn lifetime_of(
+    work: &mut Work,
+    tables: &Tables,
+    subnet: &Subnet,
+    address: Ipv4Addr,
+) -> Option<(Lifetime, bool)> {
+    let maps = &HostMaps { tables, leases: None };
+    find_reservation(work, tables, subnet, address).ok()?;
+    decide::enter_scope(work, subnet);
+    classify(work, maps, &tables.settings).ok()?;
+    apply_classes(work, maps, subnet).ok()?;
+    Some((work.classes.lifetime, decide::check_guards(work, subnet).is_ok()))
 }

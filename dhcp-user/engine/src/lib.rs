@@ -39,7 +39,7 @@ mod witness;
 pub use engine::{Engine, Inherited};
 pub use event::{Action, Event};
 pub use holds::{NoHolds, PoolUse};
-pub use policy::Policy;
+pub use policy::{MaxHold, Policy};
 pub use probes::{KeaState, PeerReport};
 pub use readiness::Unready;
 pub use snapshot::{Snapshot, SubnetReport};

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use dhcp_ebpf::maps::{Control, LAYOUT_VERSION};
+use dhcp_ebpf::maps::{Control, LAYOUT_VERSION, max_hold};
 
 use crate::Seconds;
 
@@ -11,8 +11,7 @@ use crate::Seconds;
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub served: Vec<Ipv4Addr>,
-    /// 0 turns holds off.
-    pub max_hold: Seconds,
+    pub max_hold: MaxHold,
     /// The share of a pool, from 0 to 1, above which its holds drain.
     pub hold_pool_limit: Option<f64>,
     pub sync_interval: Option<Duration>,
@@ -28,12 +27,33 @@ pub struct Policy {
     pub drain: Duration,
 }
 
+/// The longest hold: `time`, or so many `leases` if that is longer.
+#[derive(Clone, Copy, Debug)]
+pub struct MaxHold {
+    time: Seconds,
+    leases: u8,
+}
+
+impl MaxHold {
+    pub const DEFAULT: Self = Self { time: Seconds(4 * 3600), leases: 4 };
+
+    /// 0 turns holds off.
+    pub fn given(time: Seconds) -> Self {
+        Self { time, leases: 0 }
+    }
+
+    /// For leases of this `valid-lifetime`.
+    pub fn of(self, lease: Seconds) -> Seconds {
+        Seconds(max_hold(self.time.0, self.leases, lease.0))
+    }
+}
+
 /// As with no flag given.
 impl Default for Policy {
     fn default() -> Self {
         Self {
             served: Vec::new(),
-            max_hold: Seconds(4 * 3600),
+            max_hold: MaxHold::DEFAULT,
             hold_pool_limit: None,
             sync_interval: None,
             max_leases: 65_536,
@@ -62,11 +82,14 @@ impl Policy {
     pub(crate) fn control(&self, inherited: Control) -> Control {
         // Shadow mode must change nothing that Kea sees.
         let limit = |given| if self.shadow { 0 } else { given };
+        let max_hold = if self.shadow { MaxHold::given(Seconds(0)) } else { self.max_hold };
         let served = |i| self.served.get(i).or(self.served.first()).map(Ipv4Addr::octets);
         Control {
             layout_version: LAYOUT_VERSION,
             shadow: if self.shadow { Control::SHADOW } else { 0 },
             audit: self.audit.into(),
+            max_hold: max_hold.time.0,
+            max_hold_leases: max_hold.leases,
             on_link: self.on_link.into(),
             client_miss_limit: limit(self.client_miss_limit),
             miss_limit: limit(self.miss_limit.unwrap_or(0)),

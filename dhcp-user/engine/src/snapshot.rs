@@ -121,6 +121,7 @@ impl Snapshot {
                 format!("class {name}: {why}; requests that it might affect go to Kea")
             })
             .collect();
+        advice.extend(site.exceptions.iter().take(Self::MAX_FINDINGS).cloned());
         advice.extend(site.hidden_subnets.iter().take(Self::MAX_FINDINGS).map(|prefix| {
             format!(
                 "subnet {prefix} overlaps one with a lower id, which Kea will serve its relay's \

@@ -8,6 +8,8 @@ use super::Pins;
 use super::select::Selector;
 use crate::text::count;
 use dhcp_datapath::LeaseMaps;
+use dhcp_datapath::clock::now_ms;
+use dhcp_ebpf::maps::Lease;
 use dhcp_engine::leases::LeaseMap;
 
 #[derive(clap::Args)]
@@ -33,6 +35,9 @@ pub fn run(args: &Args) -> Result<()> {
     let mut maps = LeaseMaps::pinned(&args.pins.pin_path)?;
     let leases = Selector::leases(&args.only, maps.iter());
     for lease in &leases {
+        if lease.is(Lease::RESERVED) {
+            maps.set_withheld(lease.address, Some((now_ms() / 1000) as u32));
+        }
         maps.remove(lease.address);
     }
     Ok(writeln!(io::stdout(), "Flushed {}.", count(leases.len(), "lease"))?)

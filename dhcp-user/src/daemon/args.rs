@@ -13,7 +13,7 @@ use crate::kea::{Address, Credentials};
 use crate::kubernetes;
 use dhcp_datapath::{DEFAULT_PIN_PATH, XdpMode};
 use dhcp_engine::siblings::MAX_SIBLINGS;
-use dhcp_engine::{Policy, Seconds};
+use dhcp_engine::{MaxHold, Policy, Seconds};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
@@ -54,9 +54,9 @@ pub struct Args {
         hide_env_values = true
     )]
     pub kea_api: Vec<Address>,
-    /// Longest lease to ask Kea for; 0 turns holds off
-    #[arg(long, env = "DHCP_FASTPATH_MAX_HOLD", value_name = "TIME", default_value = "4h", value_parser = humantime::parse_duration)]
-    pub max_hold: Duration,
+    /// Longest lease to ask Kea for; 0 turns holds off [default: 4h or four leases, whichever is longer]
+    #[arg(long, env = "DHCP_FASTPATH_MAX_HOLD", value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub max_hold: Option<Duration>,
     /// Ask for no holds in a pool that is fuller than this [default: none while holds can be given back, else 50%]
     #[arg(long, env = "DHCP_FASTPATH_HOLD_POOL_LIMIT", value_name = "PERCENT", value_parser = parse_percent)]
     pub hold_pool_limit: Option<f64>,
@@ -165,7 +165,10 @@ impl Args {
     pub(super) fn policy(&self) -> Policy {
         Policy {
             served: self.server_ip.clone(),
-            max_hold: Seconds::rounded_up(self.max_hold).min(Seconds::MAX_FINITE),
+            max_hold: self
+                .max_hold
+                .map(Seconds::rounded_up)
+                .map_or(MaxHold::DEFAULT, MaxHold::given),
             hold_pool_limit: self.hold_pool_limit,
             sync_interval: self.sync_interval,
             max_leases: self.max_leases,

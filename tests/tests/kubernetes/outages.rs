@@ -43,6 +43,7 @@ fn clients_renew_through_a_cut_off_node_a_hung_kea_a_stopped_api_server_and_then
     crowd.assert_backed_by(&keas[0]);
     nodes[1].host.reconnect();
     wait_until("the node to come back", || nodes[1].is_ready());
+    wait_until("its next sync", || nodes[1].status()["ride_out_seconds"].as_u64() > Some(0));
 
     // Kubernetes goes on reporting a Kea that hangs as ready.
     keas.iter().for_each(|kea| kea.process().freeze());

@@ -33,6 +33,16 @@ static options: Sparse<Key, OptionSet, MAX_OPTION_SETS> = Sparse::new();
 static classes: Sparse<Key, Class, 512> = Sparse::new();
 #[btf_map]
 static matches: Sparse<MatchKey, Bits, MAX_MATCHES> = Sparse::new();
+#[btf_map]
+static keyed_classes: Sparse<ClassKey, Class, MAX_KEYED_CLASSES> = Sparse::new();
+#[btf_map]
+static lengths: Sparse<Key, [Lengths; 256], { 2 * (MAX_CONTAINERS + 1) }> = Sparse::new();
+#[btf_map]
+static hosts: Sparse<HostKey, Host, MAX_HOSTS> = Sparse::new();
+
+/// The reserved addresses that may be taken though `leases` lacks them, and since when, in seconds.
+#[btf_map]
+pub static withheld: Sparse<Ipv4, u32, MAX_WITHHELD> = Sparse::new();
 
 // The loader sizes these two by `--max-leases`. They take all their memory at once: a sparse map
 // rounds each entry up, by a quarter here.
@@ -114,6 +124,16 @@ impl Maps for Kernel {
     }
 
     #[inline(always)]
+    fn keyed_class(&self, key: &ClassKey) -> Option<&Class> {
+        lookup(&keyed_classes, key)
+    }
+
+    #[inline(always)]
+    fn lengths(&self, key: &Key) -> Option<&[Lengths; 256]> {
+        lookup(&lengths, key)
+    }
+
+    #[inline(always)]
     fn rules_for(&self, key: &MatchKey) -> Option<&Bits> {
         lookup(&matches, key)
     }
@@ -130,5 +150,15 @@ impl Maps for Kernel {
         // From here on only the copy may be read: it is what the seal is checked on.
         barrier();
         true
+    }
+
+    #[inline(always)]
+    fn read_host(&self, key: &HostKey, host: &mut Host) -> bool {
+        lookup(&hosts, key).map(|stored| copy(host, stored)).is_some()
+    }
+
+    #[inline(always)]
+    fn is_withheld(&self, address: Ipv4) -> bool {
+        lookup(&withheld, &address).is_some()
     }
 }

@@ -8,7 +8,7 @@ use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
 use dhcp_ebpf::decide::{Kind, Work, decide};
 use dhcp_ebpf::limit::{self, CLIENT_BUCKETS};
-use dhcp_ebpf::maps::Control;
+use dhcp_ebpf::maps::{Control, Lease};
 use dhcp_ebpf::reason::{Outcome, Reason, index_of, require};
 use dhcp_ebpf::verifier::{barrier, reload};
 use dhcp_ebpf::wire::{layers, recognise, same_mac};
@@ -55,7 +55,7 @@ fn miss(context: &XdpContext, work: &mut Work, control: &Control, now_ns: u64) -
     if work.is(Err(Reason::NoRoom)) {
         aya_log_ebpf::debug!(context, "no room for a reply of {} bytes", work.reply.frame_len());
     }
-    evict_if_released(work);
+    evict_if_released(work, now_ns);
     let Err(limit) = admit(work, control, now_ns) else { return xdp_action::XDP_PASS };
     work.outcome = index_of(Err(limit)) as u32;
     xdp_action::XDP_DROP
@@ -92,13 +92,17 @@ fn note_answer(work: &Work, now_ms: u64) {
 
 /// The daemon evicts too, but may be gone, and a declined address must not be offered again.
 #[inline(always)]
-fn evict_if_released(work: &mut Work) {
+fn evict_if_released(work: &mut Work, now_ns: u64) {
     if work.state.kind == Kind::RELEASE
         && let Some(lease) = lookup(&maps::leases, &work.state.address)
         && same_mac(lease.mac, work.request.frame.dhcp.chaddr)
     {
         // So that strangers cannot keep this from Kea.
         work.known_client = 1;
+        if lease.is(Lease::RESERVED) {
+            // If the map is full, the daemon has found it so too, and has stopped the offers.
+            let _ = maps::withheld.insert(work.state.address, (now_ns / 1_000_000_000) as u32, 0);
+        }
         // It fails only if the lease is gone already.
         let _ = maps::leases.remove(work.state.address);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::parser::Slice;
+use super::value::Slice;
 
 /// A test that needs more rules than this is approximated.
 const MAX_RULES_PER_TEST: usize = 32;
@@ -32,6 +32,11 @@ impl Outcomes {
 
     fn complement(&self) -> Self {
         Self { absent: !self.absent, other: !self.other, except: self.except.clone() }
+    }
+
+    /// It allows the bytes in `except`, and nothing else.
+    pub fn is_a_list(&self) -> bool {
+        !self.absent && !self.other
     }
 
     fn is_none(&self) -> bool {
@@ -145,8 +150,25 @@ impl Truth {
         Self { holds: bounds.clone(), fails: bounds }
     }
 
-    pub fn exists(code: u8) -> Self {
-        Self::probe(Slice::whole(code), Outcomes { absent: false, ..Outcomes::ANY })
+    pub fn exists(source: Slice) -> Self {
+        Self::probe(source, Outcomes { absent: false, ..Outcomes::ANY })
+    }
+
+    /// `numbers` are those of a [`Fact`](dhcp_ebpf::maps::Fact).
+    pub fn is_among(fact: Slice, numbers: impl IntoIterator<Item = u32>) -> Self {
+        let except = numbers.into_iter().map(|number| number.to_le_bytes().into()).collect();
+        Self::probe(fact, Outcomes { absent: false, other: false, except })
+    }
+
+    /// What it would be if `slice` were absent.
+    pub fn without(&self, slice: Slice) -> Self {
+        let rules = |rules: &[Rule]| {
+            let mut rules = rules.to_vec();
+            rules.retain_mut(|rule| rule.remove(&slice).is_none_or(|outcomes| outcomes.absent));
+            rules.into_iter()
+        };
+        let bounds = |bounds: &Bounds| Bounds::new(rules(&bounds.certain), rules(&bounds.possible));
+        Self { holds: bounds(&self.holds), fails: bounds(&self.fails) }
     }
 
     pub fn equals(slice: Slice, bytes: &[u8]) -> Self {

@@ -1,244 +1,141 @@
 //! Kea's client classes, compiled to the kernel's probes and rules.
-//!
-//! The tables describe a client that has no reservation: it is `UNKNOWN`, and in no class that only
-//! a reservation assigns. [`Site::standing`](crate::site::Site::standing) keeps the others apart.
 
 mod lexer;
 mod logic;
+mod membership;
 mod parser;
 mod rules;
 #[cfg(test)]
 mod tests;
+mod value;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use dhcp_ebpf::bits::Bits;
-use dhcp_ebpf::maps::{Classifier, MAX_PROBE_BYTES, MatchKey};
+use dhcp_ebpf::maps::{Class, Lifetime};
+use zerocopy::FromZeros;
 
-use crate::options::{Definitions, is_read_late};
-use logic::Truth;
-use parser::{Expr, Slice};
+use crate::options::Definitions;
+use crate::site::Tables;
+use logic::Rule;
+use membership::Step;
+pub use membership::is_built_in;
+pub(crate) use membership::{Additional, Assignment, Memberships, Pair, Reserved};
 pub use parser::{Test, TestError};
-use rules::Rules;
+use rules::{Rules, match_key};
+use value::Slice;
 
-const VENDOR_CLASS_PREFIX: &str = "VENDOR_CLASS_";
-const VENDOR_CLASS_OPTION: u8 = 60;
-/// Hooks and template classes assign the classes with these prefixes.
-const ASSIGNED_PREFIXES: [&str; 4] = ["HA_", "AFTER_", "EXTERNAL_", "SPAWN_"];
+/// Classes share their rules once they compare one slice with more values than this.
+const MANY_VALUES: usize = 16;
 
-/// Kea knows this class without a definition.
-pub fn is_built_in(class: &str) -> bool {
-    built_in(class).is_some()
-}
-
-/// When Kea puts a request in a class. Earlier classes take precedence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
-    All,
-    Vendor,
-    Tested,
-    /// From here on, the subnet has been selected.
-    Reservation,
-    TestedAfterReservation,
-}
-
-/// How a class is assigned.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Assignment<'a> {
-    pub name: &'a str,
-    /// Empty if the class has none.
-    pub test: &'a str,
-    pub is_template: bool,
-    pub only_if_required: bool,
-}
-
-#[derive(Clone, Debug)]
-struct Membership {
-    stage: Stage,
-    /// Whether a request is in the class, unless a subnet requires it.
-    usual: Truth,
-    /// Whether it is, once a subnet has required it.
-    required: Truth,
-    /// Why the kernel cannot always tell.
-    cause: Option<String>,
-}
-
-impl Membership {
-    fn new(stage: Stage, truth: Truth) -> Self {
-        Self { stage, usual: truth.clone(), required: truth, cause: None }
-    }
-
-    fn unknown(cause: impl Into<String>) -> Self {
-        // The latest stage, so that no class that depends on this one passes for an early one.
-        let membership = Self::new(Stage::TestedAfterReservation, Truth::unknown());
-        Self { cause: Some(cause.into()), ..membership }
-    }
-}
-
-fn built_in(class: &str) -> Option<Membership> {
-    Some(match (class, class.strip_prefix(VENDOR_CLASS_PREFIX)) {
-        ("ALL", _) => Membership::new(Stage::All, Truth::constant(true)),
-        ("BOOTP", _) => Membership::new(Stage::All, Truth::constant(false)),
-        ("KNOWN", _) => Membership::new(Stage::Reservation, Truth::constant(false)),
-        ("UNKNOWN", _) => Membership::new(Stage::Reservation, Truth::constant(true)),
-        (_, Some(vendor)) if (1..=MAX_PROBE_BYTES).contains(&vendor.len()) => {
-            let slice = Slice::whole(VENDOR_CLASS_OPTION);
-            Membership::new(Stage::Vendor, Truth::equals(slice, vendor.as_bytes()))
-        }
-        (_, Some(vendor)) if !vendor.is_empty() => Membership {
-            cause: Some(format!("its vendor class is longer than {MAX_PROBE_BYTES} bytes")),
-            ..Membership::new(
-                Stage::Vendor,
-                Truth::exists(VENDOR_CLASS_OPTION).and(Truth::unknown()),
-            )
-        },
-        _ if ASSIGNED_PREFIXES.iter().any(|prefix| class.starts_with(prefix)) => Membership {
-            stage: Stage::All,
-            ..Membership::unknown("a hook or a template assigns it")
-        },
-        _ => return None,
-    })
-}
+/// What a class does to an answer, or why only Kea can tell.
+pub(crate) type Effect = Result<Class, String>;
 
 /// All classes of a config, and the rules given out for them so far.
 pub(crate) struct Classes {
-    members: HashMap<String, Membership>,
-    /// Some class tells clients with a reservation from those without.
-    pub depend_on_known: bool,
+    members: Memberships,
     rules: Rules,
+    /// The classes of each rule: one, or one for each value of a slice.
+    plain: BTreeMap<u8, Class>,
+    keyed: BTreeMap<u8, (Slice, Vec<(u64, Class)>)>,
+    doubt: Bits,
+    /// The classes whose requests go to Kea, with the cause.
+    pub doubtful: BTreeMap<String, String>,
 }
 
 impl Classes {
-    /// `classes` are in the order of their definitions.
-    pub fn new<'a>(classes: impl Iterator<Item = Assignment<'a>>, defs: &Definitions) -> Self {
-        let mut all = Self { members: HashMap::new(), depend_on_known: false, rules: Rules::new() };
-        for class in classes {
-            let membership = all.define(class, defs);
-            all.depend_on_known |= membership.stage >= Stage::Reservation;
-            all.members.insert(class.name.into(), membership);
+    /// `effects` are those of the classes that have any.
+    pub fn new(members: Memberships, effects: &HashMap<&str, Effect>) -> Self {
+        let steps = members.steps(|class| effects.contains_key(class));
+        let mut values = HashMap::<Slice, HashSet<&[u8]>>::new();
+        for (slice, outcomes) in steps.iter().flat_map(|step| &step.requests.possible).flatten() {
+            values.entry(*slice).or_default().extend(outcomes.except.iter().map(Vec::as_slice));
+        }
+        let mut all = Self {
+            members,
+            rules: Rules::new(),
+            plain: BTreeMap::new(),
+            keyed: BTreeMap::new(),
+            doubt: Bits::NONE,
+            doubtful: BTreeMap::new(),
+        };
+        for step in &steps {
+            let rules = &step.requests.possible;
+            let is_listed = |slice: &Slice| {
+                rules.iter().all(|it| it.get(slice).is_some_and(|it| it.is_a_list()))
+            };
+            let slices = rules.first().into_iter().flat_map(Rule::keys).copied().filter(is_listed);
+            let key = slices.max_by_key(|slice| values[slice].len());
+            let key = key.filter(|slice| values[slice].len() > MANY_VALUES);
+            let effect = effects[step.class.as_str()].clone();
+            if let Err(cause) = effect.and_then(|class| all.add(step, class, key)) {
+                all.doubt.include(&all.rules.doubtful(rules, key));
+                all.doubtful.insert(step.class.clone(), cause);
+            }
         }
         all
     }
 
-    fn define(&self, class: Assignment<'_>, defs: &Definitions) -> Membership {
-        let test = match (built_in(class.name), class.test) {
-            _ if class.is_template => return Membership::unknown("it has a template-test"),
-            // Where a class without a test is required, Kea 3.0 assigns it and older versions do not.
-            (_, "") => {
-                let untested = self.get(class.name);
-                let required = untested.usual.clone().or(Truth::unknown());
-                return Membership { required, ..untested };
+    fn add(&mut self, step: &Step, mut class: Class, key: Option<Slice>) -> Result<(), String> {
+        if !step.requests.is_exact() {
+            return Err(self.members.why_inexact(&step.class));
+        }
+        if step.is_after_lease {
+            class.lifetime = Lifetime::new_zeroed();
+        }
+        let rules = &step.requests.certain;
+        let full = "the kernel's tables are full: use fewer classes or substrings";
+        let numbers = self.rules.own(rules, key).ok_or(full)?;
+        let Some(key) = key else {
+            class.rules = Bits::of(&numbers);
+            self.plain.extend(numbers.iter().map(|&number| (number, class)));
+            return Ok(());
+        };
+        for (rule, number) in rules.iter().zip(&numbers) {
+            let (_, classes) = self.keyed.entry(*number).or_insert((key, Vec::new()));
+            for value in &rule[&key].except {
+                let own = rules.iter().zip(&numbers).filter(|(rule, _)| rule[&key].allows(value));
+                class.rules = Bits::of(&Vec::from_iter(own.map(|(_, number)| *number)));
+                classes.push((match_key(value).digest(), class));
             }
-            (Some(_), _) => return Membership::unknown("it is built in, and has a test too"),
-            (None, test) => match Test::parse(test, defs) {
-                Ok(test) => test,
-                Err(error) => return Membership::unknown(format!("its test is unread {error}")),
-            },
-        };
-        let members: Vec<_> = test.members.iter().map(|name| (name, self.get(name))).collect();
-        let late = members.iter().any(|(_, member)| member.stage >= Stage::Reservation);
-        let inherited = members.iter().find(|(_, member)| !member.usual.holds.is_exact());
-        let part = test.uncompilable.or(inherited.map(|(name, _)| format!("member({name:?})")));
-        let usual = if class.only_if_required {
-            Truth::constant(false)
-        } else {
-            evaluate(&test.expr, late, &|name| self.get(name).usual)
-        };
-        let retested = evaluate(&test.expr, true, &|name| {
-            let Membership { usual, required, .. } = self.get(name);
-            if usual == required { usual } else { usual.or(required.and(Truth::unknown())) }
-        });
-        Membership {
-            stage: if late { Stage::TestedAfterReservation } else { Stage::Tested },
-            required: if retested == usual { retested } else { usual.clone().or(retested) },
-            usual,
-            cause: part.map(|part| format!("its test uses {part}")),
         }
+        Ok(())
     }
 
-    fn get(&self, class: &str) -> Membership {
-        let known = self.members.get(class).cloned().or_else(|| built_in(class));
-        known.unwrap_or_else(|| Membership::new(Stage::Tested, Truth::constant(false)))
-    }
-
-    /// A stable sort by this key puts defined classes in their order of precedence.
-    pub fn precedence(&self, class: &str) -> impl Ord + use<> {
-        self.members.get(class).map(|membership| membership.stage)
-    }
-
-    /// Rules of its own that match exactly the class's requests, or why there are none.
-    /// Call this in order of precedence.
-    pub fn exact_rules(&mut self, class: &str) -> Result<Bits, String> {
-        let Membership { usual, cause, .. } = self.get(class);
-        if !usual.holds.is_exact() {
-            return Err(cause.unwrap_or_else(|| "its test is too involved: simplify it".into()));
-        }
-        let full = || "the kernel's tables are full: use fewer classes or substrings".into();
-        self.rules.own(&usual.holds.certain).ok_or_else(full)
-    }
-
-    /// Rules that match every request that may be in the class.
-    pub fn possible_rules(&mut self, class: &str) -> Bits {
-        self.rules.at_least(&self.get(class).usual.holds.possible)
-    }
-
-    /// Rules that match every request that may join the class because a subnet requires it.
-    pub fn required_rules(&mut self, class: &str) -> Bits {
-        let Membership { usual, required, .. } = self.get(class);
-        if usual == required { Bits::NONE } else { self.rules.at_least(&required.holds.possible) }
-    }
-
-    /// Rules whose requests are certain to pass all `guards` when Kea selects a subnet, and whether
-    /// all others are certain to fail. A guard admits the members of any of its classes, or
-    /// everyone if it has none.
+    /// Rules whose requests are certain to pass all `guards` when Kea selects a subnet and when it
+    /// allocates from it, and whether all others are certain to fail. A guard admits the members of
+    /// any of its classes, or everyone if it has none.
     pub fn subnet_guard(&mut self, guards: &[&[String]]) -> (Bits, bool) {
-        self.guard(guards, Stage::Tested)
+        self.guard(guards, true)
     }
 
-    /// The same rules for a pool's guard, which Kea checks once all classes are assigned.
+    /// The same rules for a pool's guard, which Kea checks once the reservation is known.
     pub fn pool_guard(&mut self, guard: &[String]) -> Bits {
-        self.guard(&[guard], Stage::TestedAfterReservation).0
+        self.guard(&[guard], false).0
     }
 
-    fn guard(&mut self, guards: &[&[String]], by: Stage) -> (Bits, bool) {
-        let assigned = |member: Membership| match member.usual {
-            usual if member.stage <= by => usual,
-            usual if usual.holds.is_exact() => Truth::constant(false),
-            _ => Truth::unknown(),
-        };
-        let admitted = guards.iter().filter(|guard| !guard.is_empty()).map(|guard| {
-            let members = guard.iter().map(|class| assigned(self.get(class)));
-            members.fold(Truth::constant(false), Truth::or)
-        });
-        let admitted = admitted.fold(Truth::constant(true), Truth::and).holds;
+    fn guard(&mut self, guards: &[&[String]], at_selection: bool) -> (Bits, bool) {
+        let admitted = self.members.admitted(guards, at_selection);
         let rules = self.rules.at_most(&admitted.certain);
-        (rules, admitted.is_exact() && rules.iter().count() == admitted.certain.len())
-    }
-
-    /// Fills in `classifier`, but for `effective` and `doubt`, and returns the `matches` map.
-    pub fn build(
-        &self,
-        defs: &Definitions,
-        classifier: &mut Classifier,
-    ) -> HashMap<MatchKey, Bits> {
-        self.rules.build(defs, classifier)
-    }
-}
-
-/// `late` tests run after Kea has read the options that classes may define, which can change them.
-fn evaluate(expr: &Expr, late: bool, member: &dyn Fn(&str) -> Truth) -> Truth {
-    let inner = |expr: &Expr| evaluate(expr, late, member);
-    match expr {
-        Expr::Constant(value) => Truth::constant(*value),
-        Expr::Exists(code) => Truth::exists(*code),
-        Expr::Equals(slice, bytes) if late && is_read_late(slice.code) => {
-            inner(&Expr::unknown_with(slice.code, bytes.is_empty()))
+        let is_exact = admitted.is_exact() && rules.iter().count() == admitted.certain.len();
+        for class in guards.iter().copied().flatten().filter(|_| !is_exact) {
+            let cause = || format!("it guards addresses, and {}", self.members.why_inexact(class));
+            self.doubtful.entry(class.clone()).or_insert_with(cause);
         }
-        Expr::Equals(slice, bytes) => Truth::equals(*slice, bytes),
-        Expr::Member(class) => member(class),
-        Expr::Not(operand) => inner(operand).not(),
-        Expr::All(operands) => operands.iter().map(inner).fold(Truth::constant(true), Truth::and),
-        Expr::Any(operands) => operands.iter().map(inner).fold(Truth::constant(false), Truth::or),
-        Expr::Unknown => Truth::unknown(),
+        (rules, is_exact)
+    }
+
+    pub fn build(&self, defs: &Definitions, tables: &mut Tables) {
+        let classifier = &mut tables.settings.classifier;
+        tables.matches = self.rules.build(defs, classifier);
+        tables.classes = self.plain.iter().map(|(&rule, class)| (rule.into(), *class)).collect();
+        for (&rule, (key, classes)) in &self.keyed {
+            let keyed_by = self.rules.probe_number(*key) + 1;
+            tables.classes.insert(rule.into(), Class { keyed_by, ..Class::new_zeroed() });
+            let entries = classes.iter().map(|(value, class)| ((rule.into(), *value), *class));
+            std::sync::Arc::make_mut(&mut tables.keyed_classes).extend(entries);
+        }
+        tables.classes.keys().for_each(|&rule| classifier.effective.insert(rule as u8));
+        classifier.doubt = self.doubt;
     }
 }

@@ -1,17 +1,19 @@
 //! Kea's language of class tests. All of it is parsed, and what the kernel cannot evaluate is kept
 //! as an unknown.
 
-use dhcp_ebpf::maps::MAX_PROBE_BYTES;
-use dhcp_ebpf::wire::code::CLIENT_FQDN;
+use dhcp_ebpf::maps::Fact;
+use dhcp_ebpf::wire::ETHERNET;
+use dhcp_ebpf::wire::code::{self, relay};
 
 use super::lexer::{Token, tokens};
-use crate::options::Definitions;
+use super::value::{Expr, Slice, Value};
+use crate::options::{Definitions, is_read_late};
 
 const MAX_TEST_BYTES: usize = 65_536;
 const MAX_NESTING: usize = 64;
 
 /// Forwarding edits these options, so a test sees one thing here and another in Kea.
-const EDITED: [u8; 5] = [50, 51, 53, 54, 82];
+const EDITED: [u8; 4] = [50, 51, 54, 82];
 
 /// A well-formed class test.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +21,7 @@ pub struct Test {
     pub(super) expr: Expr,
     /// The classes that it names in `member()`.
     pub members: Vec<String>,
-    /// The first part that the kernel cannot evaluate, such as "pkt4.mac".
+    /// The first part that the kernel cannot evaluate, such as "pkt4.giaddr".
     pub uncompilable: Option<String>,
 }
 
@@ -37,52 +39,6 @@ impl TestError {
     pub(super) fn at(test: &str, offset: usize, cause: String) -> Self {
         Self { column: test[..offset].chars().count() + 1, cause, unknown_option: None }
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Expr {
-    Constant(bool),
-    Exists(u8),
-    Equals(Slice, Vec<u8>),
-    Member(String),
-    Not(Box<Expr>),
-    All(Vec<Expr>),
-    Any(Vec<Expr>),
-    Unknown,
-}
-
-/// At most `len` bytes of an option from `start`. It is empty if the option is absent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Slice {
-    pub code: u8,
-    pub start: u8,
-    pub len: u8,
-}
-
-impl Slice {
-    pub fn whole(code: u8) -> Self {
-        Self { code, start: 0, len: u8::MAX }
-    }
-}
-
-impl Expr {
-    /// Unknown if the request has the option, and `otherwise` if not.
-    pub fn unknown_with(code: u8, otherwise: bool) -> Self {
-        let absent = Self::Not(Box::new(Self::Exists(code)));
-        Self::Any(vec![
-            Self::All(vec![Self::Exists(code), Self::Unknown]),
-            Self::All(vec![absent, Self::Constant(otherwise)]),
-        ])
-    }
-}
-
-enum Value {
-    Condition(Expr),
-    Literal(Vec<u8>),
-    Slice(Slice),
-    /// Unknown bytes, which are empty if the request lacks this option.
-    From(u8),
-    Unknown,
 }
 
 impl Test {
@@ -234,30 +190,9 @@ impl<'a> Parser<'a> {
         let left = self.as_bytes(left)?;
         self.next += 1;
         let right = self.sum().and_then(|value| self.as_bytes(value))?;
-        Ok(Value::Condition(match (left, right) {
-            (Value::Literal(a), Value::Literal(b)) => Expr::Constant(a == b),
-            (Value::Slice(slice), Value::Literal(bytes))
-            | (Value::Literal(bytes), Value::Slice(slice)) => {
-                if bytes.len() > slice.len.into() {
-                    Expr::Constant(false)
-                } else if bytes.len() > MAX_PROBE_BYTES {
-                    self.cannot_compile(format!("a value longer than {MAX_PROBE_BYTES} bytes"));
-                    let start = Slice { len: MAX_PROBE_BYTES as u8, ..slice };
-                    let start = Expr::Equals(start, bytes[..MAX_PROBE_BYTES].into());
-                    Expr::All(vec![start, Expr::Unknown])
-                } else {
-                    Expr::Equals(slice, bytes)
-                }
-            }
-            (Value::From(code), Value::Literal(bytes))
-            | (Value::Literal(bytes), Value::From(code)) => {
-                Expr::unknown_with(code, bytes.is_empty())
-            }
-            _ => {
-                self.cannot_compile("a comparison of two parts of the request");
-                Expr::Unknown
-            }
-        }))
+        let (equals, why) = left.equals(right);
+        why.into_iter().for_each(|part| self.cannot_compile(part));
+        Ok(Value::Condition(equals))
     }
 
     fn sum(&mut self) -> Parsed<Value> {
@@ -299,10 +234,7 @@ impl<'a> Parser<'a> {
                 self.members.push(class.into());
                 Ok(Value::Condition(Expr::Member(class.into())))
             }
-            "relay4" => {
-                self.cannot_compile("relay4, which forwarding edits");
-                self.sub_option(None)
-            }
+            "relay4" => self.sub_option(code::RELAY_AGENT),
             "pkt" => self.field(word, &["iface", "src", "dst", "len"]),
             "pkt4" => self.field(
                 word,
@@ -335,39 +267,77 @@ impl<'a> Parser<'a> {
         self.expect(&["]"])?;
         self.expect(&["."])?;
         let part = self.expect(&["hex", "text", "exists", "option"])?;
-        let source = Some(code).filter(|code| !EDITED.contains(code));
-        match (source, part) {
-            (None, _) => self.cannot_compile(format!("option[{code}], which forwarding edits")),
-            (_, "exists") => return Ok(Value::Condition(Expr::Exists(code))),
-            // Kea rewrites option 81 as it reads it.
-            (_, "hex") if code != CLIENT_FQDN => return Ok(Value::Slice(Slice::whole(code))),
-            (_, "text") if self.defs.is_text(code) => return Ok(Value::Slice(Slice::whole(code))),
-            _ => self.cannot_compile(format!("option[{code}].{part}")),
+        if part == "option" {
+            return self.sub_option(code);
         }
-        if part == "option" { self.sub_option(source) } else { Ok(unknown_part(source, part)) }
+        if code == code::PAD || EDITED.contains(&code) {
+            self.cannot_compile(format!("option[{code}], which forwarding edits"));
+            return Ok(Value::unknown_part(None, part));
+        }
+        let whole = Slice::whole(code);
+        Ok(match part {
+            "exists" => Value::Condition(Expr::Exists(whole)),
+            "hex" if code == code::MESSAGE_TYPE => {
+                Value::Slice(Slice { start: 3, len: 1, ..Slice::fact(Fact::MessageType) })
+            }
+            "hex" if !self.defs.is_rewritten(code) => Value::Slice(whole),
+            "text" if self.defs.is_text(code, 0) => Value::Slice(whole),
+            "text" if !is_read_late(code) => Value::Described(whole),
+            _ => {
+                self.cannot_compile(format!("option[{code}].{part}"));
+                Value::From(whole)
+            }
+        })
     }
 
-    /// `[code]`, then `.hex`, `.text` or `.exists`.
-    fn sub_option(&mut self, source: Option<u8>) -> Parsed<Value> {
+    /// `[code]`, then `.hex`, `.text` or `.exists`, inside the option `outer`.
+    fn sub_option(&mut self, outer: u8) -> Parsed<Value> {
         self.expect(&["["])?;
-        self.number::<u8>("a sub-option's code up to 255")?;
+        let sub = self.number::<u8>("a sub-option's code up to 255")?;
         self.expect(&["]"])?;
         self.expect(&["."])?;
-        Ok(unknown_part(source, self.expect(&["hex", "text", "exists"])?))
+        let part = self.expect(&["hex", "text", "exists"])?;
+        let is_relays = outer == code::RELAY_AGENT;
+        if is_relays && matches!(sub, 0 | relay::LINK_SELECTION | relay::SERVER_ID_OVERRIDE) {
+            self.cannot_compile(format!("relay4[{sub}], which forwarding edits"));
+            return Ok(Value::unknown_part(None, part));
+        }
+        let slice = Slice { sub, ..Slice::whole(outer) };
+        let is_readable = is_relays || (sub != 0 && self.defs.containers().any(|it| it == outer));
+        Ok(match part {
+            "exists" if is_readable => Value::Condition(Expr::Exists(slice)),
+            "hex" if is_readable => Value::Slice(slice),
+            "text" if is_readable && self.defs.is_text(outer, sub) => Value::Slice(slice),
+            // The circuit id and the remote id, which no version of Kea reads as text.
+            "text" if is_relays && sub <= 2 => Value::Described(slice),
+            _ => {
+                self.cannot_compile(format!("option[{outer}].option[{sub}].{part}"));
+                let within = if is_readable { slice } else { Slice::whole(outer) };
+                Value::unknown_part(Some(within).filter(|_| outer != code::PAD), part)
+            }
+        })
     }
 
     fn field(&mut self, object: &str, fields: &[&str]) -> Parsed<Value> {
         self.expect(&["."])?;
-        let field = self.expect(fields)?;
-        self.cannot_compile(format!("{object}.{field}"));
-        Ok(Value::Unknown)
+        Ok(match self.expect(fields)? {
+            "mac" => Value::Slice(Slice::fact(Fact::Mac)),
+            "msgtype" => Value::Slice(Slice::fact(Fact::MessageType)),
+            // No other kind of client gets this far.
+            "htype" => Value::Literal(vec![0, 0, 0, ETHERNET]),
+            "hlen" => Value::Literal(vec![0, 0, 0, 6]),
+            field => {
+                self.cannot_compile(format!("{object}.{field}"));
+                Value::Unknown
+            }
+        })
     }
 
     /// `.enterprise`, or `[enterprise]` and then `.exists` or the option's `contents`.
     fn vendor(&mut self, word: &str, code: u8, contents: &str) -> Parsed<Value> {
         self.cannot_compile(word);
         if self.expect(&[".", "["])? == "." {
-            return self.expect(&["enterprise"]).map(|_| Value::From(code));
+            return self.expect(&["enterprise"]).map(|_| Value::From(Slice::whole(code)));
         }
         if self.accept(&["*"]).is_none() {
             self.number::<u32>("an enterprise number or *")?;
@@ -376,13 +346,13 @@ impl<'a> Parser<'a> {
         self.expect(&["."])?;
         let part = self.expect(&["exists", contents])?;
         if part == "option" {
-            return self.sub_option(Some(code));
+            return self.sub_option(code);
         }
         if part == "data" && self.accept(&["["]).is_some() {
             self.number::<u8>("an index")?;
             self.expect(&["]"])?;
         }
-        Ok(unknown_part(Some(code), part))
+        Ok(Value::unknown_part(Some(Slice::whole(code)), part))
     }
 
     fn substring(&mut self) -> Parsed<Value> {
@@ -396,32 +366,17 @@ impl<'a> Parser<'a> {
             None => self.number("a length or \"all\"")?,
         };
         self.expect(&[")"])?;
-        let byte = |number: i32| u8::try_from(number).unwrap_or(u8::MAX);
-        Ok(match of {
-            Value::Slice(of) if start >= 0 && len >= 0 => {
-                let left =
-                    if of.len == u8::MAX { of.len } else { of.len - of.len.min(byte(start)) };
-                let start = of.start.saturating_add(byte(start));
-                Value::Slice(Slice { code: of.code, start, len: left.min(byte(len)) })
-            }
-            Value::Slice(Slice { code, .. }) | Value::From(code) => {
-                self.cannot_compile("a substring that counts backwards");
-                Value::From(code)
-            }
-            _ => {
-                self.cannot_compile("a substring of a constant");
-                Value::Unknown
-            }
-        })
+        Ok(of.substring(start, len).unwrap_or_else(|unknown| {
+            self.cannot_compile("such a substring");
+            unknown
+        }))
     }
 
-    /// A function that the kernel does not evaluate.
     fn function(&mut self, name: &str) -> Parsed<Value> {
-        let (arguments, may_fail) = match name {
+        let (count, may_fail) = match name {
             "lcase" | "ucase" => (1, false),
             "concat" | "hexstring" | "match" => (2, false),
-            "ifelse" | "sifelse" => (3, false),
-            "split" => (3, true),
+            "ifelse" | "sifelse" | "split" => (3, false),
             "addrtotext" | "int8totext" | "int16totext" | "int32totext" | "uint8totext"
             | "uint16totext" | "uint32totext" => (1, true),
             _ => {
@@ -429,34 +384,27 @@ impl<'a> Parser<'a> {
                 return self.fail(format!("expected a value or a condition, not {name:?}"));
             }
         };
-        self.cannot_compile(format!("{name}()"));
         self.may_fail |= may_fail;
-        let mut last = Value::Unknown;
-        for position in 0..arguments {
+        let (mut arguments, mut field) = (Vec::new(), 0);
+        for position in 0..count {
             self.expect(&[if position == 0 { "(" } else { "," }])?;
             match (name, position) {
                 ("ifelse" | "sifelse", 0) => drop(self.condition()?),
-                ("split", 2) => drop(self.number::<i64>("a field's number")?),
-                _ => last = self.bytes()?,
+                ("split", 2) => field = self.number::<i32>("a field's number")?,
+                _ => arguments.push(self.bytes()?),
             }
         }
         self.expect(&[")"])?;
-        Ok(match (name, last) {
-            ("match", _) => Value::Condition(Expr::Unknown),
-            ("lcase" | "ucase", Value::Slice(Slice { code, .. }) | Value::From(code)) => {
-                Value::From(code)
-            }
-            _ => Value::Unknown,
-        })
-    }
-}
-
-/// The `part` of something that the kernel cannot read, inside the option `source` if there is one.
-fn unknown_part(source: Option<u8>, part: &str) -> Value {
-    match (source, part) {
-        (Some(code), "exists") => Value::Condition(Expr::unknown_with(code, false)),
-        (None, "exists") => Value::Condition(Expr::Unknown),
-        (Some(code), _) => Value::From(code),
-        (None, _) => Value::Unknown,
+        let value = match (name, &arguments[..]) {
+            ("match", _) => Err(Value::Condition(Expr::Unknown)),
+            ("split", [of, Value::Literal(at)]) => of.split(at, field),
+            ("hexstring", [of, Value::Literal(separator)]) => of.in_hex(separator),
+            ("lcase" | "ucase", [of]) => of.in_case(name == "ucase"),
+            _ => Err(Value::Unknown),
+        };
+        Ok(value.unwrap_or_else(|unknown| {
+            self.cannot_compile(format!("{name}()"));
+            unknown
+        }))
     }
 }

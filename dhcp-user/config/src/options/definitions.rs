@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use dhcp_ebpf::maps::Lengths;
+use dhcp_ebpf::maps::{Lengths, MAX_CONTAINERS};
+use dhcp_ebpf::wire::code::{CLIENT_FQDN, VENDOR_CLASS, VENDOR_OPTIONS};
 use serde::Deserialize;
 
 use super::TOP_SPACE;
@@ -196,14 +197,44 @@ impl Definitions {
         self.by_code(TOP_SPACE, code.into()).filter(|_| !is_read_late(code))
     }
 
-    /// The option is one string, so `.text` in a class test gives its bytes.
-    pub(crate) fn is_text(&self, code: u8) -> bool {
-        self.in_request(code).is_some_and(|def| def.fields == [Field::Text])
+    /// The same for a sub-option, unless `sub` is 0.
+    fn part_in_request(&self, code: u8, sub: u8) -> Option<&Definition> {
+        let def = self.in_request(code)?;
+        if sub == 0 { Some(def) } else { self.by_code(def.contains.as_ref()?, sub.into()) }
     }
 
-    /// Kea trims trailing NULs from the option.
-    pub(crate) fn ends_in_text(&self, code: u8) -> bool {
-        self.in_request(code).is_some_and(|def| def.fields.last() == Some(&Field::Text))
+    /// The option or sub-option is one string, so `.text` in a class test gives its bytes.
+    pub(crate) fn is_text(&self, code: u8, sub: u8) -> bool {
+        self.part_in_request(code, sub).is_some_and(|def| def.fields == [Field::Text])
+    }
+
+    /// Kea trims trailing NULs from it.
+    pub(crate) fn ends_in_text(&self, code: u8, sub: u8) -> bool {
+        self.part_in_request(code, sub).is_some_and(|def| def.fields.last() == Some(&Field::Text))
+    }
+
+    /// A class test may see other bytes in this option than the client sent.
+    pub(crate) fn is_rewritten(&self, code: u8) -> bool {
+        matches!(code, CLIENT_FQDN | VENDOR_CLASS | VENDOR_OPTIONS)
+            || self.containers().any(|container| container == code)
+    }
+
+    /// The options of nothing but sub-options, such as iPXE's 175, that the kernel checks in a request.
+    pub(crate) fn containers(&self) -> impl Iterator<Item = u8> {
+        let is_container = |def: &Definition| def.contains.is_some() && def.fields.is_empty();
+        let codes = self.custom.iter().filter(|def| def.space == TOP_SPACE);
+        let codes = codes.filter_map(|def| def.code.try_into().ok());
+        codes
+            .filter(move |&code| self.in_request(code).is_some_and(is_container))
+            .take(MAX_CONTAINERS)
+    }
+
+    /// As [`Definitions::lengths`], for the sub-options of a container or of option 125.
+    pub(crate) fn lengths_within(&self, code: u8) -> [Lengths; 256] {
+        std::array::from_fn(|sub| match self.part_in_request(code, sub as u8) {
+            Some(def) => def.lengths().unwrap_or(Lengths { min: 1, max: 0, align: 0 }),
+            None => Lengths { min: (code == VENDOR_OPTIONS).into(), max: u8::MAX, align: 0 },
+        })
     }
 
     /// The lengths at which Kea is certain to take a request's option as it came.
@@ -212,9 +243,10 @@ impl Definitions {
         match (code, self.in_request(code)) {
             // Kea drops a request whose client id is shorter, and 2.2 one whose id is longer.
             (61, _) => from(2, 128),
-            // The kernel checks the contents of these two.
+            // The kernel checks the contents of these.
             (81, _) => from(3, u8::MAX),
             (82, _) => from(2, u8::MAX),
+            _ if self.is_rewritten(code) => from(1, u8::MAX),
             (_, Some(def)) => def.lengths().unwrap_or(from(1, 0)),
             (_, None) => from(0, u8::MAX),
         }

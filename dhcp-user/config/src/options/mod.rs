@@ -5,6 +5,7 @@ mod standard;
 #[cfg(test)]
 mod tests;
 mod values;
+pub(crate) mod vendor;
 
 use std::collections::BTreeMap;
 

@@ -1,27 +1,26 @@
 //! From the model of a config to a [`Site`].
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use dhcp_ebpf::bits::Bits;
-use dhcp_ebpf::maps::{
-    Boot, Class, Lifetime, MAX_SPECIAL_POOLS, MAX_SUBNETS, NO_OPTIONS, OptionSet, Pool, Subnet,
-};
+use dhcp_ebpf::maps::{MAX_SPECIAL_POOLS, MAX_SUBNETS, NO_OPTIONS, OptionSet, Pool, Subnet};
+use dhcp_ebpf::wire::code;
 use ipnet::Ipv4Net;
 use zerocopy::FromZeros;
 
-use super::hooks::{can_change_unseen, unknown_hook};
-use super::inherit::{self, Placed};
-use super::option_sets::{OptionSets, Options};
-use super::reservations::{Collector, Impact, Reservations};
-use super::{ClassFacts, Facts, Level, Site, links, parse_pool};
-use crate::classes::{Assignment, Classes};
+use super::hooks::{self, can_change_unseen, unknown_hook};
+use super::inherit::Placed;
+use super::option_sets::{OptionSets, Options, vendors_are_apart};
+use super::reservations::{Collected, Collector, Impact};
+use super::{Facts, Level, Site, effects, links, parse_pool};
+use crate::classes::{Additional, Assignment, Classes, Memberships};
 use crate::model::{self, Dhcp4};
 use crate::options::Definitions;
 
 /// Fails only for a config that is malformed or too large. What the kernel cannot serve is
-/// named in [`Facts::forwarded`] and [`Site::doubtful_classes`].
+/// named in [`Facts::forwarded`], [`Site::doubtful_classes`] and [`Site::exceptions`].
 pub fn compile(config: &Dhcp4) -> Result<Site> {
     compile_all(std::slice::from_ref(config))
 }
@@ -33,14 +32,12 @@ pub(super) fn compile_all(configs: &[Dhcp4]) -> Result<Site> {
     let prefixes = prefixes(by_link.iter().flatten().flatten())?;
     let unclear = links::unclear(prefixes.iter().map(|(&id, &prefix)| (id, prefix)));
 
-    let (mut compiler, mut reservations) = (Compiler::new(first), Reservations::default());
-    compiler.add_classes();
+    let (mut compiler, collected) = Compiler::new(first, configs, &by_link);
     for (config, by_link) in configs.iter().zip(&by_link) {
         compiler.turn_to(config, first);
-        let mut collector = Collector::new(config, compiler.classes.depend_on_known, reservations);
         for subnets in by_link {
             let Some(id) = subnets.iter().map(|placed| placed.subnet.id).min() else { continue };
-            let link = compiler.link(id, subnets, collector.add_link(id, subnets));
+            let link = compiler.link(id, subnets, collected.impacts[&id]);
             for &placed in subnets {
                 let id = placed.subnet.id;
                 compiler
@@ -48,19 +45,44 @@ pub(super) fn compile_all(configs: &[Dhcp4]) -> Result<Site> {
                     .with_context(|| format!("subnet {id} in Kea's running config"))?;
             }
         }
-        reservations = collector.reservations;
     }
 
     let Compiler { mut site, classes, sets, .. } = compiler;
-    site.reservations = Arc::new(reservations);
     site.relays.values_mut().for_each(|ids| ids.sort_unstable());
     links::fill(&mut site, &unclear);
-    let Site { tables, definitions, .. } = &mut site;
-    tables.options = sets.into_table();
-    tables.matches = classes.build(definitions, &mut tables.settings.classifier);
-    tables.settings.lengths = std::array::from_fn(|code| definitions.lengths(code as u8));
-    tables.check_limits()?;
+    site.tables.options = sets.into_table();
+    classes.build(&site.definitions, &mut site.tables);
+    site.doubtful_classes = classes.doubtful;
+    add_lengths(&mut site);
+    add_exceptions(&mut site);
+    collected.add_to(&mut site);
+    site.tables.check_limits()?;
     Ok(site)
+}
+
+fn add_lengths(Site { tables, definitions, .. }: &mut Site) {
+    tables.settings.lengths = std::array::from_fn(|code| definitions.lengths(code as u8));
+    let slots = tables.settings.classifier.containers.iter_mut();
+    slots.zip(definitions.containers()).for_each(|(slot, code)| *slot = code);
+    let codes = definitions.containers().chain([code::VENDOR_OPTIONS]);
+    tables.lengths = codes.map(|code| (code.into(), definitions.lengths_within(code))).collect();
+}
+
+/// Those that come of the options.
+fn add_exceptions(site: &mut Site) {
+    let (mut sent, mut left) = (Bits::NONE, Bits::NONE);
+    for set in site.tables.options.values().map(|set| set.copy()) {
+        (sent, left) = (sent | set.codes, left | set.left_to_kea());
+    }
+    site.configures_host_name = sent.contains(code::HOST_NAME);
+    site.exceptions.extend(left.iter().map(|code| {
+        let which = match code {
+            code::V6_ONLY_PREFERRED => "ask for option 108, since Kea 3.0 gives them no address",
+            code::VENDOR_CLASS => "have option 124 or 125, where that may add vendor options",
+            _ => "ask for option 125, where Kea builds it from several vendors or scopes",
+        };
+        format!("requests go to Kea that {which}")
+    }));
 }
 
 /// The subnets of each shared network, and each other subnet on its own.
@@ -90,13 +112,20 @@ fn prefixes<'a>(all: impl Iterator<Item = &'a Placed<'a>>) -> Result<HashMap<u32
     Ok(prefixes)
 }
 
+fn by_number<T: Clone>(numbered: &HashMap<T, u32>) -> Vec<(u32, T)> {
+    let mut all = Vec::from_iter(numbered.iter().map(|(list, number)| (*number, list.clone())));
+    all.sort_unstable_by_key(|(number, _)| *number);
+    all
+}
+
 /// What holds for all subnets of a link.
 struct LinkFacts {
     id: u32,
     options: Options,
     forwarded: Option<String>,
     witnessed_only: Option<String>,
-    needs_lease: bool,
+    /// For [`Subnet::needs_lease`].
+    marks: u8,
     echoes_clean_names: bool,
 }
 
@@ -104,8 +133,8 @@ struct Compiler<'a> {
     config: &'a Dhcp4,
     site: Site,
     classes: Classes,
-    /// The classes that change an answer.
-    effective: HashSet<&'a str>,
+    /// What stands for each list in [`Subnet::additional`].
+    additional: HashMap<Additional, u32>,
     global_options: Options,
     /// `config` is not the one that the classes are from, and has others.
     has_other_classes: bool,
@@ -113,23 +142,50 @@ struct Compiler<'a> {
 }
 
 impl<'a> Compiler<'a> {
-    fn new(config: &'a Dhcp4) -> Self {
-        let definitions = Definitions::default().with(&config.option_def);
-        let assignments = config.client_classes.iter().map(|class| Assignment {
+    /// Compiles the reservations and the classes, which the subnets' guards refer to.
+    fn new(
+        first: &'a Dhcp4,
+        configs: &[Dhcp4],
+        by_link: &[Vec<Vec<Placed<'_>>>],
+    ) -> (Self, Collected) {
+        let definitions = &Definitions::default().with(&first.option_def);
+        let (mut sets, mut all) = (OptionSets::default(), Collected::default());
+        for (number, (config, links)) in configs.iter().zip(by_link).enumerate() {
+            let no_options = &Options::none(vendors_are_apart(config, definitions));
+            Collector { config, definitions, no_options, sets: &mut sets, all: &mut all }
+                .add(links, number == 0);
+        }
+
+        let mut additional = HashMap::new();
+        for placed in by_link.iter().flatten().flatten() {
+            let pools = placed.subnet.pools.iter().map(|pool| Some(&pool.scope));
+            for list in pools.chain([None]).filter_map(|pool| placed.additional(pool)) {
+                let next = additional.len() as u32 + 1;
+                additional.entry(list).or_insert(next);
+            }
+        }
+
+        let assignments = first.client_classes.iter().map(|class| Assignment {
             name: &class.name,
             test: &class.test,
             is_template: !class.template_test.is_empty(),
             only_if_required: class.only_if_required,
         });
-        Self {
-            config,
-            classes: Classes::new(assignments, &definitions),
-            effective: HashSet::new(),
-            global_options: Options::default(),
+        let pair = hooks::pair(first).filter(|_| configs.len() == 1);
+        let (reserved, added) = (by_number(&all.class_lists), by_number(&additional));
+        let members = Memberships::new(assignments, pair, reserved, added, definitions);
+        let mut site = Site { definitions: definitions.clone(), ..Site::default() };
+        let no_options = Options::none(vendors_are_apart(first, definitions));
+        let compiler = Self {
+            config: first,
+            classes: Classes::new(members, &effects::of(first, &no_options, &mut sets, &mut site)),
+            additional,
+            global_options: no_options,
             has_other_classes: false,
-            sets: OptionSets::default(),
-            site: Site { definitions, ..Site::default() },
-        }
+            sets,
+            site,
+        };
+        (compiler, all)
     }
 
     /// The subnets that follow are those of `config`.
@@ -139,62 +195,11 @@ impl<'a> Compiler<'a> {
         site.stashes_agent_options |= config.stash_agent_options;
         site.offers_shorten_leases |= config.has_offer_lifetime();
         site.can_change_unseen |= can_change_unseen(config);
-        self.global_options = Options::default().with(global, Level::Global, &site.definitions);
+        let no_options = Options::none(vendors_are_apart(config, &site.definitions));
+        self.global_options = no_options.with(global, Level::Global, &site.definitions);
         self.has_other_classes = (&config.client_classes, &config.option_def)
             != (&first.client_classes, &first.option_def);
         self.config = config;
-    }
-
-    fn add_classes(&mut self) {
-        let mut ordered: Vec<_> = self.config.client_classes.iter().collect();
-        ordered.sort_by_key(|class| self.classes.precedence(&class.name));
-        for class in ordered {
-            if let Err(cause) = self.add_class(class) {
-                let rules = self.classes.possible_rules(&class.name);
-                let doubt = &mut self.site.tables.settings.classifier.doubt;
-                *doubt = *doubt | rules;
-                self.site.doubtful_classes.insert(class.name.clone(), cause);
-            }
-        }
-    }
-
-    /// Fails if the class's requests must go to Kea.
-    fn add_class(&mut self, class: &'a model::Class) -> Result<(), String> {
-        let scope = &class.scope;
-        let definitions = self.site.definitions.with(&class.option_def);
-        let options = Options::default().with(&scope.option_data, Level::Class, &definitions);
-        let boot = inherit::boot(&scope.next_server, &scope.server_hostname, &scope.boot_file_name);
-        let facts = ClassFacts {
-            test: class.test.clone(),
-            boot: boot.clone().unwrap_or_else(|_| Boot::new_zeroed()),
-            options: options.values.clone(),
-            definitions,
-        };
-        self.site.classes.insert(class.name.clone(), facts);
-
-        if class.name == "DROP" {
-            return Err("Kea drops its requests".into());
-        }
-        if options.is_empty() && boot == Ok(Boot::new_zeroed()) && scope.valid_lifetime.is_none() {
-            return Ok(());
-        }
-        self.effective.insert(&class.name);
-        let lifetime = match scope.valid_lifetime {
-            Some(0) => return Err("its valid-lifetime is 0".into()),
-            Some(time) => {
-                inherit::lifetime(time, scope.min_valid_lifetime, scope.max_valid_lifetime)
-            }
-            None => Lifetime::new_zeroed(),
-        };
-        let (boot, set) = (boot?, options.pack()?);
-        let rules = self.classes.exact_rules(&class.name)?;
-        let options = if options.is_empty() { NO_OPTIONS } else { self.sets.id(set) }.into();
-        let mut entry = Class { rules, lifetime, boot, options, ..Class::new_zeroed() };
-        entry.name.iter_mut().zip(class.name.bytes()).for_each(|(slot, byte)| *slot = byte);
-        let tables = &mut self.site.tables;
-        tables.classes.extend(rules.iter().map(|rule| (rule.into(), entry)));
-        tables.settings.classifier.effective = tables.settings.classifier.effective | rules;
-        Ok(())
     }
 
     fn link(&self, id: u32, subnets: &[Placed<'_>], reservations: Impact) -> LinkFacts {
@@ -208,9 +213,6 @@ impl<'a> Compiler<'a> {
             Some("Kea has ignore-rai-link-selection, and the kernel always honours link selection")
         } else if (1..subnets.len()).contains(&matching_ids) {
             Some("the subnets of its shared network differ in match-client-id")
-        } else if subnets.len() > 1 && subnets.iter().any(|placed| placed.prefers_ipv6()) {
-            // Kea 3.0 looks for it in all of them.
-            Some("a subnet of its shared network has option 108 (v6-only-preferred)")
         } else {
             None
         };
@@ -218,20 +220,25 @@ impl<'a> Compiler<'a> {
             Some(format!("the hook {hook:?} may change answers"))
         } else if config.hosts_database.is_some() || !config.hosts_databases.is_empty() {
             Some("a hosts database may hold reservations".into())
-        } else if subnets.iter().any(|placed| placed.replaces_names()) {
-            Some("ddns-replace-client-name makes Kea generate host names".into())
-        } else if reservations.by_id && matching_ids == 0 {
-            Some("it has reservations by client id, which its leases do not record".into())
         } else {
             reservations.hidden.map(String::from)
         };
         let network = subnets.first().and_then(|placed| placed.network);
         let options = network.map(|scope| &*scope.option_data).unwrap_or_default();
+        let defs = &self.site.definitions;
+        let mut options = self.global_options.with(options, Level::Network, defs);
+        // Kea looks for it in every subnet of a shared network.
+        if subnets.iter().any(|placed| placed.prefers_ipv6(defs)) {
+            options.left_to_kea.insert(code::V6_ONLY_PREFERRED);
+        }
+        let mark = |is: bool, mark| if is { mark } else { 0 };
         LinkFacts {
             id,
-            options: self.global_options.with(options, Level::Network, &self.site.definitions),
+            options,
             forwarded: forwarded.map(String::from),
-            needs_lease: reservations.personal || witnessed_only.is_some(),
+            marks: reservations.marks
+                | mark(witnessed_only.is_some(), Subnet::PERSONAL)
+                | mark(subnets.iter().any(|it| it.generates_names()), Subnet::GENERATES_NAMES),
             witnessed_only,
             echoes_clean_names: subnets.iter().all(|placed| placed.echoes_clean_names()),
         }
@@ -262,7 +269,7 @@ impl<'a> Compiler<'a> {
             guard_classes: placed.own_scopes().flat_map(model::Scope::guard).cloned().collect(),
             // An early lookup lets a reservation add classes before the subnet is selected.
             guard_is_exact: guard_is_exact && !self.config.early_global_reservations_lookup,
-            required_classes: scopes().flat_map(|s| &s.require_client_classes).cloned().collect(),
+            required_classes: scopes().flat_map(model::Scope::additional).cloned().collect(),
         };
         let mut subnet = Subnet {
             id: *id,
@@ -273,9 +280,9 @@ impl<'a> Compiler<'a> {
             timers: placed.timers(),
             match_client_id: placed.matches_client_id().into(),
             echo_client_id: self.config.echo_client_id.unwrap_or(true).into(),
-            needs_lease: if link.needs_lease { Subnet::PERSONAL } else { 0 },
+            needs_lease: link.marks,
             guard,
-            doubt: self.required_doubt(&facts.required_classes),
+            additional: self.additional(placed, None),
             ..Subnet::new_zeroed()
         };
         if let Err(cause) = self.add_answers(placed, &facts, &options, &mut subnet) {
@@ -293,18 +300,8 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
-    /// The rules of the requests whose answer one of the `required` classes may change.
-    fn required_doubt(&mut self, required: &[String]) -> Bits {
-        let mut doubt = Bits::NONE;
-        for class in required.iter().filter(|class| self.effective.contains(class.as_str())) {
-            let rules = self.classes.required_rules(class);
-            if !rules.is_empty() {
-                let cause = || "a subnet has it evaluated late, as an additional class".into();
-                self.site.doubtful_classes.entry(class.clone()).or_insert_with(cause);
-            }
-            doubt = doubt | rules;
-        }
-        doubt
+    fn additional(&self, placed: Placed<'_>, pool: Option<&model::Scope>) -> u32 {
+        placed.additional(pool).map_or(0, |list| self.additional[&list])
     }
 
     /// Fills in the boot fields, options and pools. Fails if the subnet must be forwarded.
@@ -319,9 +316,6 @@ impl<'a> Compiler<'a> {
         subnet.options = self.sets.id(options.pack()?);
         let model::Subnet { pools, interface_4o6, interface_id_4o6, subnet_4o6, .. } =
             placed.subnet;
-        if placed.own_scopes().any(|scope| !scope.interface.is_empty()) {
-            return Err("it is bound to one of Kea's interfaces: remove \"interface\"".into());
-        }
         if [interface_4o6, interface_id_4o6, subnet_4o6].iter().any(|text| !text.is_empty()) {
             return Err("it serves DHCPv4 over DHCPv6".into());
         }
@@ -329,7 +323,11 @@ impl<'a> Compiler<'a> {
             return Err("its valid-lifetime is 0".into());
         }
         for (model::Pool { scope, .. }, (first, last)) in pools.iter().zip(&facts.pools) {
-            if scope.option_data.is_empty() && scope.guard().is_empty() {
+            let additional = self.additional(placed, Some(scope));
+            if scope.option_data.is_empty()
+                && scope.guard().is_empty()
+                && additional == subnet.additional
+            {
                 continue;
             }
             let slot = subnet.pools.get_mut(subnet.pool_count as usize).ok_or_else(|| {
@@ -339,7 +337,8 @@ impl<'a> Compiler<'a> {
             *slot = Pool {
                 first: first.octets(),
                 last: last.octets(),
-                options: self.sets.id(options.pack()?).into(),
+                options: self.sets.id(options.pack()?),
+                additional,
                 guard: self.classes.pool_guard(scope.guard()),
             };
             subnet.pool_count += 1;

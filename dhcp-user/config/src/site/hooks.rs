@@ -1,5 +1,6 @@
 //! Which of Kea's hooks may change an answer, or the config.
 
+use crate::classes::Pair;
 use crate::model::Dhcp4;
 
 /// The hooks that never change an answer, as in `libdhcp_NAME.so`.
@@ -36,6 +37,20 @@ pub fn can_change_unseen(config: &Dhcp4) -> bool {
     config.config_control.as_ref().is_some_and(|backend| !backend.config_databases.is_empty())
         || files(config).any(|file| is_among(file, &EDITING_HOOKS))
         || unknown_hook(config).is_some()
+}
+
+/// Kea pings an address before it offers it.
+pub fn pings(config: &Dhcp4) -> bool {
+    files(config).any(|file| is_among(file, &["ping_check"]))
+}
+
+/// `None` also for a hub, which is in several.
+pub(super) fn pair(config: &Dhcp4) -> Option<Pair> {
+    let all = config.hooks_libraries.iter().flat_map(|hook| &hook.parameters.high_availability);
+    let [pair] = Vec::from_iter(all)[..] else { return None };
+    let name = |role| Some(pair.peers.iter().find(|peer| peer.role == role)?.name.clone());
+    let secondary = name("secondary").filter(|_| pair.mode == "load-balancing");
+    Some(Pair { primary: name("primary")?, secondary })
 }
 
 fn files(config: &Dhcp4) -> impl Iterator<Item = &str> {

@@ -1,10 +1,14 @@
 //! What a subnet inherits from its shared network and the globals.
 
+use std::collections::HashSet;
 use std::net::Ipv4Addr;
 
 use dhcp_ebpf::maps::{Boot, Lifetime, Timers};
+use dhcp_ebpf::wire::code::V6_ONLY_PREFERRED;
 
+use crate::classes::Additional;
 use crate::model::{self, Scope};
+use crate::options::Definitions;
 
 const DEFAULT_LIFETIME: u32 = 7200;
 const DEFAULT_HOSTNAME_CHAR_SET: &str = "[^A-Za-z0-9.-]";
@@ -85,17 +89,39 @@ impl<'a> Placed<'a> {
         pools.chain(self.get(|scope| setting(scope).as_ref()))
     }
 
-    pub fn replaces_names(self) -> bool {
+    fn replaces_names(self) -> bool {
         self.in_any_pool(|scope| &scope.ddns_replace_client_name).any(|is| is != "never")
     }
 
-    pub fn prefers_ipv6(self) -> bool {
-        const V6_ONLY_PREFERRED: u8 = 108;
-        self.subnet
-            .scope
-            .option_data
-            .iter()
-            .any(|option| option.code == Some(V6_ONLY_PREFERRED.into()))
+    /// Kea gives a name to a client that sends none.
+    pub fn generates_names(self) -> bool {
+        let mut modes = self.in_any_pool(|scope| &scope.ddns_replace_client_name);
+        modes.any(|mode| mode != "never" && mode != "when-present")
+    }
+
+    /// What Kea appends to a host name, unless that depends on the pool.
+    pub fn suffix(self) -> Option<&'a str> {
+        let own = self.get(|scope| scope.ddns_qualifying_suffix.as_deref()).unwrap_or("");
+        self.in_any_pool(|scope| &scope.ddns_qualifying_suffix).all(|it| it == own).then_some(own)
+    }
+
+    /// Kea 3.0 gives no address to a client that asks for option 108 here.
+    pub fn prefers_ipv6(self, defs: &Definitions) -> bool {
+        let mut options = self.own_scopes().flat_map(|scope| &scope.option_data);
+        options.any(|option| option.top_level_code(defs) == Some(V6_ONLY_PREFERRED))
+    }
+
+    /// The classes that Kea evaluates last for a reply from `pool`, or from no pool.
+    pub(super) fn additional(self, pool: Option<&'a Scope>) -> Option<Additional> {
+        let mut scopes = Vec::from_iter(pool.into_iter().chain(self.own_scopes()));
+        let is_new = scopes.iter().any(|scope| !scope.evaluate_additional_classes.is_empty());
+        if !is_new {
+            scopes.reverse();
+        }
+        let mut seen = HashSet::new();
+        let all = scopes.into_iter().flat_map(Scope::additional);
+        let classes = Vec::from_iter(all.filter(|class| seen.insert(*class)).cloned());
+        (!classes.is_empty()).then_some(Additional { classes, assigns_untested: is_new })
     }
 
     pub fn echoes_clean_names(self) -> bool {

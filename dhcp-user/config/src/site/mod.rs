@@ -1,7 +1,9 @@
 //! A compiled config: what goes into the maps, and what only the daemon needs.
 
 mod compile;
+mod effects;
 mod hooks;
+mod hosts;
 mod inherit;
 mod links;
 mod option_sets;
@@ -17,12 +19,13 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use dhcp_ebpf::maps::{Boot, Mac};
+use dhcp_ebpf::maps::Boot;
 use ipnet::Ipv4Net;
 
 use crate::options::Definitions;
 pub use compile::compile;
 pub use hooks::can_change_unseen;
+pub use hosts::Hosts;
 pub use inherit::boot as boot_fields;
 pub use links::RELAY_PREFIX;
 pub use option_sets::why_forwarded;
@@ -43,6 +46,10 @@ pub struct Site {
     pub hidden_subnets: Vec<Ipv4Net>,
     /// Classes whose requests go to Kea, with the cause.
     pub doubtful_classes: BTreeMap<String, String>,
+    /// What else keeps some requests from hitting, in whole sentences.
+    pub exceptions: Vec<String>,
+    /// Some scope has option 12, so the one in a reply may not be Kea's answer to the client's.
+    pub configures_host_name: bool,
     /// By name: every class that Kea defines.
     pub classes: BTreeMap<String, ClassFacts>,
     /// The standard options and the global `option-def`.
@@ -110,6 +117,7 @@ pub enum Level {
     Network,
     Subnet,
     Pool,
+    Host,
 }
 
 impl fmt::Display for Level {
@@ -120,28 +128,21 @@ impl fmt::Display for Level {
             Self::Network => "shared network",
             Self::Subnet => "subnet",
             Self::Pool => "pool",
+            Self::Host => "reservation",
         })
     }
-}
-
-/// A lease's client, as Kea records it.
-#[derive(Clone, Copy, Debug)]
-pub struct Client<'a> {
-    pub mac: Mac,
-    /// Empty if the client has no id.
-    pub id: &'a [u8],
 }
 
 /// How far the config alone tells what Kea answers a lease's client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
-    /// Kea's answer follows from the tables, for any request with this MAC and with the lease's
-    /// client id, no id, or the id made of type 1 and the MAC.
+    /// Kea's answer follows from the tables.
     Ordinary,
+    /// The same, but Kea renews the lease only for the client of the address's reservation.
+    Reserved,
     /// The client may have options of its own, so only a witnessed request can be answered again.
     WitnessedOnly,
-    /// Kea would not renew the lease: it is outside the pools, or reserved for another client, or
-    /// the client has another address reserved. Or its reservation may change its lifetime.
+    /// Kea would not renew the lease, as it is outside the pools.
     Refused,
 }
 
@@ -154,15 +155,12 @@ impl Site {
         }
     }
 
-    pub fn standing(&self, subnet: u32, address: Ipv4Addr, client: Client<'_>) -> Standing {
-        let Some(facts) = self.subnets.get(&subnet) else { return Standing::Refused };
-        if !facts.prefix.contains(&address) || self.reservations.hide_lifetime(subnet, client) {
-            return Standing::Refused;
+    pub fn standing(&self, subnet: u32, address: Ipv4Addr) -> Standing {
+        match self.subnets.get(&subnet).filter(|facts| facts.prefix.contains(&address)) {
+            Some(facts) if facts.witnessed_only.is_some() => Standing::WitnessedOnly,
+            Some(_) if self.reservations.contains(subnet, address) => Standing::Reserved,
+            Some(facts) if reservations::is_in(&facts.pools, address) => Standing::Ordinary,
+            _ => Standing::Refused,
         }
-        if facts.witnessed_only.is_some() {
-            return Standing::WitnessedOnly;
-        }
-        let in_pool = facts.pools.iter().any(|pool| (pool.0..=pool.1).contains(&address));
-        self.reservations.standing(subnet, address, in_pool, client)
     }
 }

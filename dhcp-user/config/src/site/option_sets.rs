@@ -5,23 +5,41 @@ use std::sync::Arc;
 
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::maps::{MAX_OPTION_BYTES, OptionSet};
-use dhcp_ebpf::wire::code::SERVER_ID;
+use dhcp_ebpf::wire::code::{SERVER_ID, VENDOR_CLASS, VENDOR_OPTIONS};
 use zerocopy::FromZeros;
 
 use super::{Configured, Level, StoredSet};
-use crate::options::{Definitions, Encoded, Fault, OptionData, TOP_SPACE};
+use crate::model::Dhcp4;
+use crate::options::{Definitions, Encoded, Fault, OptionData, TOP_SPACE, vendor};
+
+const BUILT_BY_KEA: &str = "is a vendor option, which Kea builds for each request";
 
 /// Why the kernel cannot send this top-level option the way Kea does, if it cannot.
 pub fn why_forwarded(code: u8, never_send: bool) -> Option<&'static str> {
     match code {
-        1 | 12 | 51..=53 | 58 | 59 | 61 | 81 | 82 | 118 => {
+        51..=53 | 58 | 59 | 61 | 81 | 82 | 118 => {
             Some("is configured, though Kea also derives it for each reply: remove it")
         }
-        108 => Some("makes Kea withhold the address from clients that ask for it"),
-        124 | 125 => Some("is a vendor option, which Kea builds for each request"),
+        124 | 125 => Some(BUILT_BY_KEA),
         3 | 6 | 15 if never_send => Some("has never-send, which Kea does not apply to it"),
         _ => None,
     }
+}
+
+/// Whether the vendor options are all at one level of the config, and in at most one class.
+pub fn vendors_are_apart(config: &Dhcp4, defs: &Definitions) -> bool {
+    let has = |options: &[OptionData]| options.iter().any(|option| option.is_a_vendors(defs));
+    let mut pools = config.subnets().flat_map(|subnet| &subnet.pools);
+    let mut hosts = config.subnets().flat_map(|it| &it.reservations).chain(&config.reservations);
+    let levels = [
+        has(&config.scope.option_data),
+        config.shared_networks.iter().any(|network| has(&network.scope.option_data)),
+        config.subnets().any(|subnet| has(&subnet.scope.option_data)),
+        pools.any(|pool| has(&pool.scope.option_data)),
+        hosts.any(|host| has(&host.option_data)),
+    ];
+    let classes = config.client_classes.iter().map(|class| has(&class.scope.option_data));
+    classes.chain(levels).filter(|has| *has).count() <= 1
 }
 
 #[derive(Clone, Debug, Default)]
@@ -31,9 +49,17 @@ pub struct Options {
     never_send: Bits,
     /// The first option that is missing from `values` because it is left to Kea.
     pub fault: Option<String>,
+    /// Only the replies that involve one of these are left to Kea.
+    pub left_to_kea: Bits,
+    /// No request gets vendor options from two scopes, which Kea would merge.
+    vendors_are_apart: bool,
 }
 
 impl Options {
+    pub fn none(vendors_are_apart: bool) -> Self {
+        Self { vendors_are_apart, ..Self::default() }
+    }
+
     /// These options, overridden by those of an inner scope.
     pub fn with(&self, scope: &[OptionData], level: Level, defs: &Definitions) -> Self {
         let mut options = self.clone();
@@ -55,8 +81,8 @@ impl Options {
         let unsupported = |cause: &str| {
             Err(format!("{level} {}", option.error(defs, Fault::Unsupported(cause.into()))))
         };
-        if option.space().strip_prefix("vendor-").is_some_and(|id| id.parse::<u32>().is_ok()) {
-            return unsupported("is a vendor option, which Kea builds for each request");
+        if option.is_a_vendors(defs) {
+            return self.add_vendors(option, scope, level, defs).map_or(Ok(()), unsupported);
         }
         if option.space() != TOP_SPACE {
             return Ok(());
@@ -85,8 +111,33 @@ impl Options {
         }
     }
 
+    /// Gives the cause if that leaves every reply to Kea.
+    fn add_vendors(
+        &mut self,
+        option: &OptionData,
+        scope: &[OptionData],
+        level: Level,
+        defs: &Definitions,
+    ) -> Option<&'static str> {
+        // It stands for a request that names a vendor.
+        self.left_to_kea.insert(VENDOR_CLASS);
+        let code = option.vendor_container(defs)?;
+        let is_known = code == VENDOR_OPTIONS && self.vendors_are_apart;
+        let Some(data) = vendor::option_125(scope, defs).filter(|_| is_known) else {
+            self.left_to_kea.insert(code);
+            return option.always_send.then_some(BUILT_BY_KEA);
+        };
+        self.values.insert(code, Configured { level, data });
+        if option.always_send {
+            self.always_send.insert(code);
+        }
+        None
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.values.is_empty() && self.never_send.is_empty() && self.fault.is_none()
+        self.values.is_empty()
+            && (self.never_send | self.left_to_kea).is_empty()
+            && self.fault.is_none()
     }
 
     pub fn pack(&self) -> Result<OptionSet, String> {
@@ -94,9 +145,14 @@ impl Options {
             return Err(fault.clone());
         }
         let (always_send, never_send) = (self.always_send, self.never_send);
-        let mut set = OptionSet { always_send, never_send, ..OptionSet::new_zeroed() };
+        let beats_classes = self.left_to_kea;
+        let mut set =
+            OptionSet { always_send, never_send, beats_classes, ..OptionSet::new_zeroed() };
         let mut bytes = Vec::new();
         for (&code, Configured { level, data }) in &self.values {
+            if self.left_to_kea.contains(code) {
+                continue;
+            }
             set.codes.insert(code);
             if *level > Level::Class {
                 set.beats_classes.insert(code);
@@ -121,6 +177,10 @@ impl OptionSets {
     pub fn id(&mut self, set: OptionSet) -> u32 {
         let next = self.ids.len() as u32 + 1;
         *self.ids.entry(StoredSet::pack(&set)).or_insert(next)
+    }
+
+    pub fn count(&self) -> usize {
+        self.ids.len()
     }
 
     pub fn into_table(self) -> BTreeMap<u32, Arc<StoredSet>> {

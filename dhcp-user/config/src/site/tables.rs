@@ -6,10 +6,12 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, ensure};
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::maps::{
-    Class, Ipv4, Link, MAX_LINKS, MAX_MATCHES, MAX_OPTION_SETS, MatchKey, OptionSet, Settings,
-    Subnet,
+    Class, Ipv4, Lengths, Link, MAX_KEYED_CLASSES, MAX_LINKS, MAX_MATCHES, MAX_OPTION_SETS,
+    MatchKey, OptionSet, Settings, Subnet,
 };
 use zerocopy::{FromZeros, IntoBytes};
+
+use super::Hosts;
 
 /// The contents of the config maps. The generation in their keys is set when they are published.
 ///
@@ -23,7 +25,12 @@ pub struct Tables {
     pub options: BTreeMap<u32, Arc<StoredSet>>,
     /// By rule.
     pub classes: BTreeMap<u32, Class>,
+    /// By rule and value.
+    pub keyed_classes: Arc<HashMap<(u32, u64), Class>>,
     pub matches: HashMap<MatchKey, Bits>,
+    /// By the code of the option that has the sub-options.
+    pub lengths: BTreeMap<u32, [Lengths; 256]>,
+    pub hosts: Arc<Hosts>,
 }
 
 impl Default for Tables {
@@ -34,7 +41,10 @@ impl Default for Tables {
             subnets: BTreeMap::new(),
             options: BTreeMap::new(),
             classes: BTreeMap::new(),
+            keyed_classes: Arc::default(),
             matches: HashMap::new(),
+            lengths: BTreeMap::new(),
+            hosts: Arc::default(),
         }
     }
 }
@@ -60,6 +70,7 @@ impl Tables {
                 "give fewer pools options of their own",
             ),
             (self.matches.len(), MAX_MATCHES, "values in class tests", "shorten the tests"),
+            (self.keyed_classes.len(), MAX_KEYED_CLASSES, "classes", "use reservations instead"),
         ];
         for (count, limit, what, cure) in limits {
             ensure!(count <= limit, "there are {count} {what}, and at most {limit} fit; {cure}");

@@ -1,3 +1,5 @@
+use dhcp_ebpf::bits::Bits;
+use dhcp_ebpf::maps::{Host, Subnet};
 use serde_json::{Value, json};
 
 use super::*;
@@ -5,8 +7,6 @@ use super::*;
 fn compile(dhcp4: &Value) -> anyhow::Result<Site> {
     super::compile(&serde_json::from_value(dhcp4.clone())?)
 }
-
-const MAC: Mac = [2, 0, 0, 0, 0, 1];
 
 /// Subnet `id` is 10.0.ID.0/24, with a pool from 10 to 99.
 fn subnet(id: u8, more: Value) -> Value {
@@ -16,8 +16,8 @@ fn subnet(id: u8, more: Value) -> Value {
     subnet
 }
 
-fn standing(config: &Value, last_byte: u8, id: &[u8]) -> Standing {
-    compile(config).unwrap().standing(1, [10, 0, 1, last_byte].into(), Client { mac: MAC, id })
+fn standing(config: &Value, last_byte: u8) -> Standing {
+    compile(config).unwrap().standing(1, [10, 0, 1, last_byte].into())
 }
 
 #[test]
@@ -34,17 +34,15 @@ fn what_the_kernel_cannot_serve_forwards_its_own_subnet_with_the_reason() {
     let option = |option| json!({"option-data": [option]});
     let cases = [
         (
-            option(json!({"code": 108, "data": "300"})),
-            "subnet option 108 (v6-only-preferred) makes",
+            option(json!({"name": "dhcp-renewal-time", "data": "9"})),
+            "subnet option 58 (dhcp-renewal-time) is",
         ),
-        (option(json!({"name": "subnet-mask", "data": "255.0.0.0"})), "option 1 (subnet-mask) is"),
-        (option(json!({"code": 2, "space": "vendor-4491", "data": "00"})), "a vendor option"),
+        (option(json!({"code": 125, "data": "4491", "always-send": true})), "a vendor option"),
         (option(json!({"code": 43, "csv-format": false, "data": ""})), "shows no data"),
         (
             option(json!({"code": 42, "data": "10.0.0.1", "client-classes": ["a"]})),
             "client-classes",
         ),
-        (json!({"interface": "eth0"}), "interface"),
         (json!({"4o6-subnet": "2001:db8::/64"}), "DHCPv6"),
         (json!({"subnet": "10.9.9.9/32"}), "/32"),
     ];
@@ -96,11 +94,13 @@ fn a_relays_subnet_inside_one_with_a_lower_id_is_named() {
 fn what_a_sibling_subnet_or_a_pool_adds_to_an_answer_counts() {
     let sibling = subnet(2, json!({"option-data": [{"code": 108, "data": "300"}]}));
     let config = json!({"shared-networks": [{"subnet4": [subnet(1, json!({})), sibling]}]});
-    assert_eq!(compile(&config).unwrap().tables.subnets[&1].forwarded, 1);
+    let Site { tables, exceptions, .. } = compile(&config).unwrap();
+    assert_eq!(tables.options[&tables.subnets[&1].options].get().left_to_kea(), Bits::of(&[108]));
+    assert!(exceptions[0].contains("ask for option 108"), "{exceptions:?}");
 
     let pools = json!([{"pool": "10.0.1.0/25", "ddns-replace-client-name": "always"}]);
     let config = json!({"subnet4": [subnet(1, json!({"pools": pools}))]});
-    assert_eq!(standing(&config, 10, &[]), Standing::WitnessedOnly);
+    assert!(compile(&config).unwrap().tables.subnets[&1].is(Subnet::GENERATES_NAMES));
 
     for setting in ["ddns-qualifying-suffix", "hostname-char-set"] {
         let pools = json!([{"pool": "10.0.1.0/25", setting: "x"}]);
@@ -111,89 +111,73 @@ fn what_a_sibling_subnet_or_a_pool_adds_to_an_answer_counts() {
 
 #[test]
 fn a_class_that_only_kea_can_test_is_doubtful_only_if_it_changes_answers() {
-    let test = "option[77].exists and pkt4.mac == 0x020000000001";
+    let test = "option[77].exists and pkt4.giaddr == 10.0.0.1";
     let classes = json!([{"name": "idle", "test": test}, {"name": "boots", "test": test, "boot-file-name": "x"}]);
     let site = compile(&json!({"client-classes": classes})).unwrap();
-    assert_eq!(site.doubtful_classes, [("boots".into(), "its test uses pkt4.mac".into())].into());
+    assert_eq!(
+        site.doubtful_classes,
+        [("boots".into(), "its test uses pkt4.giaddr".into())].into()
+    );
     let classifier = &site.tables.settings.classifier;
     assert!(!classifier.doubt.is_empty() && !classifier.bare.meets(&classifier.doubt));
 }
 
 #[test]
-fn a_reservation_decides_the_standing_of_its_client_and_its_address() {
+fn an_address_stands_by_its_pool_and_its_reservation() {
+    let host = |last: u8| json!({"hw-address": format!("02:00:00:00:00:{last:02x}"), "ip-address": format!("10.0.1.{last}")});
+    let config = |settings: Value| {
+        let mut subnet = subnet(1, settings);
+        subnet["reservations"] = json!([host(10), host(200)]);
+        json!({"subnet4": [subnet], "reservations": [host(11), host(201)]})
+    };
     use Standing::*;
-    let mac = "02:00:00:00:00:01";
-    let duid_id = [255, 0, 0, 0, 1, 0, 3, 0xab];
-    let cases: [(Value, u8, &[u8], Standing); 11] = [
-        (json!({"hw-address": "02:00:00:00:00:02", "hostname": "x"}), 10, &[], Ordinary),
-        (json!({"hw-address": "02:00:00:00:00:02", "hostname": "x"}), 200, &[], Refused),
-        (json!({"hw-address": "02:00:00:00:00:02", "ip-address": "10.0.1.10"}), 10, &[], Refused),
-        (json!({"hw-address": mac, "ip-address": "10.0.1.200"}), 200, &[], Ordinary),
-        (json!({"hw-address": mac, "ip-address": "10.0.1.200"}), 10, &[], Refused),
-        (json!({"hw-address": mac, "hostname": "x"}), 10, &[], WitnessedOnly),
-        (json!({"client-id": "01020000000001", "ip-address": "10.0.1.10"}), 10, &[], WitnessedOnly),
-        (json!({"client-id": "C0DE", "hostname": "x"}), 10, &[0xc0, 0xde], WitnessedOnly),
-        (json!({"duid": "00:03:ab", "hostname": "x"}), 10, &duid_id, WitnessedOnly),
-        (json!({"duid": "00:03:cd", "hostname": "x"}), 10, &duid_id, Ordinary),
-        (json!({"circuit-id": "6574", "hostname": "x"}), 10, &[], WitnessedOnly),
+    let cases = [
+        (json!({}), [Reserved, Reserved, Ordinary, Refused]),
+        (json!({"reservations-global": true}), [Reserved, Reserved, Ordinary, Reserved]),
+        (json!({"reservations-out-of-pool": true}), [Ordinary, Reserved, Ordinary, Refused]),
+        (json!({"reservations-in-subnet": false}), [Ordinary, Refused, Ordinary, Refused]),
     ];
-    for (host, last_byte, id, expected) in cases {
-        let config = json!({"subnet4": [subnet(1, json!({"reservations": [host]}))]});
-        assert_eq!(standing(&config, last_byte, id), expected, "{config}");
+    for (settings, expected) in cases {
+        let config = config(settings);
+        assert_eq!([10, 200, 11, 201].map(|last| standing(&config, last)), expected, "{config}");
     }
 }
 
 #[test]
-fn reservations_count_where_kea_looks_for_them() {
-    let host = json!([{"hw-address": "02:00:00:00:00:01", "hostname": "x"}]);
-    let (plain, reserving) = (subnet(1, json!({})), subnet(2, json!({"reservations": host})));
-    let ignoring = subnet(1, json!({"reservations": host, "reservations-in-subnet": false}));
+fn a_subnet_is_witnessed_whole_where_the_config_does_not_tell_all() {
+    let reserving = subnet(2, json!({"reservations": [{"hw-address": "02:00:00:00:00:01"}]}));
+    let (plain, other) = (subnet(1, json!({})), subnet(1, json!({"reservations-global": true})));
     let cases = [
-        (json!({"subnet4": [plain, reserving]}), false),
-        (json!({"shared-networks": [{"subnet4": [plain, reserving]}]}), true),
-        (json!({"subnet4": [plain], "reservations": host}), false),
-        (json!({"subnet4": [plain], "reservations": host, "reservations-global": true}), true),
-        (json!({"subnet4": [ignoring]}), false),
+        (json!({"shared-networks": [{"subnet4": [plain, reserving]}]}), false),
+        (json!({"shared-networks": [{"subnet4": [other, reserving]}]}), true),
         (json!({"subnet4": [plain], "hosts-databases": [{"type": "mysql"}]}), true),
         (json!({"subnet4": [plain], "hooks-libraries": [{"library": "/x/libdhcp_ha.so"}]}), false),
         (json!({"subnet4": [plain], "hooks-libraries": [{"library": "libdhcp_flex_id.so"}]}), true),
     ];
     for (config, personal) in cases {
-        assert_eq!(standing(&config, 10, &[]) == Standing::WitnessedOnly, personal, "{config}");
-        assert_eq!(compile(&config).unwrap().tables.subnets[&1].needs_lease != 0, personal);
+        assert_eq!(standing(&config, 10) == Standing::WitnessedOnly, personal, "{config}");
+        assert_eq!(compile(&config).unwrap().tables.subnets[&1].is(Subnet::PERSONAL), personal);
     }
 }
 
 #[test]
-fn a_test_on_known_makes_every_reservation_personal() {
-    let host = json!([{"hw-address": "02:00:00:00:00:01", "ip-address": "10.0.1.10"}]);
-    let config = json!({
-        "client-classes": [{"name": "ours", "test": "member('KNOWN')", "boot-file-name": "x"}],
-        "subnet4": [subnet(1, json!({"reservations": host}))],
-    });
-    assert_eq!(standing(&config, 10, &[]), Standing::WitnessedOnly);
-}
-
-#[test]
-fn a_known_client_without_a_reserved_address_may_be_kept_out_of_its_pool() {
-    let pools = json!([{"pool": "10.0.1.0/25", "client-class": "UNKNOWN"}]);
-    for (address, out_of_pool) in [("0.0.0.0", false), ("10.0.1.10", true)] {
-        let host = json!([{"hw-address": "02:00:00:00:00:01", "ip-address": address}]);
-        let settings =
-            json!({"pools": pools, "reservations": host, "reservations-out-of-pool": out_of_pool});
-        let config = json!({"subnet4": [subnet(1, settings)]});
-        assert_eq!(standing(&config, 10, &[]), Standing::WitnessedOnly, "{config}");
+fn a_reservation_that_only_kea_can_follow_is_named_with_the_cause() {
+    let cases = [
+        (json!({"hostname": "x".repeat(62)}), "longer than 61 bytes"),
+        (
+            json!({"server-hostname": "x".repeat(60), "boot-file-name": "x".repeat(101)}),
+            "160 bytes",
+        ),
+        (json!({"client-classes": ["DROP"]}), "a built-in class"),
+        (json!({"option-data": [{"code": 58, "data": "9"}]}), "reservation option 58"),
+    ];
+    for (mut host, cause) in cases {
+        host["hw-address"] = "02:00:00:00:00:01".into();
+        let site =
+            compile(&json!({"subnet4": [subnet(1, json!({"reservations": [host]}))]})).unwrap();
+        assert!(site.exceptions[0].contains(cause), "{:?}", site.exceptions);
+        assert!(site.tables.hosts.iter().all(|(_, host)| host.marks == Host::UNCLEAR));
     }
-}
-
-#[test]
-fn a_client_whose_reservation_may_change_its_lifetime_is_left_to_kea() {
-    let host = json!([{"hw-address": "02:00:00:00:00:01", "client-classes": ["brief"]}]);
-    let config = json!({
-        "client-classes": [{"name": "brief", "valid-lifetime": 60}],
-        "subnet4": [subnet(1, json!({"reservations": host}))],
-    });
-    assert_eq!(standing(&config, 10, &[]), Standing::Refused);
 }
 
 #[test]
@@ -211,8 +195,8 @@ fn a_large_site_shares_its_option_sets() {
     };
     let site = compile(&json!({"subnet4": (1..=4096).map(subnet).collect::<Value>()})).unwrap();
     assert_eq!((site.tables.links.len(), site.tables.options.len()), (4096, 4));
-    let client = Client { mac: [2, 0, 0x10, 0, 0, 25], id: &[] };
-    assert_eq!(site.standing(4096, [10, 16, 0, 25].into(), client), Standing::Ordinary);
+    assert_eq!(site.tables.hosts.count(), 4096 * 25);
+    assert_eq!(site.standing(4096, [10, 16, 0, 25].into()), Standing::Reserved);
 }
 
 #[test]

@@ -38,7 +38,7 @@ impl<M: LeaseMap> Engine<M> {
     /// The lease has ended at some time after `since`.
     fn hear_of_end(&mut self, ended: Ended, since: Instant, now: Instant) {
         self.giving_back.released(ended.address, now);
-        let Some(entry) = self.leases.ended(ended, now) else { return };
+        let Some(entry) = self.leases.ended(self.publisher.site(), ended, now) else { return };
         // A hit can beat a hint, if the client has started afresh through this node.
         let subnet = host::subnet_of(&self.publisher.site().tables, ended.address);
         let goes_to_kea = self.control.kea_answers(now.as_millis())

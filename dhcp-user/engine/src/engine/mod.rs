@@ -291,6 +291,7 @@ impl<M: LeaseMap> Engine<M> {
         if self.policy.adapts_miss_limit() {
             self.control.miss_limit = self.forwarder.miss_limit();
         }
+        self.control.offers = self.leases.may_offer().map_or(self.control.offers, u8::from);
         self.probes.fill(&mut self.control);
         self.publisher.fill(&mut self.control);
         let rules = |it: Control| (it.generation, it.shadow, it.kea_answers(now.as_millis()));

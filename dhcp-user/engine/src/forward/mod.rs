@@ -169,7 +169,7 @@ impl<M: LeaseMap> Context<'_, M> {
             how => how,
         };
         let ended = Ended { address, holder, how };
-        self.leases.ended(ended, self.now);
+        self.leases.ended(self.site, ended, self.now);
         self.actions.push(Action::Feed(Line::Ended(ended)));
     }
 }

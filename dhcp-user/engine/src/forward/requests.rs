@@ -3,7 +3,6 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use dhcp_config::site::Client;
 use dhcp_ebpf::decide::decide_parsed;
 use dhcp_ebpf::maps::{Control, Ipv4};
 use dhcp_ebpf::reason::Reason;
@@ -16,7 +15,7 @@ use super::{
 };
 use crate::host::{self, HostMaps};
 use crate::leases::{LeaseMap, Record, hold};
-use crate::siblings::{End, Holder, Line};
+use crate::siblings::{End, Line};
 use crate::{Action, Instant, Seconds};
 
 /// RFC 1542, section 4.1.1.
@@ -86,7 +85,7 @@ impl Forwarder {
         let request = &miss.message;
         let server_id = edit::server_id(request, self.work.request.arrival.served, cx.control);
         let cut = match request.kind() {
-            Some(message::REQUEST) => self.hold_for(request, subnet, rules.is_some(), cx),
+            Some(message::REQUEST) => self.hold_for(request, subnet, is_parsed, cx),
             _ => None,
         };
         let targets = self.routes.choose(selection::as_kea_selects(request, subnet), cx.owners);
@@ -137,37 +136,41 @@ impl Forwarder {
     }
 
     /// What to ask Kea for in place of the ordinary time, if anything. `near` is an address in the
-    /// client's subnet. `classified` says that `self.work` holds the request's classes.
+    /// client's subnet. `is_parsed` says that `self.work` holds the request.
     fn hold_for<M: LeaseMap>(
         &mut self,
         request: &Message,
         near: Ipv4,
-        classified: bool,
+        is_parsed: bool,
         cx: &Context<'_, M>,
     ) -> Option<Cut> {
         let tables = &cx.site.tables;
         // Given no address, Kea renews whichever lease the client has.
         let by_mac = || cx.leases.address_of(host::subnet_of(tables, near)?.link, request.mac()?);
         let address = request.requested_address().map(Ipv4Addr::from).or_else(by_mac)?;
-        let record = cx.leases.record(address)?;
-        let id = &request.get(code::CLIENT_ID);
-        record.might_be_of(Holder::new(request.mac(), id)).then_some(())?;
-
+        let record = cx.leases.record(address).filter(|it| it.might_be_of(request.holder()));
         let subnet = host::subnet_of(tables, address)?;
 
-        let is_hidden = |mac| cx.site.reservations.hide_lifetime(subnet.id, Client { mac, id });
-        let lifetime = (classified && !request.mac().is_some_and(is_hidden))
-            .then(|| host::lifetime_of(&mut self.work, tables, subnet))
-            .flatten();
-        let ordinary = Seconds(lifetime.unwrap_or(subnet.lifetime).ordinary(request.lease_time()));
+        let known = is_parsed.then(|| host::lifetime_of(&mut self.work, tables, subnet, address));
+        let known = known.flatten();
+        let lifetime = known.map_or(subnet.lifetime, |known| known.0);
+        let given = Seconds(lifetime.given(request.lease_time()));
         // A hold is of no use to a client whose requests the kernel will not answer.
-        let longest = lifetime.filter(|_| !record.differs()).and_then(|lifetime| {
-            cx.holds.longest(subnet, Some(address), lifetime, cx.freshness).ok()
-        });
+        let may_hit = known.is_some_and(|known| known.1)
+            && subnet.forwarded == 0
+            && !record.is_some_and(Record::differs);
+        let ordinary = Seconds(cx.control.ordinary(&lifetime, request.lease_time()));
+        let ordinary = if may_hit { ordinary } else { given };
+        let longest = cx.holds.longest(subnet, Some(address), lifetime, cx.freshness);
+        let longest = longest.ok().filter(|_| may_hit).unwrap_or_default();
         let slowest_page = cx.freshness.slowest_page;
-        let asked = hold::ask(record, ordinary, longest.unwrap_or_default(), slowest_page, cx.now)?;
+        let earned = record.and_then(|it| hold::ask(it, ordinary, longest, slowest_page, cx.now));
+        // A client that asks for long need not earn its hold, as Kea alone would give it as much.
+        let wished =
+            (given > ordinary).then(|| given.min(Seconds(cx.control.longest_hold(&lifetime))));
+        let asked = earned.max(wished)?;
         self.counts.holds_asked += 1;
-        Some(Cut { asked, ordinary, certain: lifetime.is_some(), timers: subnet.timers })
+        Some(Cut { asked, ordinary, certain: known.is_some(), timers: subnet.timers })
     }
 
     /// Forgets old requests, and repeats each DISCOVER that Kea has left unanswered for its next

@@ -16,7 +16,7 @@ use pools::{Pool, Pools};
 
 use crate::leases::{LeaseMap, Leases, Range};
 use crate::sync::Freshness;
-use crate::{Instant, Policy, Seconds};
+use crate::{Instant, MaxHold, Policy, Seconds};
 
 /// Where holds cannot be given back, a fuller pool earns none.
 const CAUTIOUS_LIMIT: f64 = 0.5;
@@ -46,7 +46,7 @@ impl NoHolds {
             Self::Forwarded => "no holds, as the subnet is forwarded whole",
             Self::NoSync => "no holds until a sync completes",
             Self::NoRoom => {
-                "no holds, so renewals go to Kea: its max-valid-lifetime is not above valid-lifetime. Raise it to --max-hold"
+                "no holds, so renewals go to Kea: its max-valid-lifetime is not above valid-lifetime. Raise it to --max-hold, which by default is 4 h or four leases"
             }
             Self::PoolTooFull => {
                 "no new holds in a pool that is fuller than --hold-pool-limit, or than half while holds cannot be given back. Enlarge the pool, raise the limit, or see to the siblings"
@@ -62,7 +62,7 @@ impl NoHolds {
 
 #[derive(Clone)]
 pub(crate) struct Holds {
-    max_hold: Seconds,
+    max_hold: MaxHold,
     given_limit: Option<f64>,
     shadow: bool,
     /// The fleet can give holds back, should a pool run short.
@@ -125,8 +125,13 @@ impl Holds {
             Some(address) => self.pools.holding(address).is_some_and(is_too_full),
             None => self.pools_of(subnet).any(is_too_full),
         };
+        // A lease that never ends needs none.
+        if lifetime.default == Lifetime::INFINITE && subnet.forwarded == 0 {
+            return Ok(Seconds(0));
+        }
+        let max_hold = self.max_hold.of(Seconds(lifetime.default));
         let obstacles = [
-            (self.max_hold <= Seconds(lifetime.default), NoHolds::Off),
+            (max_hold <= Seconds(lifetime.default), NoHolds::Off),
             (self.shadow, NoHolds::Shadow),
             (subnet.forwarded != 0, NoHolds::Forwarded),
             (lifetime.max <= lifetime.default, NoHolds::NoRoom),
@@ -135,7 +140,7 @@ impl Holds {
         ];
         match obstacles.into_iter().find(|obstacle| obstacle.0) {
             Some((_, why)) => Err(why),
-            None => Ok(self.max_hold.min(Seconds(lifetime.max))),
+            None => Ok(max_hold.min(Seconds(lifetime.max))),
         }
     }
 

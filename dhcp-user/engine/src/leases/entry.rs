@@ -28,8 +28,9 @@ impl Learnt {
         if self.witnessed != 0 {
             return self;
         }
-        let echo =
-            Some(stored).filter(|name| echoes_clean_names && is_clean(name)).and_then(|name| {
+        let echo = Some(stored)
+            .filter(|name| echoes_clean_names && is_clean(name.as_bytes()))
+            .and_then(|name| {
                 let option = [&[code::HOST_NAME, name.len() as u8], name.as_bytes()].concat();
                 Some(Self {
                     witnessed: 0,
@@ -55,9 +56,10 @@ pub fn names_field(options: &[u8]) -> Option<[u8; MAX_NAMES]> {
 }
 
 /// A name that Kea would neither change nor refuse.
-fn is_clean(name: &str) -> bool {
-    let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    name.split('.').all(|label| (1..=63).contains(&label.len()) && label.bytes().all(is_plain))
+pub fn is_clean(name: &[u8]) -> bool {
+    let is_plain = |byte: &u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    let mut labels = name.split(|&byte| byte == b'.');
+    labels.all(|label| (1..=63).contains(&label.len()) && label.iter().all(is_plain))
 }
 
 impl KeaLease {

@@ -16,6 +16,10 @@ impl<M: LeaseMap> Leases<M> {
         if let Some(mac) = holder.mac.filter(|_| holder.id == 0) {
             self.moved(subnet.link, mac, address, now);
         }
+        let is_reserved = site.reservations.contains(subnet.id, address);
+        if is_reserved {
+            self.withhold(address, now);
+        }
         let expires = now + lifetime.duration();
         let entry_stands = |before: &Record| {
             before.holder() == holder && Instant::from_seconds(before.mapped_until) <= expires
@@ -35,7 +39,10 @@ impl<M: LeaseMap> Leases<M> {
             lifetime,
             link: subnet.link,
             mac: holder.mac,
-            marks: before.marks & Marks::DIFFERS | Marks::HINTED | Marks::SEEN,
+            marks: before.marks & Marks::DIFFERS
+                | Marks::HINTED
+                | Marks::SEEN
+                | Marks::reserved_if(is_reserved),
             ..before
         };
         record.tell(told, now);
@@ -44,8 +51,14 @@ impl<M: LeaseMap> Leases<M> {
 
     /// Takes in the end of a lease, unless that is plainly another client's. Returns the entry that
     /// the map had.
-    pub fn ended(&mut self, Ended { address, holder, how }: Ended, now: Instant) -> Option<Lease> {
-        self.record(address).filter(|record| record.might_be_of(holder))?;
+    pub fn ended(&mut self, site: &Site, ended: Ended, now: Instant) -> Option<Lease> {
+        let Ended { address, holder, how } = ended;
+        let subnet = host::link_of(&site.tables, address).map(|link| link.subnet);
+        let is_reserved = subnet.is_some_and(|subnet| site.reservations.contains(subnet, address));
+        if is_reserved && how == End::Refused {
+            self.withhold(address, now);
+        }
+        let record = *self.record(address).filter(|record| record.might_be_of(holder))?;
         let entry = self.map.get(address.octets());
         match how {
             End::Changed => self.doubt(address, now),
@@ -53,6 +66,10 @@ impl<M: LeaseMap> Leases<M> {
         }
         if how == End::Released {
             self.records.get_mut(address)?.marks.insert(Marks::RELEASED);
+            // Kea ignores a RELEASE under another client id.
+            if is_reserved && (record.id == 0 || holder.id == 0 || record.id == holder.id) {
+                self.map.set_withheld(address.octets(), None);
+            }
         }
         entry
     }

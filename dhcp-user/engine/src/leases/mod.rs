@@ -11,6 +11,7 @@ mod syncing;
 mod table;
 #[cfg(test)]
 mod tests;
+mod withholding;
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
@@ -18,7 +19,7 @@ use std::net::Ipv4Addr;
 use dhcp_ebpf::maps::{ClientKey, Ipv4, Lease, Mac};
 
 use crate::{Instant, Seconds};
-pub use entry::{Learnt, names_field};
+pub use entry::{Learnt, is_clean, names_field};
 pub use record::Record;
 pub use table::Leases;
 
@@ -43,7 +44,7 @@ pub struct KeaLease {
     pub assigned: bool,
 }
 
-/// The maps `leases` and `clients`.
+/// The maps `leases`, `clients` and `withheld`.
 pub trait LeaseMap {
     fn get(&self, address: Ipv4) -> Option<Lease>;
     /// False if the map is full.
@@ -51,6 +52,10 @@ pub trait LeaseMap {
     fn remove(&mut self, address: Ipv4);
     fn client(&self, key: ClientKey) -> Option<Ipv4>;
     fn set_client(&mut self, key: ClientKey, address: Option<Ipv4>);
+    fn is_withheld(&self, address: Ipv4) -> bool;
+    /// With the second since which it is. False if the map is full.
+    fn set_withheld(&mut self, address: Ipv4, since: Option<u32>) -> bool;
+    fn all_withheld(&self) -> Vec<(Ipv4, u32)>;
 }
 
 /// The same maps without a kernel.
@@ -58,6 +63,7 @@ pub trait LeaseMap {
 pub struct MemoryLeases {
     leases: HashMap<Ipv4, Lease>,
     clients: HashMap<ClientKey, Ipv4>,
+    withheld: HashMap<Ipv4, u32>,
 }
 
 impl LeaseMap for MemoryLeases {
@@ -83,5 +89,21 @@ impl LeaseMap for MemoryLeases {
             Some(address) => self.clients.insert(key, address),
             None => self.clients.remove(&key),
         };
+    }
+
+    fn is_withheld(&self, address: Ipv4) -> bool {
+        self.withheld.contains_key(&address)
+    }
+
+    fn set_withheld(&mut self, address: Ipv4, since: Option<u32>) -> bool {
+        match since {
+            Some(since) => self.withheld.insert(address, since),
+            None => self.withheld.remove(&address),
+        };
+        true
+    }
+
+    fn all_withheld(&self) -> Vec<(Ipv4, u32)> {
+        self.withheld.iter().map(|(address, since)| (*address, *since)).collect()
     }
 }

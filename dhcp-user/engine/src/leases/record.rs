@@ -45,6 +45,14 @@ bitflags::bitflags! {
         const HINTED = 1 << 4;
         /// Kea has been sent its RELEASE.
         const RELEASED = 1 << 5;
+        /// Its address has a reservation.
+        const RESERVED = 1 << 6;
+    }
+}
+
+impl Marks {
+    pub(super) fn reserved_if(is: bool) -> Self {
+        if is { Self::RESERVED } else { Self::empty() }
     }
 }
 
@@ -74,10 +82,10 @@ impl Record {
                 (0, 1..) => Instant::from_millis(entry.expires_ms).as_seconds(),
                 (until, _) => until,
             },
-            mapped_until: (entry.expires_ms / 1000) as u32,
+            mapped_until: whole_seconds(entry.expires_ms),
             link: entry.link,
             mac: Some(entry.mac),
-            marks: Marks::MAPPED,
+            marks: Marks::MAPPED | Marks::reserved_if(entry.is(Lease::RESERVED)),
         }
     }
 
@@ -120,6 +128,11 @@ impl Record {
         let id_key = (self.id != 0).then(|| digest::mix(self.id, self.link.into()));
         [self.mac.map(|mac| mac_key(self.link, mac)), id_key]
     }
+}
+
+/// Rounded down. An infinite lease ends later than this can say.
+pub(super) fn whole_seconds(ms: u64) -> u32 {
+    (ms / 1000).try_into().unwrap_or(u32::MAX)
 }
 
 pub(super) fn mac_key(link: u32, [a, b, c, d, e, f]: Mac) -> u64 {

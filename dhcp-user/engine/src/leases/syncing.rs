@@ -92,7 +92,8 @@ impl<M: LeaseMap> Leases<M> {
     }
 
     /// Every address has been synced and swept.
-    pub fn end_full_sync(&mut self, now: Instant) {
+    pub fn end_full_sync(&mut self, began: Instant, now: Instant) {
+        self.complete_withholding(began);
         self.strays.expire(now);
         (self.complete, self.config_synced) = (true, self.config_changed);
     }

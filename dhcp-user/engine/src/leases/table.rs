@@ -6,12 +6,13 @@ use std::time::Duration;
 use anyhow::Result;
 use dhcp_ebpf::maps::{ClientKey, Lease, Mac};
 
-use super::record::{Marks, mac_key};
+use super::record::{Marks, mac_key, whole_seconds};
 use super::records::Records;
 use super::strays::Strays;
+use super::withholding::Withholding;
 use super::{KeaLease, Learnt, LeaseMap, Range, Record};
 use crate::{Instant, Seconds};
-use dhcp_config::site::{Client, Site, Standing};
+use dhcp_config::site::{Site, Standing};
 
 /// Kea does not answer a RELEASE or a DECLINE, so it gets this long to act on one.
 const EVICTION_GRACE: Duration = Duration::from_secs(1);
@@ -23,6 +24,7 @@ pub struct Leases<M> {
     mapped: usize,
     pub(super) max_records: usize,
     pub(crate) strays: Strays,
+    pub(super) withholding: Withholding,
     /// What was learnt from Kea's answers before this was learnt under another config.
     pub(super) config_changed: Instant,
     /// The same, as of the last complete sync, which has dropped all that was older.
@@ -40,6 +42,7 @@ impl<M: LeaseMap> Leases<M> {
             records: Records::from_iter([]),
             mapped: 0,
             strays: Strays::default(),
+            withholding: Withholding::default(),
             max_records,
             config_changed: Instant::LONG_AGO,
             config_synced: Instant::LONG_AGO,
@@ -226,25 +229,21 @@ impl<M: LeaseMap> Leases<M> {
         let Some(&record) = self.records.get(lease.address) else { return };
         let served =
             site.tables.subnets.get(&lease.subnet).is_some_and(|subnet| subnet.forwarded == 0);
-        let certain = |mac| match site.standing(
-            lease.subnet,
-            lease.address,
-            Client { mac, id: &lease.client_id },
-        ) {
-            Standing::Ordinary => true,
+        let is_certain = match site.standing(lease.subnet, lease.address) {
+            Standing::Ordinary | Standing::Reserved => true,
             Standing::WitnessedOnly => learnt.witnessed != 0,
             Standing::Refused => false,
         };
-        let answerable = served
-            && lease.assigned
-            && lease.expires > now
-            && !record.differs()
-            && lease.mac.is_some_and(certain);
+        let answerable =
+            served && lease.assigned && lease.expires > now && !record.differs() && is_certain;
         self.write_entry(
             lease.address,
             current,
             lease.entry(record.link, learnt).filter(|_| answerable),
         );
+        if record.is(Marks::RESERVED) && record.is_taken(now) && !self.is_mapped(lease.address) {
+            self.withhold(lease.address, now);
+        }
     }
 
     /// Makes the map's entry `wanted`, as far as Kea's other leases allow.
@@ -255,7 +254,8 @@ impl<M: LeaseMap> Leases<M> {
         };
         let [mac_key, id_key] = record.keys();
         let shares_id = others(id_key).any(|(_, other)| other.id == record.id);
-        let shared_before = !self.complete && current.is_some_and(|entry| entry.shares_mac != 0);
+        let shared_before =
+            !self.complete && current.is_some_and(|entry| entry.is(Lease::SHARES_MAC));
         let shares_mac = others(mac_key).next().is_some() || shared_before;
 
         let Some(mut entry) = wanted.filter(|_| !shares_id) else {
@@ -264,7 +264,8 @@ impl<M: LeaseMap> Leases<M> {
             }
             return;
         };
-        entry.shares_mac = shares_mac.into();
+        let reserved = if record.is(Marks::RESERVED) { Lease::RESERVED } else { 0 };
+        entry.shares_mac = u8::from(shares_mac) | reserved;
         entry.answered_at = current.map_or(0, |current| current.answered_at);
         let by_kernel = current.map_or(0, |current| current.granted_until);
         (entry.granted_until, entry.ordinary) =
@@ -272,7 +273,7 @@ impl<M: LeaseMap> Leases<M> {
         let entry = entry.sealed();
         self.set_mapped(address, true);
         if let Some(record) = self.records.get_mut(address) {
-            record.mapped_until = (entry.expires_ms / 1000) as u32;
+            record.mapped_until = whole_seconds(entry.expires_ms);
         }
         if current == Some(entry) {
             return;
@@ -287,6 +288,9 @@ impl<M: LeaseMap> Leases<M> {
 
     pub(super) fn remove_entry(&mut self, address: Ipv4Addr) {
         if let Some(entry) = self.map.get(address.octets()) {
+            if let Some(record) = self.record(address).filter(|it| it.is(Marks::RESERVED)) {
+                self.withhold(address, record.touched);
+            }
             self.map.remove(address.octets());
             self.granted(address, Instant::from_seconds(entry.granted_until));
         }
@@ -301,5 +305,7 @@ impl<M: LeaseMap> Leases<M> {
 
 pub(super) fn record_of(site: &Site, lease: &KeaLease) -> Record {
     let subnet = site.tables.subnets.get(&lease.subnet);
-    Record::of_lease(lease, subnet.map_or(lease.subnet, |subnet| subnet.link))
+    let mut record = Record::of_lease(lease, subnet.map_or(lease.subnet, |subnet| subnet.link));
+    record.marks |= Marks::reserved_if(site.reservations.contains(lease.subnet, lease.address));
+    record
 }

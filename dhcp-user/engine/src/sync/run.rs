@@ -275,6 +275,7 @@ fn sweep<M: LeaseMap>(run: &mut Run, from: Ipv4Addr, cx: &mut Context<'_, M>) ->
     let range = run.ranges[run.range];
     let next = cx.leases.sweep((from, range.1), run.began).or_else(|| {
         cx.holds.outdate(range);
+        cx.leases.lift_withholding(range, run.began);
         run.range += 1;
         run.ranges.get(run.range).map(|next| next.0)
     });
@@ -282,7 +283,7 @@ fn sweep<M: LeaseMap>(run: &mut Run, from: Ipv4Addr, cx: &mut Context<'_, M>) ->
         Some(next) => run.stage = Stage::Sweep(next),
         None if run.subnets.is_some() => {}
         None => {
-            cx.leases.end_full_sync(cx.now);
+            cx.leases.end_full_sync(run.began, cx.now);
             cx.holds.count_all(cx.publisher.site(), cx.leases, cx.now);
         }
     }

@@ -33,8 +33,11 @@ impl Timing {
     pub fn new(policy: &Policy, tables: &Tables) -> Self {
         let (given, t1) = (policy.sync_interval, shortest_t1(tables).duration());
         let lifetimes = tables.subnets.values().map(|subnet| subnet.lifetime);
-        let holds = lifetimes.filter(|it| it.max > it.default).map(|it| Seconds(it.max));
-        let hold = holds.fold(policy.max_hold, Seconds::min).duration();
+        let holds = lifetimes.map(|it| match policy.max_hold.of(Seconds(it.default)) {
+            hold if it.max > it.default => hold.min(Seconds(it.max)),
+            hold => hold,
+        });
+        let hold = holds.min().unwrap_or_default().min(MAX_T1).duration();
         Self {
             interval: given.unwrap_or((t1 / 4).max(MIN_INTERVAL)),
             window: (t1 * 3 / 4).max(MIN_WINDOW),
@@ -62,6 +65,7 @@ fn shortest_t1(tables: &Tables) -> Seconds {
         let time = subnet.lifetime.default;
         subnet.timers.for_lease(time).0.unwrap_or(time / 2)
     });
-    let classes = tables.classes.values().map(|class| class.lifetime.default / 2);
+    let classes = tables.classes.values().chain(tables.keyed_classes.values());
+    let classes = classes.map(|class| class.lifetime.default / 2);
     subnets.chain(classes).filter(|&t1| t1 > 0).min().map_or(UNKNOWN_T1, Seconds).min(MAX_T1)
 }

@@ -2,20 +2,20 @@
 
 mod drifts;
 
-use dhcp_config::site::{Client, Site, Standing};
+use dhcp_config::site::{Site, Standing};
 use dhcp_ebpf::bits::Bits;
-use dhcp_ebpf::decide::{Work, decide_parsed};
-use dhcp_ebpf::maps::{Control, Lease, Subnet};
+use dhcp_ebpf::decide::{Work, decide_parsed, names_digest};
+use dhcp_ebpf::maps::{Control, Host, Lease, Subnet};
 use dhcp_ebpf::reason::Reason;
+use dhcp_ebpf::wire::Header;
 use dhcp_ebpf::wire::code::{self, message};
-use dhcp_ebpf::wire::{ETHERNET, Header};
 
 pub use drifts::{Drift, DriftKey, Drifts};
 
 use crate::Instant;
 use crate::forward::{Message, Miss, reply_of};
-use crate::host::HostMaps;
-use crate::leases::{KeaLease, Learnt, LeaseMap, MemoryLeases, names_field};
+use crate::host::{self, HostMaps};
+use crate::leases::{KeaLease, Learnt, LeaseMap, MemoryLeases, is_clean, names_field};
 
 /// The options that promise 2 lets differ.
 const MAY_DIFFER: [u8; 4] =
@@ -62,7 +62,7 @@ impl Witness<'_> {
             return Verdict::Agreed(learnt);
         }
         // A client with options of its own says nothing about its neighbours.
-        if learnt.witnessed == 0 {
+        if learnt.witnessed == 0 && self.work.reservation.host.classes == 0 {
             for (code, what) in differences {
                 let code = if involved.contains(code) { code } else { Subnet::EVERY_REPLY };
                 drifts.differed((subnet, code), what, rules, self.now);
@@ -108,29 +108,27 @@ impl Witness<'_> {
     }
 
     fn learn(&mut self, request: &Message, reply: &Message, lease: &KeaLease) -> Option<Learnt> {
-        let parsed = &mut self.work.request;
-        let (mac, id) = (lease.mac?, request.get(code::CLIENT_ID));
-        // Where Kea stores no client id, the kernel cannot check that a reservation has none.
-        let unchecked_id = id != lease.client_id && id.split_first() != Some((&ETHERNET, &mac));
-        let witnessed =
-            match self.site.standing(lease.subnet, lease.address, Client { mac, id: &id }) {
-                Standing::Refused => return None,
-                Standing::Ordinary
-                    if !unchecked_id
-                        || !self.site.tables.subnets.get(&lease.subnet)?.is(Subnet::PERSONAL) =>
-                {
-                    0
-                }
-                Standing::Ordinary | Standing::WitnessedOnly => parsed.fingerprint(),
-            };
+        let (site, work) = (self.site, &mut *self.work);
+        let subnet = site.tables.subnets.get(&lease.subnet)?;
+        host::find_reservation(work, &site.tables, subnet, lease.address).ok()?;
+        let must_repeat = match site.standing(lease.subnet, lease.address) {
+            Standing::Refused => return None,
+            Standing::WitnessedOnly => true,
+            Standing::Ordinary | Standing::Reserved => work.reservation.is(Host::UNCLEAR),
+        };
+
+        // Otherwise an option 12 in the reply may be a configured one, which is sent only on request.
+        let name = request.get(code::HOST_NAME).to_ascii_lowercase();
+        let has_fqdn = request.has(code::CLIENT_FQDN);
+        let is_derived =
+            name.is_empty() || has_fqdn || is_clean(&name) || !site.configures_host_name;
+        let wanted = if has_fqdn && !must_repeat { code::CLIENT_FQDN } else { code::HOST_NAME };
         let mut names = Message::new(reply.header);
-        let derived = reply
-            .options()
-            .filter(|option| matches!(option.0, code::HOST_NAME | code::CLIENT_FQDN));
+        let derived = reply.options().filter(|it| it.0 == wanted || it.0 == code::CLIENT_FQDN);
         derived.for_each(|(code, data)| names.push(code, data));
-        Some(Learnt {
-            witnessed,
-            names_digest: parsed.names_digest(),
+        (is_derived || must_repeat).then_some(Learnt {
+            witnessed: if must_repeat { work.request.fingerprint() } else { 0 },
+            names_digest: names_digest(work, subnet),
             names: names_field(names.raw_options())?,
         })
     }

@@ -29,7 +29,8 @@ use dhcp_engine::host::{self, HostMaps};
 use dhcp_engine::leases::LeaseMap;
 
 const WHY_NO_LEASE: &str = "Kea has none, or gave it through another node since the last sync; or \
-    it is flushed, reserved with options of its own, or one of several that this MAC has";
+    it is flushed, or one of several that this MAC has; or the address is reserved for another client, \
+    or the client has another reserved";
 const WOULD_EARN_A_HOLD: &str =
     "this request would go to Kea and earn a hold, from which later ones are answered";
 
@@ -130,8 +131,7 @@ impl Pinned {
         let outcome = decide(&mut work, &maps, &self.control, now);
 
         let matched = (work.classes.rules & self.tables.settings.classifier.effective).iter();
-        let mut classes: Vec<_> =
-            matched.filter_map(|rule| self.tables.classes.get(&rule.into())).collect();
+        let mut classes: Vec<_> = matched.filter_map(|rule| work.class(rule, &maps)).collect();
         classes.dedup();
         let has_reply = matches!(outcome, Ok(()) | Err(Reason::Drift | Reason::Shadow));
         let reply = has_reply.then(|| reply_of(&work)).flatten();

@@ -29,14 +29,31 @@ pub fn parts(reply: &Message, work: &Work, classes: &[&Class], tables: &Tables) 
             .find(|class| sets(class))
             .map(|class| format!("class {}", until_nul(&class.name)))
     };
-    let header = &reply.header;
+    let (header, host) = (&reply.header, &work.reservation.host);
+    let reserved = |is: bool| is.then(|| "the reservation".to_owned());
     let address = |address| Some(Ipv4Addr::from(address).to_string()).filter(|_| address != UNSET);
     let text = |field: &[u8]| Some(until_nul(field)).filter(|text| !text.is_empty());
     let fields = [
-        ("yiaddr", address(header.yiaddr), Some("the lease".into())),
-        ("siaddr", address(header.siaddr), first(&|class| class.boot.next_server != UNSET)),
-        ("sname", text(&header.sname), first(&|class| class.boot.server_name[0] != 0)),
-        ("file", text(&header.file), first(&|class| class.boot.file[0] != 0)),
+        (
+            "yiaddr",
+            address(header.yiaddr),
+            reserved(host.address != UNSET).or(Some("the lease".into())),
+        ),
+        (
+            "siaddr",
+            address(header.siaddr),
+            reserved(host.next_server != UNSET).or(first(&|class| class.boot.next_server != UNSET)),
+        ),
+        (
+            "sname",
+            text(&header.sname),
+            reserved(host.server_name_len != 0).or(first(&|class| class.boot.server_name[0] != 0)),
+        ),
+        (
+            "file",
+            text(&header.file),
+            reserved(host.file_len != 0).or(first(&|class| class.boot.file[0] != 0)),
+        ),
     ];
     let fields = fields.into_iter().filter_map(|(name, value, from)| {
         Some(Part {
@@ -47,20 +64,22 @@ pub fn parts(reply: &Message, work: &Work, classes: &[&Class], tables: &Tables) 
         })
     });
 
-    let set = |id: u64| tables.options.get(&(id as u32)).map(|set| set.get());
+    let set = |id: u32| tables.options.get(&id).map(|set| set.get());
     let is_pools =
-        tables.subnets.get(&work.subnet).is_some_and(|subnet| subnet.options != work.scope_options);
+        tables.subnets.get(&work.subnet).is_some_and(|subnet| subnet.options != work.scope.options);
     let origin = |code: u8| match code {
         code::MESSAGE_TYPE | code::SERVER_ID => "this node".into(),
         code::LEASE_TIME | code::RENEWAL_TIME | code::REBINDING_TIME => {
             "the ordinary time, within the hold".into()
         }
         code::SUBNET_MASK => "the subnet".into(),
+        code::HOST_NAME if host.name_len != 0 => "the reservation".into(),
+        _ if set(host.options).is_some_and(|set| set.codes.contains(code)) => {
+            "the reservation".into()
+        }
         code::HOST_NAME | code::CLIENT_FQDN => "Kea's answer to this client".into(),
         code::CLIENT_ID | code::RELAY_AGENT | code::SUBNET_SELECTION => "the request".into(),
-        _ if set(work.scope_options.into())
-            .is_some_and(|scope| scope.beats_classes.contains(code)) =>
-        {
+        _ if set(work.scope.options).is_some_and(|scope| scope.beats_classes.contains(code)) => {
             if is_pools {
                 "the pool, or what it inherits"
             } else {

@@ -77,7 +77,10 @@ impl Status {
         }
         lines.extend(self.siblings());
         let (leases, room, in_kea) = (self.leases, report.max_leases, report.sync.kea_leases);
-        lines.push(("Leases", format!("{leases} of {room} in the map; Kea has {in_kea}")));
+        lines.push((
+            "Leases",
+            format!("{leases} of {room} in the map; Kea had {in_kea} at the last sync"),
+        ));
         let (hits, share) = (self.requests.hits, self.requests.hit_share());
         let misses: u64 = self.requests.misses.values().sum();
         lines.push(("Requests", format!("{hits} hits ({share}), {misses} misses")));

@@ -107,4 +107,16 @@ impl LeaseMap for PinnedLeases {
     fn set_client(&mut self, key: ClientKey, address: Option<Ipv4>) {
         self.0.borrow_mut().set_client(key, address)
     }
+
+    fn is_withheld(&self, address: Ipv4) -> bool {
+        self.0.borrow().is_withheld(address)
+    }
+
+    fn set_withheld(&mut self, address: Ipv4, since: Option<u32>) -> bool {
+        self.0.borrow_mut().set_withheld(address, since)
+    }
+
+    fn all_withheld(&self) -> Vec<(Ipv4, u32)> {
+        self.0.borrow().all_withheld()
+    }
 }
