@@ -28,6 +28,7 @@ pub struct Comparison<'a> {
     counters: PerCpuArray<MapData, [u64; OUTCOMES]>,
     node: &'a Node,
     kea: &'a Kea,
+    window: usize,
 }
 
 #[derive(Debug)]
@@ -46,20 +47,30 @@ impl<'a> Comparison<'a> {
         let program =
             Xdp::from_pin(node.pin_path.join("program"), XdpAttachType::Interface).unwrap();
         let counters = Map::PerCpuArray(MapData::from_pin(node.pin_path.join("counters")).unwrap());
-        Self { program, counters: counters.try_into().unwrap(), node, kea }
+        Self { program, counters: counters.try_into().unwrap(), node, kea, window: WINDOW }
+    }
+
+    /// For a Kea that does not answer in order, as with several threads or an HA partner.
+    pub fn one_at_a_time(self) -> Self {
+        Self { window: 1, ..self }
+    }
+
+    /// The kernel's answer alone. Kea is not asked, so its leases stay as they are.
+    pub fn attempt(&self, request: &Request) -> Result<Frame, Verdict> {
+        self.hold_still();
+        let answer = self.kernel_answer(request);
+        self.node.daemon().thaw();
+        answer
     }
 
     /// One verdict for each request. Kea is asked only those that hit, and `explain` all of them.
     pub fn judge(&self, requests: &[Request]) -> Vec<Verdict> {
         let requests: Vec<_> = requests.iter().map(Request::anew).collect();
-        // A daemon that is slow to beat would change the rules between two runs of one request.
-        self.node.daemon().freeze();
-        let mut maps = NodeMaps::pinned(&self.node.pin_path).unwrap();
-        maps.set_control(&Control { heartbeat_ms: u64::MAX, ..maps.control().unwrap() }).unwrap();
+        self.hold_still();
 
         let mut explanations = self.explanations(&requests).into_iter();
         let mut verdicts = Vec::new();
-        for window in requests.chunks(WINDOW) {
+        for window in requests.chunks(self.window) {
             let ours: Vec<_> = window.iter().map(|request| self.kernel_answer(request)).collect();
             let hits = window.iter().zip(&ours).filter(|(_, answer)| answer.is_ok());
             let keas = self.kea_answers(hits.map(|(request, _)| request));
@@ -78,6 +89,13 @@ impl<'a> Comparison<'a> {
         }
         self.node.daemon().thaw();
         verdicts
+    }
+
+    /// A daemon that is slow to beat would change the rules between two runs of one request.
+    fn hold_still(&self) {
+        self.node.daemon().freeze();
+        let mut maps = NodeMaps::pinned(&self.node.pin_path).unwrap();
+        maps.set_control(&Control { heartbeat_ms: u64::MAX, ..maps.control().unwrap() }).unwrap();
     }
 
     /// What `dhcp-fastpath explain` says of a capture of `requests`.
