@@ -45,6 +45,8 @@ enum Chore {
     Bench(PassedOn),
     /// Compare our answers with Kea's for the clients in a folder of captures
     Replay(PassedOn),
+    /// Tell how many of a folder's Kea configs renew and boot from the kernel
+    Survey(PassedOn),
     /// Build an OCI image under target/image
     Image(Package),
     /// Build a tarball with a static binary under target/dist
@@ -86,6 +88,7 @@ impl Chore {
             Self::Demo(_) | Self::Soak(_) | Self::Fuzz(_) | Self::Replay(_) => &[Core],
             Self::Cluster(_) => &[Core, Peers, Kubernetes, Cluster],
             Self::Test(_) => &Tools::LAB,
+            Self::Survey(_) => &[Core, Peers, NewerKea, Postgres],
             Self::Lint => &[Linters],
             Self::Matrix => &[Core, Peers, NewerKea, Postgres, Qemu],
             Self::Bench(_) => &[Core, Peers, NewerKea],
@@ -115,6 +118,9 @@ impl Chore {
             }
             Self::Replay(PassedOn { args }) => {
                 cargo::run_lab_program("replay", Profile::Debug, args)
+            }
+            Self::Survey(PassedOn { args }) => {
+                cargo::run_lab_program("survey", Profile::Debug, args)
             }
             Self::Image(Package { test: false }) => image::build().map(drop),
             Self::Image(_) => {
