@@ -19,6 +19,8 @@ use crate::{Frame, Kea, MessageType, Node, Request, SERVED, Server, output};
 const BOOT_SERVER_PORT: u16 = 4011;
 /// How many requests wait for Kea at once. They fit in its socket's buffer.
 const WINDOW: usize = 64;
+/// The least that the default `--max-hold` comes to.
+const MAX_HOLD: u32 = 4 * 3600;
 const KEA_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Runs requests through a node's attached program, on the maps that its daemon has filled. A test
@@ -193,7 +195,13 @@ fn differences(request: &Request, ours: &Frame, keas: &Frame) -> Vec<String> {
         .number(51)
         .zip(keas.number(51))
         .is_some_and(|(ours, keas)| ours < keas && u64::from(ours) * 4 >= u64::from(keas) * 3);
-    if cut_short {
+    // A client that asks for more than the usual time may be told less, to leave room for a hold.
+    let leaves_room = request.options.iter().any(|(code, _)| *code == 51)
+        && ours
+            .number(51)
+            .zip(keas.number(51))
+            .is_some_and(|(ours, keas)| (keas.min(MAX_HOLD) / 4..keas).contains(&ours));
+    if cut_short || leaves_room {
         differences.retain(|line| !line.starts_with("option 58") && !line.starts_with("option 59"));
     } else if times(ours) != times(keas) {
         differences.push(format!("times: ours {:?}, Kea's {:?}", times(ours), times(keas)));

@@ -63,6 +63,8 @@ pub struct Hook {
 #[serde(default, rename_all = "kebab-case")]
 pub struct HookParameters {
     pub high_availability: Vec<Relationship>,
+    /// Those of `flex_option`. Another hook may use the name for anything.
+    pub options: serde_json::Value,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize)]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{dice::Dice, options, world};
 
-const COMPILABLE: [&str; 27] = [
+const COMPILABLE: [&str; 50] = [
     "substring(option[60].hex,0,9) == 'PXEClient'",
     "substring(option[vendor-class-identifier].text, 0, 10) == 'HTTPClient'",
     "substring(option[60].hex, 15, 5) == '00007'",
@@ -33,19 +33,38 @@ const COMPILABLE: [&str; 27] = [
     "option[site-number].hex == 0x0001",
     "member('VENDOR_CLASS_MSFT 5.0')",
     "member('ALL')",
-];
-
-const AWKWARD: [&str; 14] = [
     "member('KNOWN')",
     "member('UNKNOWN')",
     "not member('KNOWN')",
     "substring(pkt4.mac, 5, 1) == 0x03",
-    "pkt4.giaddr == 0.0.0.0",
+    "pkt4.mac == 0x020100000004",
+    "substring(hexstring(pkt4.mac, ':'), 12, 5) == '00:0a'",
+    "split(hexstring(pkt4.mac, '-'), '-', 6) == '0b'",
     "pkt4.msgtype == 1",
+    "pkt4.msgtype == 8",
+    "option[53].hex == 0x03",
+    "pkt4.htype == 1",
     "relay4[1].hex == 'port1'",
+    "relay4[2].exists",
+    "relay4[1].text == 'port1'",
+    "split(option[82].option[1].hex, 'r', 2) == 't1'",
+    "split(option[60].text, ':', 1) == 'PXEClient'",
+    "substring(split(option[60].hex, ':', 3), 4, 1) == '7'",
+    "split(option[60].hex, ' ', 2) == ''",
+    "option[77].text == 'iPXE'",
+    "option[93].text == ''",
+    "option[175].option[19].exists",
+    "option[175].option[235].hex == 0x011501",
+    "option[125].exists",
+];
+
+const AWKWARD: [&str; 10] = [
+    "pkt4.giaddr == 0.0.0.0",
+    "relay4[5].exists",
+    "vendor[3561].exists",
     "option[82].exists",
     "option[50].exists",
-    "option[93].text == '7'",
+    "substring(option[93].text, 0, 8) == 'type=093'",
     "substring(option[60].hex, -3, all) == '5.0'",
     "concat(option[77].hex, '!') == 'iPXE!'",
     "addrtotext(option[77].hex) == '105.80.88.69'",
@@ -68,6 +87,9 @@ pub fn generate(dice: &Dice, version: Version) -> (Value, Vec<String>) {
         classes.push(class);
         names.push(format!("class{number}"));
     }
+    if dice.chance(25) {
+        add_one_for_each_machine(dice, version, &mut classes);
+    }
     for name in ["ALL", "VENDOR_CLASS_MSFT 5.0", "UNKNOWN", "KNOWN"] {
         if dice.chance(12) {
             classes.push(effects(dice, version, name));
@@ -85,6 +107,27 @@ pub fn generate(dice: &Dice, version: Version) -> (Value, Vec<String>) {
     }
     names.extend(["ALL", "UNKNOWN", "KNOWN", "VENDOR_CLASS_MSFT 5.0"].map(String::from));
     (classes.into(), names)
+}
+
+/// As provisioners write them, with some that overlap and some in between that are everybody's.
+fn add_one_for_each_machine(dice: &Dice, version: Version, classes: &mut Vec<Value>) {
+    let mac = |number| format!("pkt4.mac == 0x02010000{number:04x}");
+    for number in 0..dice.one_of([40, 500]) {
+        let test = match dice.roll(1..=40) {
+            1 if number < 40 => dice.one_of(COMPILABLE).into(),
+            2..=5 => format!("{} or {} and option[77].exists", mac(number), mac(dice.roll(0..=40))),
+            6..=20 => format!("{} and option[93].hex == 0x0007", mac(number / 2)),
+            _ => mac(number),
+        };
+        let name = format!("machine{number}");
+        let mut class = if number < 40 {
+            effects(dice, version, &name)
+        } else {
+            json!({"name": name, "boot-file-name": name})
+        };
+        class["test"] = test.into();
+        classes.push(class);
+    }
 }
 
 /// A setting that Kea 3.0 renamed.

@@ -56,8 +56,8 @@ fn no_hit_differs(version: Version) {
         let World { config, mut tenants } = World::generate(dice, version);
         kea.reconfigure(tuned(config.clone(), version))
             .unwrap_or_else(|error| panic!("seed {seed}: Kea refuses {config}: {error}"));
-        for tenant in &tenants {
-            kea.command("lease4-add", tenant.lease());
+        for lease in tenants.iter().filter_map(Tenant::lease) {
+            kea.command("lease4-add", lease);
         }
         node.restart();
         // Without a witness, drift cannot hide a fault in the tables.

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use crate::dice::Dice;
 
-pub const CODES: [u8; 25] = [
-    2, 3, 3, 6, 6, 15, 19, 23, 25, 26, 28, 35, 42, 43, 54, 60, 66, 67, 94, 119, 121, 150, 224, 225,
-    226,
+pub const CODES: [u8; 29] = [
+    1, 12, 108, 175, 2, 3, 3, 6, 6, 15, 19, 23, 25, 26, 28, 35, 42, 43, 54, 60, 66, 67, 94, 119,
+    121, 150, 224, 225, 226,
 ];
 const VENDOR_SPACE: &str = "vendor-encapsulated-options-space";
 
@@ -18,6 +18,11 @@ pub fn definitions() -> Value {
         {"code": 226, "name": "site-list", "type": "uint32", "array": true},
         {"code": 190, "name": "site-number", "type": "uint16"},
         {"code": 191, "name": "site-name", "type": "string"},
+        {"code": 175, "name": "ipxe", "type": "empty", "encapsulate": "ipxe"},
+        {"code": 19, "name": "http", "space": "ipxe", "type": "uint8"},
+        {"code": 176, "name": "no-pxedhcp", "space": "ipxe", "type": "uint8"},
+        {"code": 235, "name": "version", "space": "ipxe", "type": "string"},
+        {"code": 1, "name": "image", "space": "vendor-2636", "type": "string"},
         {"code": 6, "name": "discovery", "space": VENDOR_SPACE, "type": "uint8"},
         {"code": 1, "name": "controller", "space": VENDOR_SPACE, "type": "ipv4-address"},
         {"code": 241, "name": "greeting", "space": VENDOR_SPACE, "type": "string"},
@@ -41,6 +46,13 @@ pub fn scope(dice: &Dice, version: Version, at_most: u32) -> Value {
 fn option(dice: &Dice, version: Version, code: u8) -> Vec<Value> {
     let list = |make: &dyn Fn() -> String| dice.several(1..=3, make).join(dice.one_of([",", ", "]));
     let (name, data) = match code {
+        1 => ("subnet-mask", "255.255.0.0".into()),
+        12 => ("host-name", dice.one_of(["given", "host1"]).into()),
+        108 => ("v6-only-preferred", "1800".into()),
+        175 => {
+            let part = json!({"name": "no-pxedhcp", "space": "ipxe", "data": number(dice, 1)});
+            return vec![part, json!({"code": 175, "always-send": dice.chance(20)})];
+        }
         2 => ("time-offset", (i64::from(dice.roll(0..=86400)) - 43200).to_string()),
         3 => ("routers", list(&|| address(dice))),
         6 => ("domain-name-servers", list(&|| address(dice))),
@@ -84,7 +96,7 @@ fn option(dice: &Dice, version: Version, code: u8) -> Vec<Value> {
         (3, 15 | 66 | 67) => json!({"name": name, "csv-format": false, "data": "'quoted, text'"}),
         _ => json!({"name": name, "data": data}),
     };
-    if dice.chance(20) {
+    if dice.chance(if code == 108 { 2 } else { 20 }) {
         option["always-send"] = true.into();
     }
     if version != Version::V2_2 && dice.chance(if matches!(code, 3 | 6 | 15) { 1 } else { 10 }) {
@@ -115,22 +127,27 @@ fn vendor(dice: &Dice) -> Vec<Value> {
 
 /// An option that only Kea can be trusted with.
 fn troublesome(dice: &Dice, version: Version) -> Vec<Value> {
-    vec![match dice.roll(1..=7) {
-        1 => json!({"name": "v6-only-preferred", "data": "1800"}),
-        2 => json!({"name": "host-name", "data": "given", "always-send": true}),
-        3 => json!({"name": "subnet-mask", "data": "255.255.0.0"}),
+    vec![match dice.roll(3..=8) {
+        3 => json!({"code": 124, "csv-format": false, "data": "00000a4c03616263"}),
         4 => json!({"name": "dhcp-renewal-time", "data": "77", "always-send": true}),
         5 => json!({"name": "root-path", "data": "x".repeat(300), "always-send": true}),
         6 if version == Version::V3_0 => {
             json!({"name": "nis-domain", "data": "tagged", "always-send": true, "client-classes": ["class0"]})
         }
-        _ => {
-            return vec![
-                json!({"name": "vivso-suboptions", "data": "4491", "always-send": true}),
-                json!({"code": 2, "space": "vendor-4491", "data": "192.0.2.9", "always-send": true}),
-            ];
-        }
+        _ => return vendors(dice),
     }]
+}
+
+/// Option 125, with or without what Kea needs to send it.
+pub fn vendors(dice: &Dice) -> Vec<Value> {
+    let (vendor, code) = dice.one_of([(4491, 2), (2636, 1), (2636, 1)]);
+    let space = format!("vendor-{vendor}");
+    let options = [
+        json!({"name": "vivso-suboptions", "data": vendor.to_string(), "always-send": dice.chance(50)}),
+        json!({"code": code, "space": space, "data": address(dice), "always-send": dice.chance(90)}),
+        json!({"code": 9, "space": space, "csv-format": false, "data": "c0de", "always-send": dice.chance(70)}),
+    ];
+    options.into_iter().filter(|_| dice.chance(90)).collect()
 }
 
 pub fn in_hex(dice: &Dice, code: u8, bytes: &[u8]) -> Value {

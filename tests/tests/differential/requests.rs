@@ -13,8 +13,30 @@ use crate::{
 /// Longer than any lifetime that a config gives.
 const HOLD: u32 = 200_000;
 
-/// A client that has a lease.
+/// Who has the lease on a tenant's address.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holder {
+    Tenant,
+    Nobody,
+    Stranger,
+    Declined,
+}
+
+impl Holder {
+    pub const OF_RESERVED: [Self; 7] = [
+        Self::Tenant,
+        Self::Tenant,
+        Self::Tenant,
+        Self::Nobody,
+        Self::Nobody,
+        Self::Stranger,
+        Self::Declined,
+    ];
+}
+
+/// A client that has a lease, or a reservation.
 pub struct Tenant {
+    pub holder: Holder,
     pub address: Ipv4Addr,
     pub subnet: u32,
     pub client: Client,
@@ -46,7 +68,7 @@ pub fn client(dice: &Dice, number: u32, gateway: Ipv4Addr) -> Client {
 
 impl Tenant {
     pub fn new(address: Ipv4Addr, subnet: u32, client: Client) -> Self {
-        Self { address, subnet, client, forwarded: None }
+        Self { holder: Holder::Tenant, address, subnet, client, forwarded: None }
     }
 
     fn option(&self, code: u8) -> Option<&[u8]> {
@@ -67,7 +89,7 @@ impl Tenant {
     }
 
     /// The arguments of `lease4-add`.
-    pub fn lease(&self) -> Value {
+    pub fn lease(&self) -> Option<Value> {
         let mut lease = json!({
             "ip-address": self.address,
             "subnet-id": self.subnet,
@@ -75,10 +97,17 @@ impl Tenant {
             "valid-lft": HOLD,
             "hostname": String::from_utf8_lossy(self.option(12).unwrap_or_default()).to_lowercase().replace(['_', ' '], ""),
         });
-        if let Some(id) = self.id() {
-            lease["client-id"] = json!(hex_spellings(id)[3]);
+        match (self.holder, self.id()) {
+            (Holder::Nobody, _) => return None,
+            (Holder::Tenant, None) => {}
+            (Holder::Tenant, Some(id)) => lease["client-id"] = json!(hex_spellings(id)[3]),
+            (Holder::Stranger | Holder::Declined, _) => {
+                lease["hw-address"] =
+                    json!(hex_spellings(&[&[6, 6], &self.address.octets()[..]].concat())[3]);
+                lease["state"] = u8::from(self.holder == Holder::Declined).into();
+            }
         }
-        lease
+        Some(lease)
     }
 
     /// A REQUEST for its lease, under its own id.
@@ -117,7 +146,10 @@ impl Tenant {
 
     /// A change that must not make a request miss.
     fn vary(&self, dice: &Dice, mut request: Request) -> Request {
-        match dice.roll(1..=12) {
+        match dice.roll(1..=15) {
+            13 => return request.without(81).with(12, ""),
+            14 => return request.with(124, b"\0\0\x0d\xe9\x03abc"),
+            15 => return request.with(125, b"\0\0\x0d\xe9\x08\x01\x02ab\x02\x02cd"),
             1 => request.flags = Request::BROADCAST_FLAG,
             2 => request.secs = dice.byte().into(),
             3 => request.vlan = Some(dice.roll(1..=4094) as u16),
@@ -147,6 +179,9 @@ impl Tenant {
         if dice.chance(20) {
             parts.push(part(5, &self.address.octets()));
         }
+        if dice.chance(10) {
+            parts.extend([part(151, b"\0blue"), part(152, b"")]);
+        }
         dice.shuffle(&mut parts);
         parts.concat()
     }
@@ -156,8 +191,9 @@ impl Tenant {
 fn with_software(dice: &Dice, request: Request) -> Request {
     let mut asked = [vec![1, 3], dice.several(0..=16, || dice.one_of(CODES))].concat();
     if dice.chance(10) {
-        asked.extend([12, 51, 58, 59, 61, 82, 108, 118, 125]);
+        asked.extend([12, 51, 58, 59, 61, 82, 118, 125]);
     }
+    asked.retain(|&code| code != 108 || dice.chance(20));
     let request = if dice.chance(90) { request.with(55, asked) } else { request.without(55) };
     let firmware = |kind: &str, architecture: u16| {
         request
@@ -173,7 +209,14 @@ fn with_software(dice: &Dice, request: Request) -> Request {
         3 => firmware("HTTPClient", 16),
         4 => firmware("PXEClient", dice.one_of([0, 7]))
             .with(77, dice.one_of(["iPXE", "\x04iPXE"]))
-            .with(175, dice.bytes(20..=50)),
+            .with(
+                175,
+                [
+                    &b"\xb1\x05\x01\x1a\xf4\x10\x41\xeb\x03\x01\x15\x01"[..],
+                    dice.one_of([&b"\x13\x01\x01"[..], b""]),
+                ]
+                .concat(),
+            ),
         5 => request.with(60, "MSFT 5.0").with(43, [0xdc, 1, 0]),
         6 => request.with(60, "udhcp 1.35.0").with(57, 576_u16.to_be_bytes()),
         7 => request
@@ -199,7 +242,7 @@ fn make_odd(dice: &Dice, mut request: Request, other: &Tenant) -> Request {
     let elsewhere = other.address.octets();
     let relay =
         dice.one_of([other.client.gateway, Ipv4Addr::new(172, 16, 0, dice.roll(1..=9) as u8)]);
-    match dice.roll(1..=24) {
+    match dice.roll(1..=27) {
         1 => request.mac = other.client.mac,
         2 => {
             (request.htype, request.hlen) = dice.one_of([(32, 0), (6, 6), (0, 6), (1, 5), (1, 16)])
@@ -224,6 +267,19 @@ fn make_odd(dice: &Dice, mut request: Request, other: &Tenant) -> Request {
             let data = dice.bytes(0..=6);
             let code = dice.one_of([dice.roll(1..=21) as u8, dice.byte(), 151, 152]);
             return request.with(82, [vec![code, data.len() as u8], data].concat());
+        }
+        21..=23 => {
+            let mut parts = dice
+                .several(0..=3, || {
+                    [dice.one_of([0, 1, 2, 19, 176, 235, 255]), dice.one_of([0, 1, 1, 2]), 0]
+                })
+                .concat();
+            parts.truncate(parts.len().saturating_sub(dice.one_of([0, 0, 1])));
+            let len = parts.len() as u8 + dice.one_of([0, 0, 0, 1]);
+            let vendors =
+                [&dice.one_of([4491_u32, 2636, 3561]).to_be_bytes()[..], &[len], &parts].concat();
+            let code = dice.one_of([124, 125, 175]);
+            return request.with(code, if code == 175 { parts } else { vendors });
         }
         // Any option, with data that may not suit it. A RELEASE would end the lease.
         _ => {

@@ -9,7 +9,7 @@ use crate::{
     classes::{self, spelling},
     dice::Dice,
     options::{self, hex_spellings},
-    requests::{self, Tenant},
+    requests::{self, Holder, Tenant},
 };
 
 /// The last bytes of leased addresses: three in each pool, and one outside all.
@@ -47,6 +47,13 @@ impl World {
             config["client-classes"] = client_classes;
         }
         builder.add_links(&mut config);
+        if dice.chance(25) {
+            let scope =
+                dice.one_of(["", "/subnet4/0", "/client-classes/0", "/subnet4/0/reservations/0"]);
+            if let Some(scope) = config.pointer_mut(scope) {
+                scope["option-data"] = options::vendors(dice).into();
+            }
+        }
         config["reservations"] = builder.global_reservations.into();
         if dice.chance(10) {
             config["host-reservation-identifiers"] = json!(["client-id", "duid"]);
@@ -55,8 +62,12 @@ impl World {
         if dice.chance(8) && version != Version::V2_2 {
             config["early-global-reservations-lookup"] = true.into();
         }
-        if dice.chance(4) {
-            let rule = json!({"code": 67, "supersede": "ifelse(option[77].exists, 'hooked', '')"});
+        if dice.chance(8) {
+            let mut rule =
+                json!({"code": 67, "supersede": "ifelse(option[77].exists, 'hooked', '')"});
+            if dice.chance(50) {
+                rule["client-class"] = json!(dice.pick(&builder.class_names));
+            }
             config["hooks-libraries"] = json!([{"library": version.hook("flex_option"), "parameters": {"options": [rule]}}]);
         }
         Self { config, tenants: builder.tenants }
@@ -70,13 +81,13 @@ impl Builder<'_> {
         for link in 1..=dice.roll(3..=6) as u8 {
             let mut relays = vec![Ipv4Addr::new(10, link, 0, 126)];
             if dice.chance(60) {
-                alone.push(self.subnet(link, 0, &relays));
+                alone.push(self.subnet(link, 0, &relays, true));
                 continue;
             }
             let mut network = self.selectable(&mut relays);
             network["name"] = format!("network{link}").into();
             network["subnet4"] =
-                (0..dice.roll(1..=3) as u8).map(|n| self.subnet(link, n, &relays)).collect();
+                (0..dice.roll(1..=3) as u8).map(|n| self.subnet(link, n, &relays, false)).collect();
             networks.push(network);
         }
         if dice.chance(8) {
@@ -105,12 +116,12 @@ impl Builder<'_> {
             ("reservations-global", often, json!(dice.chance(80))),
             ("reservations-in-subnet", often / 3, json!(dice.chance(30))),
             ("reservations-out-of-pool", often / 3, json!(dice.chance(70))),
-            ("ddns-qualifying-suffix", often / 3, json!("example.org")),
+            ("ddns-qualifying-suffix", often / 3, json!(dice.one_of(["example.org", "Lab.", ""]))),
             ("hostname-char-set", often / 6, json!("[^a-z]")),
             (
                 "ddns-replace-client-name",
-                often / 10,
-                json!(dice.one_of(["always", "when-not-present"])),
+                often / 6,
+                json!(dice.one_of(["always", "when-not-present", "when-present"])),
             ),
         ];
         for (name, _, value) in settings.into_iter().filter(|setting| dice.chance(setting.1)) {
@@ -142,19 +153,22 @@ impl Builder<'_> {
             Version::V3_0 => scope["client-classes"] = json!(dice.several(1..=2, name)),
             _ => scope["client-class"] = json!(name()),
         }
-        if dice.chance(often) {
+        if dice.chance(often * 2) {
             let key =
                 spelling(self.version, "require-client-classes", "evaluate-additional-classes");
-            scope[key] = json!([name()]);
+            scope[key] = json!(dice.several(1..=3, name));
         }
     }
 
-    fn subnet(&mut self, link: u8, number: u8, relays: &[Ipv4Addr]) -> Value {
+    fn subnet(&mut self, link: u8, number: u8, relays: &[Ipv4Addr], is_alone: bool) -> Value {
         let (dice, id) = (self.dice, self.unused_ids.pop().unwrap());
         let address = |last: u8| Ipv4Addr::new(10, link, number * 4, last);
         let mut relays = [relays, &[address(126)]].concat();
         let mut subnet = self.selectable(&mut relays);
         subnet["id"] = id.into();
+        if is_alone && dice.chance(20) {
+            subnet["interface"] = "lo".into();
+        }
         subnet["subnet"] = format!("{}/{}", address(0), dice.roll(22..=25)).into();
         let pools = [
             format!("{}/28", address(16)),
@@ -163,7 +177,7 @@ impl Builder<'_> {
         ];
         subnet["pools"] = pools.map(|range| self.pool(range)).into();
 
-        let (first, reserving) = (self.tenants.len(), dice.one_of([0, 0, 15, 40]));
+        let (first, reserving) = (self.tenants.len(), dice.one_of([0, 15, 40, 80]));
         let mut reservations = Vec::new();
         for last in LEASED {
             let client = requests::client(dice, self.tenants.len() as u32, *dice.pick(&relays));
@@ -173,6 +187,7 @@ impl Builder<'_> {
                     let reservation = self.reservation(&tenant, address(last + 1));
                     if dice.chance(25) { &mut self.global_reservations } else { &mut reservations }
                         .push(reservation);
+                    tenant.holder = dice.one_of(Holder::OF_RESERVED);
                 }
             } else {
                 // A second lease of one machine: another client on it, or the same in another subnet.
@@ -198,7 +213,8 @@ impl Builder<'_> {
         let (dice, mac) = (self.dice, tenant.client.mac.0);
         let hex = |bytes: &[u8]| hex_spellings(bytes)[3].clone();
         let mut reservation = match (dice.roll(1..=60), tenant.id()) {
-            (1, _) => json!({"circuit-id": format!("'port{}'", mac[5])}),
+            (1 | 19, _) => json!({"circuit-id": format!("'port{}'", mac[5])}),
+            (20, _) => json!({"flex-id": hex(&mac)}),
             (2..=4, _) => json!({"hw-address": hex(&[2, 9, 9, 9, mac[4], mac[5]])}),
             (5..=8, _) => json!({"client-id": hex(&[&[1], &mac[..]].concat())}),
             (9..=18, Some([255, _, _, _, _, duid @ ..])) => json!({"duid": hex(duid)}),
@@ -211,11 +227,21 @@ impl Builder<'_> {
             2 | 3 => reservation["hostname"] = "reserved".into(),
             _ => reservation["ip-address"] = json!(tenant.address),
         }
-        match dice.roll(1..=8) {
-            1 => reservation["option-data"] = options::scope(dice, self.version, 3),
-            2 => reservation["client-classes"] = json!([dice.pick(&self.class_names)]),
-            3 => add_boot_fields(dice, &mut reservation),
-            _ => {}
+        if dice.chance(30) {
+            let names =
+                ["node1", "Node2.Example.org", "node3.example.org", "node4.", "my_node", "x.Lab"];
+            reservation["hostname"] = dice.one_of(names).into();
+        }
+        if dice.chance(25) {
+            reservation["option-data"] = options::scope(dice, self.version, 3);
+        }
+        if dice.chance(25) {
+            let mut classes = dice.several(1..=3, || dice.pick(&self.class_names));
+            classes.retain(|class| class.starts_with("class") || dice.chance(10));
+            reservation["client-classes"] = json!(classes);
+        }
+        if dice.chance(40) {
+            add_boot_fields(dice, &mut reservation);
         }
         reservation
     }

@@ -1,6 +1,6 @@
 //! Which requests Kea puts in which class, and in what order.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use dhcp_ebpf::maps::{Fact, MAX_PROBE_BYTES};
 use dhcp_ebpf::wire::code::VENDOR_ID;
@@ -238,12 +238,15 @@ impl Memberships {
         }
     }
 
-    /// Those of the classes that matter, in Kea's order.
-    pub(super) fn steps(&self, matters: impl Fn(&str) -> bool) -> Vec<Step> {
+    /// Those of `classes`, in Kea's order.
+    pub(super) fn steps(&self, classes: &BTreeSet<&str>) -> Vec<Step> {
+        let matters = |class: &str| classes.contains(class);
+        let undefined = classes.iter().copied().filter(|class| !self.defined.contains_key(*class));
+        let undefined = Vec::from_iter(undefined.map(String::from));
         let mut steps = Vec::new();
         let mut add =
             |stage, class: &String, truth: Truth| steps.push((stage, class.clone(), truth));
-        for class in self.names.iter().filter(|class| matters(class)) {
+        for class in self.names.iter().filter(|class| matters(class)).chain(&undefined) {
             let Membership { stage, truth, .. } = self.get(class);
             add(stage, class, truth);
         }

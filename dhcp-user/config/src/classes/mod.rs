@@ -46,7 +46,7 @@ pub(crate) struct Classes {
 impl Classes {
     /// `effects` are those of the classes that have any.
     pub fn new(members: Memberships, effects: &HashMap<&str, Effect>) -> Self {
-        let steps = members.steps(|class| effects.contains_key(class));
+        let steps = members.steps(&effects.keys().copied().collect());
         let mut values = HashMap::<Slice, HashSet<&[u8]>>::new();
         for (slice, outcomes) in steps.iter().flat_map(|step| &step.requests.possible).flatten() {
             values.entry(*slice).or_default().extend(outcomes.except.iter().map(Vec::as_slice));

@@ -198,7 +198,8 @@ impl<'a> Compiler<'a> {
         let no_options = Options::none(vendors_are_apart(config, &site.definitions));
         self.global_options = no_options.with(global, Level::Global, &site.definitions);
         self.has_other_classes = (&config.client_classes, &config.option_def)
-            != (&first.client_classes, &first.option_def);
+            != (&first.client_classes, &first.option_def)
+            || hooks::changed_classes(config) != hooks::changed_classes(first);
         self.config = config;
     }
 

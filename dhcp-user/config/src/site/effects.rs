@@ -6,7 +6,7 @@ use dhcp_ebpf::maps::{Boot, Class, Lifetime, NO_OPTIONS};
 use zerocopy::FromZeros;
 
 use super::option_sets::{OptionSets, Options};
-use super::{ClassFacts, Level, Site, inherit};
+use super::{ClassFacts, Level, Site, hooks, inherit};
 use crate::classes::Effect;
 use crate::model::{self, Dhcp4};
 
@@ -38,6 +38,9 @@ pub fn of<'a>(
         {
             effects.insert(&*class.name, boot.and_then(|boot| entry(class, boot, &options, sets)));
         }
+    }
+    for class in hooks::changed_classes(config) {
+        effects.insert(class, Err("the hook flex_option changes its answers".into()));
     }
     effects
 }

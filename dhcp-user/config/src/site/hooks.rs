@@ -1,7 +1,9 @@
 //! Which of Kea's hooks may change an answer, or the config.
 
+use serde_json::Value;
+
 use crate::classes::Pair;
-use crate::model::Dhcp4;
+use crate::model::{Dhcp4, Hook};
 
 /// The hooks that never change an answer, as in `libdhcp_NAME.so`.
 const HARMLESS_HOOKS: [&str; 17] = [
@@ -29,7 +31,27 @@ const EDITING_HOOKS: [&str; 4] = ["cb_cmds", "class_cmds", "host_cmds", "subnet_
 
 /// The file name of the first hook that may change answers.
 pub fn unknown_hook(config: &Dhcp4) -> Option<&str> {
-    files(config).find(|file| !is_among(file, &HARMLESS_HOOKS))
+    let is_confined = |hook: &&Hook| classes_changed_by(hook).is_some();
+    let hooks = config.hooks_libraries.iter().filter(|hook| !is_confined(hook));
+    hooks.map(file_of).find(|file| !is_among(file, &HARMLESS_HOOKS))
+}
+
+/// The classes whose answers a hook changes, where it leaves all others alone.
+pub fn changed_classes(config: &Dhcp4) -> Vec<&str> {
+    config.hooks_libraries.iter().filter_map(classes_changed_by).flatten().collect()
+}
+
+fn classes_changed_by(hook: &Hook) -> Option<Vec<&str>> {
+    fn classes(rule: &Value) -> Option<Vec<&str>> {
+        match rule["client-class"].as_str().filter(|class| !class.is_empty()) {
+            Some(class) => Some(vec![class]),
+            None => of_all(&rule["sub-options"]),
+        }
+    }
+    fn of_all(rules: &Value) -> Option<Vec<&str>> {
+        Some(rules.as_array()?.iter().map(classes).collect::<Option<Vec<_>>>()?.concat())
+    }
+    of_all(&hook.parameters.options).filter(|_| is_among(file_of(hook), &["flex_option"]))
 }
 
 /// Whether the config can change while `status-get` shows no reload.
@@ -54,7 +76,11 @@ pub(super) fn pair(config: &Dhcp4) -> Option<Pair> {
 }
 
 fn files(config: &Dhcp4) -> impl Iterator<Item = &str> {
-    config.hooks_libraries.iter().filter_map(|hook| hook.library.rsplit('/').next())
+    config.hooks_libraries.iter().map(file_of)
+}
+
+fn file_of(hook: &Hook) -> &str {
+    hook.library.rsplit('/').next().unwrap_or_default()
 }
 
 fn is_among(file: &str, names: &[&str]) -> bool {

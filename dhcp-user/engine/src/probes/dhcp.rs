@@ -27,18 +27,25 @@ pub struct DhcpProbes {
     sent: u32,
     first_sent: Instant,
     next: Instant,
+    /// The last round has ended in the verdict that Kea is silent.
+    was_silent: bool,
 }
 
 impl DhcpProbes {
     pub fn heard(&mut self, now: Instant) {
         (self.answered, self.sent, self.next) = (Some(now), 0, now + QUIET);
+        self.was_silent = false;
     }
 
     /// The probes so far say nothing, as Kea was busy on our behalf. An earlier verdict stands.
     pub fn excuse(&mut self) {
-        if self.silent_since().is_none() {
+        if !self.was_silent {
             self.sent = 0;
         }
+    }
+
+    pub fn end_round(&mut self) {
+        self.was_silent = self.silent_since().is_some();
     }
 
     pub fn hurry(&mut self, now: Instant) {

@@ -133,6 +133,7 @@ impl Probes {
             self.dhcp.excuse();
             return None;
         }
+        self.dhcp.end_round();
         Some(self.conclude(is_cut_off, now))
     }
 
