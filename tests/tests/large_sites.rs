@@ -45,6 +45,12 @@ fn a_config_get_that_blocks_kea_is_sent_once_and_taken_for_no_outage() {
     assert_eq!(["config-get", "lease4-get-page"].map(|name| commands(&kea, name)), [1, 1]);
     assert!(!node.daemon().log().contains("WARN"), "{}", node.daemon().log());
     node.hit(&node.settle(&Client::new(1)));
+    let last = Client {
+        mac: Mac([2, 0xaa, 0, 6, 0x3f, 100]),
+        gateway: [10, 6, 0x3f, 254].into(),
+        ..Client::new(0)
+    };
+    assert_eq!(node.hit(&last.discover()).yiaddr().octets(), [10, 6, 0x3f, 100]);
 }
 
 #[test]

@@ -166,6 +166,10 @@ impl Builder<'_> {
         let mut relays = [relays, &[address(126)]].concat();
         let mut subnet = self.selectable(&mut relays);
         subnet["id"] = id.into();
+        // Kea 2.2 crashes on a global reservation where the subnets of a shared network differ in this.
+        if self.version == Version::V2_2 && !is_alone {
+            subnet.as_object_mut().unwrap().remove("reservations-global");
+        }
         if is_alone && dice.chance(20) {
             subnet["interface"] = "lo".into();
         }
