@@ -87,6 +87,18 @@ fn replies_on_the_link_follow_the_broadcast_flag_from_the_daemon_and_from_the_ke
 }
 
 #[test]
+fn a_relay_list_with_zeros_does_not_catch_broadcasts() {
+    let mut config = config_with_the_core_subnet();
+    config["subnet4"][0]["relay"] = json!({"ip-addresses": ["0.0.0.0"]});
+    let site = Site::with_config(config, &["--on-link"]);
+    let (client, link) = neighbour(&site.lab);
+
+    let offer = link.ask(&client.discover().unrelayed());
+
+    assert_eq!(offer.yiaddr().octets()[..3], [198, 18, 19]);
+}
+
+#[test]
 fn a_client_on_a_vlan_gets_that_vlans_subnet_and_tagged_replies() {
     let lab = Lab::new();
     let kea = Kea::start(&lab, config_with_the_core_subnet());

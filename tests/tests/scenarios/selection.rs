@@ -149,3 +149,45 @@ fn a_client_behind_a_relay_that_kea_has_just_been_told_of_gets_no_nak_of_our_mak
             .is(MessageType::Ack)
     );
 }
+
+#[test]
+fn a_relay_list_with_zeros_does_not_catch_requests_that_no_relay_has_seen() {
+    for version in Version::ALL {
+        let mut config = site::config(LONG);
+        config["subnet4"][0]["relay"] = json!({"ip-addresses": ["0.0.0.0"]});
+        let Site { node, kea, .. } = &start(version, config);
+        let client = Client::new(1).on_lan(14);
+        let address = node.lease(&client).yiaddr();
+
+        for request in [client.renew(address), client.inform(address)] {
+            let keas = kea.ack(&request);
+            assert_eq!(keas.option(3), Some(&site::gateway(14).octets()[..]));
+            node.hit(&request).assert_same_as(&keas);
+            // The kernel leaves a split option to Kea.
+            let mut split = request.clone();
+            split.options.extend([(224, vec![1]), (224, vec![2])]);
+            let hits = node.hits();
+            node.ask(&split).assert_same_as(&keas);
+            assert_eq!(node.hits(), hits);
+        }
+    }
+}
+
+#[test]
+fn a_nak_to_a_unicast_renewal_has_keas_flags() {
+    for version in Version::ALL {
+        let mut config = site::config(LONG);
+        config["authoritative"] = true.into();
+        let Site { node, kea, .. } = &start(version, config);
+        let anothers = node.lease(&Client::new(1)).yiaddr();
+
+        for flags in [0, 1, Request::BROADCAST_FLAG] {
+            let renewal = Request { flags, ..Client::new(2).renew(anothers) };
+            let (ours, keas) = (node.ask(&renewal), kea.ask(&renewal));
+
+            assert!(keas.is(MessageType::Nak));
+            ours.assert_same_as(&keas);
+            assert_eq!(ours.destination, keas.destination);
+        }
+    }
+}

@@ -4,6 +4,7 @@
 //! relay and then among those whose prefix holds the address.
 
 use std::collections::{BTreeSet, HashMap};
+use std::net::Ipv4Addr;
 
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::maps::Link;
@@ -38,6 +39,8 @@ pub fn unclear(prefixes: impl Iterator<Item = (u32, Ipv4Net)>) -> HashMap<u32, S
 
 /// Fills in `links` and `link_prefixes` from the subnets and relays.
 pub fn fill(site: &mut Site, unclear: &HashMap<u32, String>) {
+    // Kea reads these lists only for a request that has a `giaddr`.
+    site.relays.remove(&Ipv4Addr::UNSPECIFIED);
     let tables = &mut site.tables;
     let subnets = &tables.subnets;
     for subnet in subnets.values().filter(|subnet| (1..RELAY_PREFIX).contains(&subnet.prefix)) {

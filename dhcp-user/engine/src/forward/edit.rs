@@ -88,11 +88,15 @@ pub fn for_client(
     cut: Option<Cut>,
 ) -> Message {
     let (asked, kind) = (&request.header, reply.kind());
-    (reply.header.xid, reply.header.hops, reply.header.giaddr) =
-        (asked.xid, asked.hops, asked.giaddr);
+    (reply.header.xid, reply.header.giaddr) = (asked.xid, asked.giaddr);
     if !matches!(kind, None | Some(message::OFFER | message::ACK | message::NAK)) {
         // In the answer to a lease query, options 54 and 82 are data.
         return reply;
+    }
+    reply.header.hops = asked.hops;
+    if asked.giaddr == UNSET {
+        // Kea changes them only for a relay's sake, as 3.0 does in a NAK.
+        reply.header.flags = asked.flags;
     }
 
     let mut relayed = true;

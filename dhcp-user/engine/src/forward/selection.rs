@@ -39,7 +39,9 @@ pub fn subnets_for(
 
 /// The subnets that Kea may select for a relay in a `relay` list, in its order.
 fn relay_candidates(giaddr: Ipv4, rules: Option<Bits>, site: &Site) -> Vec<&Subnet> {
-    let Some(ids) = site.relays.get(&giaddr.into()) else { return Vec::new() };
+    // The maps of an earlier daemon may have 0.0.0.0 for a relay.
+    let listed = site.relays.get(&giaddr.into()).filter(|_| giaddr != UNSET);
+    let Some(ids) = listed else { return Vec::new() };
     let listing = ids.iter().filter_map(|id| site.tables.subnets.get(id)).map(|subnet| &**subnet);
     let holding = host::subnet_of(&site.tables, giaddr);
     let mut candidates = Vec::new();
