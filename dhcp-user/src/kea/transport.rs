@@ -174,9 +174,14 @@ impl Api {
             .map_err(|error| anyhow!("{}", anyhow!(error.without_url()).root_cause()))?;
         match response.status() {
             StatusCode::OK => {}
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+            status @ StatusCode::UNAUTHORIZED => {
                 bail!("HTTP {status}; check --kea-api-user and --kea-api-password-file")
             }
+            status @ StatusCode::FORBIDDEN => bail!(
+                "HTTP {status}; this looks like the HA hook's own listener, whose \
+                 restrict-commands refuses the command. Point --kea-api at the control agent or a \
+                 control socket, not at an HA peer's url; or allow the command in your proxy"
+            ),
             status => {
                 bail!("HTTP {status}; check that --kea-api is Kea's control API, and see Kea's log")
             }

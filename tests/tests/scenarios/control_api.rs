@@ -187,3 +187,22 @@ fn a_wrong_password_is_named_and_clients_are_still_served_by_kea() {
     assert!(node.kernel_answer(&renewal).is_none());
     node.ack(&renewal);
 }
+
+#[test]
+fn the_ha_hooks_own_listener_is_named_as_the_cause_of_its_refusal() {
+    let lab = Lab::new();
+    let setup = KeaSetup { api: Api::Unix, ..KeaSetup::version(Version::V3_0) };
+    let timers = json!({"heartbeat-delay": 1000});
+    let [primary, _standby] = setup.start_pair(&lab, site::config(LONG), timers);
+    let address = primary.host.address.to_string();
+    let mut node = Node::new(&lab);
+    node.can_sync = false;
+
+    let listener = format!("http://{address}:8001");
+    node.launch(node.run_command().args(["--kea", &address, "--kea-api", &listener]));
+
+    wait_until("status to name the error", || node.status_text().contains("403"));
+    let status = node.status_text();
+    assert!(status.contains("HA hook's own listener") && !status.contains("password"), "{status}");
+    node.lease(&Client::new(1));
+}
