@@ -122,7 +122,9 @@ fn model_of(subnets: &[&KeaSubnet], resources: &Resources) -> Dhcp4 {
     let class = |name: String| {
         let class = resources.class(&name)?;
         let test = class.test.clone().unwrap_or_default();
-        Some(model::Class { name, test, scope: scope(&class.stated), ..model::Class::default() })
+        let server_hostname = class.server_hostname.clone().unwrap_or_default();
+        let scope = Scope { server_hostname, ..scope(&class.stated) };
+        Some(model::Class { name, test, scope, ..model::Class::default() })
     };
     let names = resources.classes.values().map(|class| class.name().to_owned()).collect();
     Dhcp4 {

@@ -31,6 +31,33 @@ fn a_test_of_an_option_that_only_kea_can_define_is_a_warning() {
 }
 
 #[test]
+fn a_class_by_architecture_is_checked_and_forecast() {
+    let class = |spec: &str| {
+        let head = "apiVersion: kea.unkin.net/v1\nkind: KeaClientClass\nmetadata: {name: a}";
+        check(&[&format!("{head}\nspec: {{{spec}}}")])
+    };
+    let report = class("archHex: ['0x0009', '0x0007'], serverHostname: tftp");
+    assert_eq!(report.forecast[0].detail, "option[93].hex == 0x0007 or option[93].hex == 0x0009");
+    assert_eq!((outcomes(&report), report.errors, report.warnings), ("hit".into(), vec![], vec![]));
+
+    let long_name = format!("serverHostname: {}", "a".repeat(64));
+    for (spec, fault) in [
+        ("archHex: [uefi]", "spec.archHex[0]: \"uefi\" is not an architecture code"),
+        ("archHex: ['0x0007', '0x00007']", "spec.archHex[1]: \"0x00007\" is not"),
+        ("archHex: [65536]", "spec.archHex[0]: 65536 is not"),
+        ("archHex: '0x0007'", "spec.archHex: found the text"),
+        ("archhex: []", "did you mean archHex?"),
+        (&long_name, "spec.serverHostname: server-hostname has a NUL, or more than 63 bytes"),
+    ] {
+        let errors = lines(&class(spec).errors);
+        assert!(matches!(&errors[..], [error] if error.contains(fault)), "{errors:?}");
+    }
+    let both = class("archHex: ['0x0007'], test: 'option[77].exists'");
+    assert_eq!(both.forecast[0].detail, "option[77].exists");
+    assert!(lines(&both.warnings)[0].contains("spec.archHex: ignored"), "{both:?}");
+}
+
+#[test]
 fn each_slip_gives_one_error_at_its_line() {
     for (from, to, field, cause) in [
         ("198.18.14.0/24", "198.18.14.0/42", "spec.subnet", "not an IPv4 prefix"),

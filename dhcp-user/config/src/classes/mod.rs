@@ -3,6 +3,7 @@
 //! The tables describe a client that has no reservation: it is `UNKNOWN`, and in no class that only
 //! a reservation assigns. [`Site::standing`](crate::site::Site::standing) keeps the others apart.
 
+mod alternatives;
 mod lexer;
 mod logic;
 mod parser;

@@ -153,10 +153,18 @@ impl<'a> Differences<'a> {
     }
 
     fn class(&mut self, resource: &KeaClientClass, kea: &ClassFacts, is_doubtful: bool) {
-        if let Some(test) = &resource.test
-            && !same_test(test, &kea.test, &kea.definitions)
-        {
-            self.add("spec.test", Subnet::EVERY_REPLY, quote(test), quote(&kea.test));
+        if let Some(test) = &resource.test {
+            let (field, agrees) = match &resource.architectures {
+                Some(codes) => ("spec.archHex", codes.are_tested_by(&kea.test, &kea.definitions)),
+                None => ("spec.test", same_test(test, &kea.test, &kea.definitions)),
+            };
+            if !agrees {
+                self.add(field, Subnet::EVERY_REPLY, quote(test), quote(&kea.test));
+            }
+        }
+        let name = until_nul(&kea.boot.server_name);
+        if let Some(here) = resource.server_hostname.as_ref().filter(|here| **here != name) {
+            self.add("spec.serverHostname", Subnet::EVERY_REPLY, quote(here), quote(&name));
         }
         self.boot(&resource.stated, &kea.boot);
         self.options(&resource.stated, &kea.options, &kea.definitions, is_doubtful);

@@ -3,14 +3,18 @@
 use std::collections::BTreeSet;
 
 use super::field::{Field, nearest};
-use super::{FindingKind, Origin, Stated};
+use super::{Architectures, FindingKind, Origin, Stated};
 use crate::classes::{Test, TestError};
 use crate::options::Definitions;
+use crate::site::boot_fields;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct KeaClientClass {
     pub origin: Origin,
+    /// Its own, or else the one that its `architectures` stand for.
     pub test: Option<String>,
+    pub architectures: Option<Architectures>,
+    pub server_hostname: Option<String>,
     /// The classes that the test names.
     pub members: Vec<String>,
     pub stated: Stated,
@@ -19,7 +23,7 @@ pub struct KeaClientClass {
 impl KeaClientClass {
     pub(super) fn read(root: &Field<'_>) -> Option<Self> {
         let spec = root.get("spec");
-        spec.allow(&[&["test"][..], &Stated::FIELDS].concat());
+        spec.allow(&[&["test", "archHex", "serverHostname"][..], &Stated::FIELDS].concat());
         let test = spec.get("test");
         let defs = Definitions::default();
         let members = test.parse(|text| match Test::parse(text, &defs) {
@@ -37,9 +41,18 @@ impl KeaClientClass {
             }
             parsed => parsed.map(|parsed| parsed.members),
         });
+        let mut architectures = Architectures::read(&spec.get("archHex"));
+        if architectures.take_if(|_| !test.is_unset()).is_some() {
+            let message = "ignored, as spec.test is set too; remove one of them";
+            spec.get("archHex").note(FindingKind::Unchecked, message);
+        }
+        let test = test.text().map(|test| test.trim().to_owned());
         Some(Self {
             origin: root.origin().clone(),
-            test: test.text().map(|test| test.trim().to_owned()),
+            test: test.or(architectures.as_ref().map(Architectures::test)),
+            architectures,
+            server_hostname: (spec.get("serverHostname"))
+                .parse(|name| boot_fields("", name, "").map(|_| name.to_owned())),
             members: members.unwrap_or_default(),
             stated: Stated::read(&spec, Vec::new()),
         })

@@ -1,6 +1,7 @@
 //! The operator's custom resources: read, checked, and compared with Kea's running config.
 
 mod apply;
+mod architectures;
 mod class;
 mod document;
 mod doubt;
@@ -17,6 +18,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use ipnet::Ipv4Net;
 
+pub use architectures::Architectures;
 pub use class::{KeaClientClass, same_class};
 pub use document::{Document, MAX_FILE_BYTES, Origin, PackedDocument, STACK_BYTES};
 use field::Field;

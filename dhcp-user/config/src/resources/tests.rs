@@ -242,6 +242,10 @@ fn a_class_that_disagrees_stops_only_the_requests_that_it_may_affect() {
         ("uefi-64", "{test: 'option[93].hex==0x0007', bootFileName: ipxe.efi}", ""),
         ("uefi-64", "{architectures: [7]}", ""),
         ("uefi-64", "{bootFileName: new.efi}", "uefi"),
+        ("uefi-64", "{archHex: ['0x0007'], serverHostname: ''}", ""),
+        ("uefi-64", "{archHex: ['0x0007', '0x000B']}", "uefi arm"),
+        ("uefi-64", "{serverHostname: tftp}", "uefi"),
+        ("new", "{archHex: [0x000b]}", "arm"),
         ("uefi-64", "{test: 'option[93].hex == 0x000b'}", "uefi arm"),
         ("new", "{test: \"substring(option[60].hex,0,4) == 'HTTP'\"}", "http"),
         ("new", "{test: \"member('bios')\"}", "bios"),
@@ -258,5 +262,27 @@ fn a_class_that_disagrees_stops_only_the_requests_that_it_may_affect() {
         });
         assert_eq!(Vec::from_iter(missing.map(|request| request.0)).join(" "), expected, "{spec}");
         assert_eq!(findings.len(), usize::from(!expected.is_empty()), "{findings:?}");
+    }
+}
+
+#[test]
+fn architectures_agree_with_a_test_for_just_those_codes_in_any_order() {
+    let spec = "  {archHex: ['00:09', 0x0007, '0X0000'], serverHostname: tftp}";
+    let resources = read(&object(CLASS, "pxe", spec));
+    for (test, agrees) in [
+        ("A == 0x0007 or A == 0x0009 or A == 0x0000", true),
+        ("(A == 0x0000) or (0x0009 == A or A == 0x0007)", true),
+        ("S == 0x0009 or S == 0x0007 or S == 0x0000", true),
+        ("A == 0x0007 or A == 0x0009", false),
+        ("A == 0x0007 or A == 0x0009 or A == 0x0000 or A == 0x000b", false),
+        ("A == 0x0007 or A == 0x0009 and A == 0x0000", false),
+        ("", false),
+    ] {
+        let test = test.replace('S', "substring(A,0,2)").replace('A', "option[93].hex");
+        let class = json!({"name": "pxe", "test": test, "server-hostname": "tftp"});
+        let model = serde_json::from_value(json!({"client-classes": [class]})).unwrap();
+        let findings = resources.apply(&mut site::compile(&model).unwrap());
+        let fields = Vec::from_iter(findings.iter().map(|finding| &finding.object.field));
+        assert_eq!(fields, Vec::from_iter((!agrees).then_some("spec.archHex")), "{test}");
     }
 }
