@@ -17,3 +17,4 @@ pub mod resources;
 pub mod running;
 pub mod site;
 pub mod text;
+pub mod unknown;

@@ -1,5 +1,5 @@
 //! The typed model that every table is compiled from: the parts of Kea's `Dhcp4` config that bear
-//! on an answer, as `config-get` spells them from 2.2 to 3.0. All else is ignored.
+//! on an answer, as `config-get` spells them from 2.2 to 3.2. `unknown` notices any that are new.
 //!
 //! The lists that each subnet has are boxed, since a `Vec` that was read keeps room to grow.
 
@@ -27,6 +27,8 @@ pub struct Dhcp4 {
     pub echo_client_id: Option<bool>,
     pub stash_agent_options: bool,
     pub compatibility: Compatibility,
+    #[serde(skip)]
+    pub unknown: crate::unknown::Unknown,
     #[serde(flatten)]
     pub scope: Scope,
 }
@@ -53,6 +55,7 @@ pub struct ConfigControl {
 #[serde(default)]
 pub struct Hook {
     pub library: String,
+    pub parameters: serde_json::Value,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -121,6 +124,7 @@ pub struct Scope {
     pub calculate_tee_times: Option<bool>,
     pub t1_percent: Option<f64>,
     pub t2_percent: Option<f64>,
+    pub adaptive_lease_time_threshold: Option<f64>,
     pub next_server: String,
     pub server_hostname: String,
     pub boot_file_name: String,

@@ -12,6 +12,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::model::Dhcp4;
+use crate::unknown::{Unknown, is_newer};
 
 const UNREADABLE: &str = "cannot read Kea's running config";
 /// What each peer of a pair has of its own. None of it bears on an answer.
@@ -31,6 +32,14 @@ const LEVELS_IN_PIECES: u8 = 3;
 pub struct RunningConfig<'a> {
     #[serde(borrow, rename = "Dhcp4")]
     dhcp4: &'a RawValue,
+    #[serde(borrow, default, rename = "version-get")]
+    version: Option<&'a RawValue>,
+}
+
+/// The `arguments` of the answer, with the text of Kea's answer to `version-get` beside `Dhcp4`.
+pub fn with_version(arguments: &str, version: &str) -> String {
+    let own = format!(r#"{{"version-get":{},"#, Value::from(version));
+    arguments.strip_prefix('{').map_or_else(|| arguments.into(), |rest| [&own, rest].concat())
 }
 
 impl<'a> RunningConfig<'a> {
@@ -41,7 +50,14 @@ impl<'a> RunningConfig<'a> {
     }
 
     pub fn model(self) -> Result<Dhcp4> {
-        serde_json::from_str(self.dhcp4.get()).context(UNREADABLE)
+        let model = serde_json::from_str(self.dhcp4.get()).context(UNREADABLE)?;
+        let unknown = Unknown::find(self.dhcp4.get(), &self.version()).context(UNREADABLE)?;
+        Ok(Dhcp4 { unknown, ..model })
+    }
+
+    /// Empty if Kea has not told it.
+    fn version(self) -> String {
+        self.version.and_then(|text| serde_json::from_str(text.get()).ok()).unwrap_or_default()
     }
 
     /// Of all that can bear on an answer, so that it is the same for both peers. The maps store it,
@@ -55,6 +71,8 @@ impl<'a> RunningConfig<'a> {
 
         let mut text = Vec::with_capacity(self.dhcp4.get().len());
         write_object(settings, LEVELS_IN_PIECES, &mut text).context(UNREADABLE)?;
+        // An upgrade past what we know changes what may be answered, even with the same config.
+        text.extend(Some(self.version()).filter(|it| is_newer(it)).unwrap_or_default().bytes());
         Ok(digest::of(0, &text))
     }
 }

@@ -108,7 +108,8 @@ impl Snapshot {
             Some(object_of(subnet.prefix).finding(kind, why.meaning()))
         });
         let of_resources = resources.findings.iter().chain(&*self.disagreements).cloned();
-        let all = first.into_iter().chain(of_resources).chain(witnessed).chain(without_holds);
+        let of_kea = first.into_iter().chain(self.site.findings.iter().cloned());
+        let all = of_kea.chain(of_resources).chain(witnessed).chain(without_holds);
         all.take(Self::MAX_FINDINGS).collect()
     }
 

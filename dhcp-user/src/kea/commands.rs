@@ -4,7 +4,10 @@ use std::net::Ipv4Addr;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use dhcp_engine::kea::{Answer, Command, Counters, Failure, KeaClock, PeerStatus, Question};
+use dhcp_config::running::with_version;
+use dhcp_engine::kea::{
+    Answer, Command, Counters, Endpoint, Failure, KeaClock, PeerStatus, Question,
+};
 use dhcp_engine::leases::KeaLease;
 use dhcp_engine::{Instant, Seconds};
 use serde::Deserialize;
@@ -51,12 +54,18 @@ struct StoredLease {
 impl Api {
     pub async fn ask(&self, question: &Question) -> Answer {
         let (request, timeout) = (request(question.command), question.timeout);
-        let Ok(response) = tokio::time::timeout(timeout, self.call(&question.peer, &request)).await
-        else {
+        let call = async {
+            let version = match question.command {
+                Command::Config => self.version(&question.peer).await.unwrap_or_default(),
+                _ => String::new(),
+            };
+            (self.call(&question.peer, &request).await, version)
+        };
+        let Ok((response, version)) = tokio::time::timeout(timeout, call).await else {
             return question.failed(Failure::Silence(timeout));
         };
         let asked = question.clone();
-        let read = move || read(asked, &response?);
+        let read = move || read(asked, &response?, &version);
         let answer = match question.command {
             // It may be so long that the HTTP listener would have to wait.
             Command::Config => {
@@ -66,10 +75,20 @@ impl Api {
         };
         answer.unwrap_or_else(|error| question.failed(Failure::Error(format!("{error:#}"))))
     }
+
+    /// A proxy may refuse this command and allow the others. The config is then judged by itself.
+    async fn version(&self, peer: &Endpoint) -> Option<String> {
+        let response = self.call(peer, &named("version-get")).await.ok()?;
+        let Envelope { result, text, .. } = Envelope::open(&response.body).ok()?;
+        (result == SUCCESS).then(|| text.chars().take(60).collect())
+    }
+}
+
+fn named(command: &str) -> Value {
+    json!({ "command": command, "service": ["dhcp4"] })
 }
 
 fn request(command: Command) -> Value {
-    let named = |name: &str| json!({ "command": name, "service": ["dhcp4"] });
     match command {
         Command::Status(_) => named("status-get"),
         Command::Config => named("config-get"),
@@ -88,20 +107,16 @@ fn request(command: Command) -> Value {
     }
 }
 
-fn read(question: Question, Response { body, date }: &Response) -> Result<Answer> {
+/// `version` goes with a config.
+fn read(question: Question, Response { body, date }: &Response, version: &str) -> Result<Answer> {
     let Question { peer, command, asked, .. } = question;
-    // Over HTTP the answer is a list, with one item for each service.
-    let envelope = match body.trim_ascii_start().first() {
-        Some(b'[') => serde_json::from_slice(body).map(|[only]: [Envelope<'_>; 1]| only),
-        _ => serde_json::from_slice(body),
-    };
-    let envelope = envelope.context(NOT_KEAS)?;
+    let envelope = Envelope::open(body)?;
     Ok(match command {
         Command::Status(asker) => {
             let status = serde_json::from_str(envelope.arguments()?).context(NOT_KEAS)?;
             Answer::Status(asker, Ok(PeerStatus::read(&status)))
         }
-        Command::Config => Answer::Config(Ok(envelope.arguments()?.to_owned())),
+        Command::Config => Answer::Config(Ok(with_version(envelope.arguments()?, version))),
         Command::Counters { .. } => {
             Answer::Counters(peer, Ok(Counters::read(envelope.arguments()?).context(NOT_KEAS)?))
         }
@@ -136,7 +151,16 @@ fn page(
     leases.into_iter().map(|lease| lease.on_our_clock(clock)).collect()
 }
 
-impl Envelope<'_> {
+impl<'a> Envelope<'a> {
+    fn open(body: &'a [u8]) -> Result<Self> {
+        // Over HTTP the answer is a list, with one item for each service.
+        let envelope = match body.trim_ascii_start().first() {
+            Some(b'[') => serde_json::from_slice(body).map(|[only]: [Self; 1]| only),
+            _ => serde_json::from_slice(body),
+        };
+        envelope.context(NOT_KEAS)
+    }
+
     fn arguments(&self) -> Result<&str> {
         let text: String = self.text.chars().take(300).collect();
         ensure!(self.result == SUCCESS, "Kea says {text:?}");

@@ -68,6 +68,7 @@ pub fn faulty_api(node: &Node, kea: &Kea) -> (String, Arc<Mutex<Fault>>) {
                 }
                 ("status-get", _) => (200, 0, json!({})),
                 ("statistic-get-all", _) => (200, 0, json!({})),
+                ("version-get", _) => (403, 1, Value::Null),
                 ("config-get", _) => (200, 0, config.clone()),
                 (_, Fault::Hangs) => {
                     hung.push(stream);

@@ -55,6 +55,8 @@ pub(super) fn compile_all(configs: &[Dhcp4]) -> Result<Site> {
     site.reservations = Arc::new(reservations);
     site.relays.values_mut().for_each(|ids| ids.sort_unstable());
     links::fill(&mut site, &unclear);
+    site.requesters = super::Requesters::new(configs);
+    configs.iter().for_each(|config| crate::unknown::forward(config, &mut site));
     let Site { tables, definitions, .. } = &mut site;
     tables.options = sets.into_table();
     tables.matches = classes.build(definitions, &mut tables.settings.classifier);
@@ -174,6 +176,9 @@ impl<'a> Compiler<'a> {
 
         if class.name == "DROP" {
             return Err("Kea drops its requests".into());
+        }
+        if class.name == "REJECT" {
+            return Err("Kea refuses its requests, from 3.2 on".into());
         }
         if options.is_empty() && boot == Ok(Boot::new_zeroed()) && scope.valid_lifetime.is_none() {
             return Ok(());
@@ -324,6 +329,9 @@ impl<'a> Compiler<'a> {
         }
         if [interface_4o6, interface_id_4o6, subnet_4o6].iter().any(|text| !text.is_empty()) {
             return Err("it serves DHCPv4 over DHCPv6".into());
+        }
+        if placed.get(|scope| scope.adaptive_lease_time_threshold).is_some_and(|it| it < 1.0) {
+            return Err("adaptive-lease-time-threshold makes its lease times vary".into());
         }
         if subnet.lifetime.default == 0 {
             return Err("its valid-lifetime is 0".into());

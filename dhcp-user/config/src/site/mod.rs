@@ -7,6 +7,7 @@ mod links;
 mod option_sets;
 mod origins;
 mod pool;
+mod requesters;
 mod reservations;
 mod tables;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use dhcp_ebpf::maps::{Boot, Mac};
 use ipnet::Ipv4Net;
 
 use crate::options::Definitions;
+use crate::resources::Finding;
 pub use compile::compile;
 pub use hooks::can_change_unseen;
 pub use inherit::boot as boot_fields;
@@ -28,6 +30,7 @@ pub use links::RELAY_PREFIX;
 pub use option_sets::why_forwarded;
 pub use origins::{Origin, compile_together};
 pub use pool::{PoolError, parse_pool};
+pub use requesters::Requesters;
 pub use reservations::Reservations;
 pub use tables::{StoredSet, Tables};
 
@@ -58,6 +61,9 @@ pub struct Site {
     pub can_change_unseen: bool,
     /// One for each config that [`compile_together`] was given.
     pub origins: Vec<Origin>,
+    pub requesters: Requesters,
+    /// What is [unknown](crate::unknown) about Kea.
+    pub findings: Vec<Finding>,
 }
 
 /// What the daemon knows of a subnet beyond its entry in [`Tables::subnets`].

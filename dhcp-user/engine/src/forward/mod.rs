@@ -3,6 +3,7 @@
 mod checksum;
 mod counts;
 mod edit;
+mod lease_query;
 mod limit;
 mod message;
 mod miss;

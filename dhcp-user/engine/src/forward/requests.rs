@@ -12,7 +12,7 @@ use dhcp_ebpf::wire::code::{self, message, port};
 
 use super::{
     Arrived, Context, Cut, Dropped, Errand, Forwarded, Forwarder, Message, Miss, Parked, Received,
-    Targets, edit, pending, reply_of, selection,
+    Targets, edit, lease_query, pending, reply_of, selection,
 };
 use crate::host::{self, HostMaps};
 use crate::leases::{LeaseMap, Record, hold};
@@ -73,6 +73,11 @@ impl Forwarder {
             return Err(Dropped::LoopingRequest);
         }
 
+        if lease_query::is_one(&miss.message) && !self.may_ask_in_place_of(&miss.message, cx) {
+            self.leave_to_kea(miss.message, cx);
+            return Ok(());
+        }
+
         // What the kernel's decision can tell of it.
         let is_parsed = miss.is_parsed_for(&site.tables);
         let shadow = is_parsed.then(|| self.held_back_reply(cx)).flatten().map(Box::new);
@@ -92,6 +97,7 @@ impl Forwarder {
         let targets = self.routes.choose(selection::as_kea_selects(request, subnet), cx.owners);
         let named = |subnet| selection::naming(subnet, site);
         let mut out = edit::for_kea(request, named(subnet), server_id, cut.map(|cut| cut.asked));
+        lease_query::drop_served_id(&mut out, cx.control);
 
         match request.kind() {
             // Kea answers neither.

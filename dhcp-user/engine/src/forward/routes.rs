@@ -67,6 +67,10 @@ impl Routes {
         self.all.iter().any(|route| route.own.octets() == address)
     }
 
+    pub fn own_addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
+        self.all.iter().map(|route| route.own)
+    }
+
     pub fn leads_to(&self, peer: Ipv4Addr) -> bool {
         self.those(|route| route.peer == peer) != 0
     }
@@ -112,5 +116,11 @@ impl Routes {
             request.header.giaddr = route.own.octets();
             actions.push(Action::ToKea { peer: route.peer, payload: request.to_bytes() });
         }
+    }
+
+    /// To all peers, under the `giaddr` that it has. No reply comes back here.
+    pub fn send_as_it_is(&self, request: &Message, actions: &mut Vec<Action>) {
+        let send = |route: &Route| Action::ToKea { peer: route.peer, payload: request.to_bytes() };
+        actions.extend(self.all.iter().map(send));
     }
 }

@@ -91,7 +91,7 @@ pub enum Asker {
 #[derive(Debug)]
 pub enum Answer {
     Status(Asker, Result<PeerStatus, Failure>),
-    /// The `arguments`, as text.
+    /// The `arguments`, as text, and [Kea's version](dhcp_config::running::with_version) if known.
     Config(Result<String, Failure>),
     /// In the order of their addresses, and empty after the last.
     Page(Result<Vec<KeaLease>, Failure>),

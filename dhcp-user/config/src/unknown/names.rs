@@ -1,0 +1,105 @@
+//! The names of the settings that Kea 2.2 to 3.2 can have, level by level.
+//!
+//! A name belongs here once it is settled that the compiler reads it, or that it changes no answer.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+/// The newest series of Kea that the lists below cover.
+pub const NEWEST_KEA: (u32, u32) = (3, 2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Level {
+    Global,
+    Compatibility,
+    Network,
+    Subnet,
+    Relay,
+    Pool,
+    Class,
+    Reservation,
+    Option,
+    Definition,
+}
+
+const ANYWHERE: &str = "comment metadata user-context";
+const BOOT: &str = "boot-file-name next-server server-hostname";
+const LIFETIMES: &str = "max-valid-lifetime min-valid-lifetime offer-lifetime valid-lifetime";
+const GUARDS: &str =
+    "client-class client-classes evaluate-additional-classes require-client-classes";
+const HOST_NAMES: &str = "ddns-conflict-resolution-mode ddns-generated-prefix
+    ddns-override-client-update ddns-override-no-update ddns-qualifying-suffix
+    ddns-replace-client-name ddns-send-updates ddns-ttl ddns-ttl-max ddns-ttl-min ddns-ttl-percent
+    ddns-update-on-renew ddns-use-conflict-resolution hostname-char-replacement hostname-char-set";
+const INHERITED: &str = "adaptive-lease-time-threshold allocator authoritative cache-max-age
+    cache-threshold calculate-tee-times match-client-id rebind-timer renew-timer reservation-mode
+    reservations-global reservations-in-subnet reservations-out-of-pool store-extended-info
+    t1-percent t2-percent";
+const SERVER: &str = "config-control control-socket control-sockets decline-probation-period
+    dhcp-ddns dhcp-queue-control dhcp4o6-port early-global-reservations-lookup echo-client-id
+    expired-leases-processing hooks-libraries host-reservation-identifiers hosts-database
+    hosts-databases interfaces-config ip-reservations-unique lease-database loggers multi-threading
+    parked-packet-limit reservations-lookup-first sanity-checks server-tag stash-agent-options
+    statistic-default-sample-age statistic-default-sample-count";
+const SUBNET: &str = "4o6-interface 4o6-interface-id 4o6-subnet id interface subnet";
+const COMPATIBILITY: &str = "exclude-first-last-24 ignore-dhcp-server-identifier
+    ignore-rai-link-selection lenient-option-parsing";
+const CLASS: &str = "name only-if-required only-in-additional-list template-test test";
+const RESERVATION: &str =
+    "circuit-id client-classes client-id duid flex-id hostname hw-address ip-address";
+const OPTION: &str = "always-send client-classes code csv-format data name never-send space";
+const DEFINITION: &str = "array code encapsulate name record-types space type";
+
+/// The settings whose values are not looked into.
+const PLAIN: [(Level, &[&str]); 10] = [
+    (Level::Global, &[SERVER, INHERITED, LIFETIMES, BOOT, HOST_NAMES]),
+    (Level::Compatibility, &[COMPATIBILITY]),
+    (Level::Network, &["interface name", INHERITED, LIFETIMES, BOOT, HOST_NAMES, GUARDS]),
+    (Level::Subnet, &[SUBNET, INHERITED, LIFETIMES, BOOT, HOST_NAMES, GUARDS]),
+    (Level::Relay, &["ip-address ip-addresses"]),
+    (Level::Pool, &["pool pool-id", HOST_NAMES, GUARDS]),
+    (Level::Class, &[CLASS, LIFETIMES, BOOT]),
+    (Level::Reservation, &[RESERVATION, BOOT]),
+    (Level::Option, &[OPTION]),
+    (Level::Definition, &[DEFINITION]),
+];
+
+/// Those that hold another level, and where they may stand.
+const NESTED: [(&str, Level, &[Level]); 9] = {
+    use Level::*;
+    [
+        ("client-classes", Class, &[Global]),
+        ("compatibility", Compatibility, &[Global]),
+        ("option-data", Option, &[Global, Network, Subnet, Pool, Class, Reservation]),
+        ("option-def", Definition, &[Global, Class]),
+        ("pools", Pool, &[Subnet]),
+        ("relay", Relay, &[Network, Subnet]),
+        ("reservations", Reservation, &[Global, Subnet]),
+        ("shared-networks", Network, &[Global]),
+        ("subnet4", Subnet, &[Global, Network]),
+    ]
+};
+
+#[derive(Clone, Copy)]
+pub enum Setting {
+    Plain,
+    Holds(Level),
+}
+
+impl Level {
+    /// `None` if we know of no such setting at this level.
+    pub fn setting(self, name: &str) -> Option<Setting> {
+        static ALL: LazyLock<HashMap<(Level, &str), Setting>> = LazyLock::new(|| {
+            let mut all = HashMap::new();
+            for (level, lists) in PLAIN {
+                let names = lists.iter().chain([&ANYWHERE]).flat_map(|it| it.split_whitespace());
+                all.extend(names.map(|name| ((level, name), Setting::Plain)));
+            }
+            for (name, inner, levels) in NESTED {
+                all.extend(levels.iter().map(|&level| ((level, name), Setting::Holds(inner))));
+            }
+            all
+        });
+        ALL.get(&(self, name)).copied()
+    }
+}
