@@ -126,6 +126,7 @@ impl<M: LeaseMap> Engine<M> {
             self.syncer.wake_at(),
             self.publisher.wake_at(),
             self.giving_back.wake_at(),
+            self.forwarder.wake_at(),
         ];
         let doubt = Some(self.syncer.schedule().doubt_at()).filter(|&at| at > self.advanced);
         let delayed = self.forwarder.has_delayed().then(|| self.advanced + DELAYED_RETRY);
@@ -145,7 +146,10 @@ impl<M: LeaseMap> Engine<M> {
                     self.probes.heard_dhcp(now);
                 }
             }
-            Event::Timer => {}
+            Event::Timer => {
+                let (forwarder, mut context) = self.forwarding(now);
+                forwarder.send_waiting(&mut context);
+            }
             Event::Answer(Answer::Status(Asker::Probe(peer), status)) => {
                 self.probes.answered(peer, status)
             }

@@ -9,6 +9,7 @@ mod message;
 mod miss;
 mod naks;
 mod own;
+mod pace;
 mod parked;
 mod pending;
 mod replies;
@@ -32,6 +33,9 @@ pub(crate) use miss::Miss;
 pub use miss::{Arrived, Received, message_in, reply_of};
 pub(crate) use naks::ConfigCheck;
 use naks::HeldNak;
+use pace::Pace;
+#[cfg(test)]
+pub(crate) use pace::{LONGEST_WAIT, WINDOW};
 use parked::Parked;
 use pending::Pending;
 pub(crate) use routes::Owners;
@@ -53,6 +57,7 @@ pub(crate) struct Forwarder {
     naks: Vec<HeldNak>,
     /// REQUESTs for holds that are being given back: the frame, its interface, and the address.
     delayed: Vec<(Vec<u8>, u32, Ipv4Addr)>,
+    pace: Pace,
     limit: MissLimit,
     /// Which subnet the probes name.
     probed: usize,
@@ -122,6 +127,7 @@ impl Default for Forwarder {
             pending: Pending::default(),
             naks: Vec::new(),
             delayed: Vec::new(),
+            pace: Pace::default(),
             limit: MissLimit::default(),
             probed: 0,
             counts: Counts::default(),

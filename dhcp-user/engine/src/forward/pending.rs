@@ -17,6 +17,8 @@ pub struct Pending<T> {
     /// The `xid` and the time of sending, by serial number.
     by_age: BTreeMap<u64, ([u8; 4], Instant)>,
     serial: u64,
+    /// The latest that Kea has replied to.
+    read: u64,
     /// The last that [`Pending::count_overdue`] has looked at.
     overdue: u64,
     /// How many were forgotten without an answer. Kea drops some on purpose.
@@ -29,6 +31,7 @@ impl<T> Default for Pending<T> {
             by_xid: HashMap::new(),
             by_age: BTreeMap::new(),
             serial: 0,
+            read: 0,
             overdue: 0,
             unanswered: 0,
         }
@@ -57,9 +60,21 @@ impl<T> Pending<T> {
         xid: [u8; 4],
         is_answered: impl FnOnce(&mut T) -> bool,
     ) -> Option<(T, Instant)> {
-        is_answered(&mut self.by_xid.get_mut(&xid)?.1).then_some(())?;
+        let (serial, request) = self.by_xid.get_mut(&xid)?;
+        self.read = self.read.max(*serial);
+        is_answered(request).then_some(())?;
         let (serial, request) = self.by_xid.remove(&xid)?;
         Some((request, self.by_age.remove(&serial)?.1))
+    }
+
+    /// How many requests, since the start, Kea is known to have taken from its socket.
+    pub fn read(&self) -> u64 {
+        self.read
+    }
+
+    /// How many have been sent after those.
+    pub fn unread(&self) -> u64 {
+        self.serial - self.read
     }
 
     pub fn count(&self) -> usize {

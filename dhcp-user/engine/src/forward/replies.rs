@@ -73,6 +73,7 @@ impl Forwarder {
                 warn!("dropped a DHCP reply from {from}, which is not a --kea address");
             }
         }
+        self.send_waiting(&mut cx);
         was_awaited
     }
 

@@ -26,7 +26,11 @@ const SILENCE: Duration = Duration::from_millis(500);
 const MAX_DELAYED: usize = 256;
 
 impl Forwarder {
-    pub fn request<M: LeaseMap>(&mut self, arrived: Arrived<'_>, cx: &mut Context<'_, M>) {
+    pub(super) fn take_request<M: LeaseMap>(
+        &mut self,
+        arrived: Arrived<'_>,
+        cx: &mut Context<'_, M>,
+    ) {
         let Some(received) = Received::recognise(arrived, cx.control, &self.on_link) else {
             return;
         };
@@ -58,7 +62,7 @@ impl Forwarder {
         let is_free = |(.., address): &mut (_, _, _)| !cx.giving_back.is_locked(*address, cx.now);
         for (frame, interface, _) in Vec::from_iter(self.delayed.extract_if(.., is_free)) {
             let (frame, waited) = (&frame[..], Duration::ZERO);
-            self.request(Arrived { frame, interface, udp_is_vouched_for: true, waited }, cx);
+            self.take_request(Arrived { frame, interface, udp_is_vouched_for: true, waited }, cx);
         }
     }
 

@@ -1,5 +1,6 @@
 //! The whole engine before a scripted Kea, on a virtual clock.
 
+mod bursts;
 mod misses;
 mod rig;
 mod siblings;
