@@ -93,7 +93,10 @@ pub fn check_learnt(work: &mut Work, subnet: &Subnet) -> Outcome {
         require(work.request.fingerprint() == work.lease.witnessed, Reason::NotWitnessed)?;
     }
     work.names = names_digest(work, subnet);
-    require(work.names == 0 || work.names == work.lease.names_digest, Reason::HostName)
+    require(
+        work.names == 0 || work.lease.witnessed != 0 || work.names == work.lease.names_digest,
+        Reason::HostName,
+    )
 }
 
 /// The digest of what Kea derives options 12 and 81 from, or 0 if the maps tell its answer.

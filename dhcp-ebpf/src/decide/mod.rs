@@ -21,8 +21,8 @@ pub use state::{Kind, State};
 
 use crate::bits::Bits;
 use crate::maps::{
-    Class, ClassKey, ClientKey, Control, Host, HostKey, Ipv4, Key, Lease, Lengths, Link, LinkKey,
-    MatchKey, OptionSet, Settings, Subnet, plain,
+    Answer, Class, ClassKey, ClientKey, Control, Host, HostKey, Ipv4, Key, Lease, Lengths, Link,
+    LinkKey, MatchKey, OptionSet, Settings, Subnet, plain,
 };
 use crate::reason::{Outcome, Reason, index_of, require};
 use crate::verifier::{copy, reload};
@@ -46,6 +46,7 @@ pub trait Maps {
     /// Copies the lease for `address` into `lease`, if there is one.
     fn read_lease(&self, address: Ipv4, lease: &mut Lease) -> bool;
     fn read_host(&self, key: &HostKey, host: &mut Host) -> bool;
+    fn read_answer(&self, digest: u64, answer: &mut Answer) -> bool;
     fn is_withheld(&self, address: Ipv4) -> bool;
 }
 
@@ -59,6 +60,7 @@ plain! {
         pub lease: Lease,
         pub reservation: Reservation,
         pub scope: Scope,
+        answer: Answer,
         /// As [`names_digest`] gives it.
         names: u64,
         /// Valid if [`State::has_link`].
@@ -244,7 +246,11 @@ fn build_reply(work: &mut Work, maps: &impl Maps, subnet: &Subnet) -> Outcome {
     if !is_inform {
         options::push_lease(work, subnet);
     }
-    options::push_configured(work, maps)?;
+    if work.lease.witnessed != 0 && work.lease.is(Lease::HAS_ANSWER) {
+        options::push_answer(work, maps)?;
+    } else {
+        options::push_configured(work, maps)?;
+    }
     if subnet.echo_client_id != 0 {
         options::echo(work, code::CLIENT_ID);
     }

@@ -6,7 +6,7 @@ use super::{Maps, Work};
 use crate::bits::Bits;
 use crate::maps::{Key, MAX_NAMES, MAX_OPTION_BYTES, OptionSet, Subnet};
 use crate::reason::{Outcome, Reason, require};
-use crate::verifier::{chunk, copy, repeat, repeat_hot, word};
+use crate::verifier::{chunk, copy, opaque, repeat, repeat_hot, word};
 use crate::wire::code;
 
 /// What Kea sends without being asked.
@@ -40,6 +40,21 @@ pub fn push_lease(work: &mut Work, subnet: &Subnet) {
     if reply.options_len != end && chunk(&reply.frame.options, end as usize) == [code::HOST_NAME] {
         work.wanted.remove(code::HOST_NAME);
     }
+}
+
+/// The boot fields and options with which Kea has answered this very request.
+#[inline(always)]
+pub fn push_answer(work: &mut Work, maps: &impl Maps) -> Outcome {
+    require(maps.read_answer(work.lease.names_digest, &mut work.answer), Reason::NotWitnessed)?;
+    let (reply, answer) = (&mut work.reply, &work.answer);
+    reply.frame.dhcp.set_boot(&answer.boot);
+    let end = reply.options_len;
+    if let Some(place) = reply.frame.options[opaque(end as usize) % 256..].first_chunk_mut() {
+        copy(place, &answer.options);
+    }
+    reply.options_len = end + answer.len;
+    copy(&mut work.involved, &UNASKED);
+    Ok(())
 }
 
 /// Copies one of the request's options, byte for byte.

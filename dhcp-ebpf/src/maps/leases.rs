@@ -2,11 +2,14 @@
 
 use core::mem::offset_of;
 
-use super::{Ipv4, Lifetime, Mac, plain};
+use super::{Boot, Ipv4, Lifetime, Mac, plain};
 use crate::digest;
 
 pub const MAX_CLIENT_ID: usize = 32;
 pub const MAX_NAMES: usize = 64;
+pub const MAX_ANSWERS: usize = 65_536;
+/// With this much, an entry of `answers` takes 512 bytes of the kernel's memory.
+pub const MAX_ANSWER_OPTIONS: usize = 248;
 
 plain! {
     /// Value of `leases`, whose key is the address.
@@ -33,16 +36,26 @@ plain! {
         pub link: u32,
         /// If not 0, the fingerprint of the only request that may be answered.
         pub witnessed: u64,
-        /// The digest of a request's options 12 and 81 to which `names` is Kea's answer, or 0.
+        /// The digest of a request's options 12 and 81 to which `names` is Kea's answer, or 0. With
+        /// [`Lease::HAS_ANSWER`] it is the key in `answers`.
         pub names_digest: u64,
         pub mac: Mac,
         pub client_id_len: u8,
-        /// [`Lease::SHARES_MAC`] and [`Lease::RESERVED`].
+        /// [`Lease::SHARES_MAC`] and the other marks.
         pub shares_mac: u8,
         /// Padded with zeros.
         pub client_id: [u8; MAX_CLIENT_ID],
         /// Options 12 and 81 as on the wire, padded with zeros. The last byte is their length.
         pub names: [u8; MAX_NAMES],
+    }
+
+    /// Value of `answers`, whose key is its digest: what Kea has answered a witnessed request, where
+    /// the config maps would give something else.
+    pub struct Answer {
+        pub boot: Boot,
+        pub len: u32,
+        /// As on the wire, but for those that the kernel derives from the lease and the request.
+        pub options: [u8; MAX_ANSWER_OPTIONS],
     }
 
     /// Key of `clients`, whose value is the address of the MAC's one lease on the link.
@@ -58,6 +71,8 @@ impl Lease {
     pub const SHARES_MAC: u8 = 1;
     /// Kea renews it only for a request that finds the reservation of this address.
     pub const RESERVED: u8 = 2;
+    /// The witnessed request gets an [`Answer`] of its own.
+    pub const HAS_ANSWER: u8 = 4;
 
     #[inline(always)]
     pub fn is(&self, mark: u8) -> bool {

@@ -22,7 +22,7 @@ pub(super) const LINK_PREFIX: &str = "link-";
 const SIZED: [&str; 2] = ["leases", "clients"];
 /// `control` comes last: while it is pinned, the others are of its layout. Only `leases` may be
 /// of an earlier one: see [`super::migrate`].
-const PINNED: [&str; 23] = [
+const PINNED: [&str; 24] = [
     "leases",
     "clients",
     "settings",
@@ -35,6 +35,7 @@ const PINNED: [&str; 23] = [
     "lengths",
     "hosts",
     "withheld",
+    "answers",
     "on_link",
     "counters",
     "subnet_counters",

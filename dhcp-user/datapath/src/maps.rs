@@ -111,11 +111,12 @@ impl ConfigMaps {
     }
 }
 
-/// `leases`, its index `clients`, and `withheld`.
+/// `leases`, its index `clients`, `withheld` and `answers`.
 pub struct LeaseMaps {
     leases: Hash<Ipv4, Lease>,
     clients: Hash<ClientKey, Ipv4>,
     withheld: Hash<Ipv4, u32>,
+    answers: Hash<u64, Answer>,
 }
 
 impl LeaseMaps {
@@ -124,6 +125,7 @@ impl LeaseMaps {
             leases: open(source, "leases")?,
             clients: open(source, "clients")?,
             withheld: open(source, "withheld")?,
+            answers: open(source, "answers")?,
         })
     }
 
@@ -196,6 +198,21 @@ impl LeaseMap for LeaseMaps {
 
     fn all_withheld(&self) -> Vec<(Ipv4, u32)> {
         batch::entries(&self.withheld).flatten().collect()
+    }
+
+    fn answer(&self, digest: u64) -> Option<Answer> {
+        self.answers.get(&Pod(digest), 0).ok().map(|answer| answer.0)
+    }
+
+    fn set_answer(&mut self, digest: u64, answer: Option<&Answer>) {
+        let _ = match answer {
+            Some(answer) => self.answers.insert(Pod(digest), Pod(*answer), 0),
+            None => self.answers.remove(&Pod(digest)),
+        };
+    }
+
+    fn all_answers(&self) -> Vec<u64> {
+        self.answers.keys().flatten().map(|digest| digest.0).collect()
     }
 }
 

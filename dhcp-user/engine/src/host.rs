@@ -63,6 +63,10 @@ impl Maps for HostMaps<'_> {
         self.tables.hosts.get((key.link, key.client)).map(|found| *host = found).is_some()
     }
 
+    fn read_answer(&self, digest: u64, answer: &mut Answer) -> bool {
+        self.leases.and_then(|leases| leases.answer(digest)).map(|found| *answer = found).is_some()
+    }
+
     fn is_withheld(&self, address: Ipv4) -> bool {
         self.leases.is_some_and(|leases| leases.is_withheld(address))
     }

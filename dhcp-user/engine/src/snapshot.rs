@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dhcp_config::resources::{Finding, FindingKind, Resources};
-use dhcp_config::site::Site;
+use dhcp_config::site::{Site, barred};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
 use crate::forward::Counts;
 use crate::holds::Holds;
+use crate::leases::Range;
 use crate::publish::Coverage;
 use crate::siblings::SiblingReport;
 use crate::sync::{Freshness, Timing};
@@ -62,6 +63,8 @@ pub struct SubnetReport {
     /// Why only witnessed requests hit.
     pub witnessed_only: Option<String>,
     pub no_holds: Option<NoHolds>,
+    /// The first and last address of each range whose class guard no request is certain to pass.
+    pub barred: Vec<Range>,
     /// Some of its answers are stopped by drift.
     pub drift: bool,
 }
@@ -81,6 +84,7 @@ impl Snapshot {
                 forwarded: facts.and_then(|facts| facts.forwarded.clone()),
                 witnessed_only: facts.and_then(|facts| facts.witnessed_only.clone()),
                 no_holds: self.holds.longest(subnet, None, subnet.lifetime, self.freshness).err(),
+                barred: barred(subnet).collect(),
                 drift: !subnet.drift.is_empty(),
             }
         });
@@ -108,7 +112,8 @@ impl Snapshot {
             Some(object_of(subnet.prefix).finding(kind, why.meaning()))
         });
         let of_resources = resources.findings.iter().chain(&*self.disagreements).cloned();
-        let all = first.into_iter().chain(of_resources).chain(witnessed).chain(without_holds);
+        let of_kea = first.into_iter().chain(self.site.findings.iter().cloned());
+        let all = of_kea.chain(of_resources).chain(witnessed).chain(without_holds);
         all.take(Self::MAX_FINDINGS).collect()
     }
 

@@ -3,7 +3,7 @@
 use dhcp_lab::*;
 use serde_json::{Value, json};
 
-use crate::LONG;
+use crate::{LONG, QUICK_SYNC};
 
 const DAY: u32 = 86_400;
 
@@ -207,13 +207,14 @@ fn a_pool_whose_guard_only_kea_can_test_earns_no_hold_and_is_named() {
 
     assert_eq!(site.kea.lease_of(renewal.ciaddr).unwrap().lifetime, LONG);
     assert!(site.node.status_text().contains("class here: it guards addresses"));
-    assert_eq!(site.node.status()["ride_out_seconds"].as_u64().unwrap_or(0), 0);
+    assert_eq!(site.node.metric("ride_out_seconds", ""), 0.0);
+    assert_eq!(site.node.status()["subnets"][0]["ride_out_median_seconds"], Value::Null);
 }
 
 #[test]
-fn under_a_hook_that_may_change_answers_a_renewal_hits_once_kea_has_answered_its_like() {
+fn under_a_hook_that_changes_answers_a_renewal_hits_once_kea_has_answered_its_like() {
     let lab = Lab::new();
-    let rule = json!({"code": 67, "add": "ifelse(option[93].exists, 'hooked', '')"});
+    let rule = json!({"code": 67, "add": "hexstring(pkt4.mac, '-')"});
     let hook =
         json!({"library": Version::V2_2.hook("flex_option"), "parameters": {"options": [rule]}});
     let kea = Kea::start(&lab, config_with(json!({"hooks-libraries": [hook]})));
@@ -227,8 +228,14 @@ fn under_a_hook_that_may_change_answers_a_renewal_hits_once_kea_has_answered_its
     site.node.ack(&renewal);
     age(site, &renewal, LONG / 2);
 
-    site.node.hit(&renewal).assert_same_as(&site.kea.ack(&renewal));
-    assert!(site.node.kernel_answer(&renewal.with(93, [0, 7])).is_none());
+    let ours = site.node.hit(&renewal);
+    ours.assert_same_as(&site.kea.ack(&renewal));
+    assert_eq!(ours.option(67), Some(&b"02-01-00-00-00-01"[..]));
+    assert!(site.node.kernel_answer(&renewal.clone().with(93, [0, 7])).is_none());
+
+    site.node.start(&[&site.kea], &QUICK_SYNC);
+    site.kea.command("lease4-del", json!({"ip-address": renewal.ciaddr}));
+    wait_until("its answer to go", || !site.node.dump("answers").contains("key"));
 }
 
 #[test]

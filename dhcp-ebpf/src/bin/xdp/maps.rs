@@ -40,6 +40,8 @@ static lengths: Sparse<Key, [Lengths; 256], { 2 * (MAX_CONTAINERS + 1) }> = Spar
 #[btf_map]
 static hosts: Sparse<HostKey, Host, MAX_HOSTS> = Sparse::new();
 
+#[btf_map]
+static answers: Sparse<u64, Answer, MAX_ANSWERS> = Sparse::new();
 /// The reserved addresses that may be taken though `leases` lacks them, and since when, in seconds.
 #[btf_map]
 pub static withheld: Sparse<Ipv4, u32, MAX_WITHHELD> = Sparse::new();
@@ -155,6 +157,11 @@ impl Maps for Kernel {
     #[inline(always)]
     fn read_host(&self, key: &HostKey, host: &mut Host) -> bool {
         lookup(&hosts, key).map(|stored| copy(host, stored)).is_some()
+    }
+
+    #[inline(always)]
+    fn read_answer(&self, digest: u64, answer: &mut Answer) -> bool {
+        lookup(&answers, &digest).map(|stored| copy(answer, stored)).is_some()
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! Kea's client classes, compiled to the kernel's probes and rules.
 
+mod alternatives;
 mod lexer;
 mod logic;
 mod membership;

@@ -50,6 +50,8 @@ pub(super) fn compile_all(configs: &[Dhcp4]) -> Result<Site> {
     let Compiler { mut site, classes, sets, .. } = compiler;
     site.relays.values_mut().for_each(|ids| ids.sort_unstable());
     links::fill(&mut site, &unclear);
+    site.requesters = super::Requesters::new(configs);
+    configs.iter().for_each(|config| crate::unknown::forward(config, &mut site));
     site.tables.options = sets.into_table();
     classes.build(&site.definitions, &mut site.tables);
     site.doubtful_classes = classes.doubtful;
@@ -319,6 +321,9 @@ impl<'a> Compiler<'a> {
             placed.subnet;
         if [interface_4o6, interface_id_4o6, subnet_4o6].iter().any(|text| !text.is_empty()) {
             return Err("it serves DHCPv4 over DHCPv6".into());
+        }
+        if placed.get(|scope| scope.adaptive_lease_time_threshold).is_some_and(|it| it < 1.0) {
+            return Err("adaptive-lease-time-threshold makes its lease times vary".into());
         }
         if subnet.lifetime.default == 0 {
             return Err("its valid-lifetime is 0".into());

@@ -28,10 +28,11 @@ pub fn of<'a>(
             options: options.values.clone(),
             definitions,
         };
+        site.classes_set_lifetimes |= scope.valid_lifetime.is_some();
         site.classes.insert(class.name.clone(), facts);
 
-        if class.name == "DROP" {
-            effects.insert(&*class.name, Err("Kea drops its requests".into()));
+        if let Some(fate) = fate_of(&class.name) {
+            effects.insert(&*class.name, Err(fate.into()));
         } else if !options.is_empty()
             || boot != Ok(Boot::new_zeroed())
             || scope.valid_lifetime.is_some()
@@ -43,6 +44,15 @@ pub fn of<'a>(
         effects.insert(class, Err("the hook flex_option changes its answers".into()));
     }
     effects
+}
+
+/// What Kea does to the members of a class with a special name.
+pub fn fate_of(class: &str) -> Option<&'static str> {
+    match class {
+        "DROP" => Some("Kea drops its requests"),
+        "REJECT" => Some("Kea refuses its requests, from 3.2 on"),
+        _ => None,
+    }
 }
 
 fn entry(class: &model::Class, boot: Boot, options: &Options, sets: &mut OptionSets) -> Effect {

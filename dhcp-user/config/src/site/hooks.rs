@@ -1,9 +1,10 @@
 //! Which of Kea's hooks may change an answer, or the config.
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::classes::Pair;
-use crate::model::{Dhcp4, Hook};
+use crate::model::{Dhcp4, Hook, Relationship};
 
 /// The hooks that never change an answer, as in `libdhcp_NAME.so`.
 const HARMLESS_HOOKS: [&str; 17] = [
@@ -51,7 +52,7 @@ fn classes_changed_by(hook: &Hook) -> Option<Vec<&str>> {
     fn of_all(rules: &Value) -> Option<Vec<&str>> {
         Some(rules.as_array()?.iter().map(classes).collect::<Option<Vec<_>>>()?.concat())
     }
-    of_all(&hook.parameters.options).filter(|_| is_among(file_of(hook), &["flex_option"]))
+    of_all(&hook.parameters["options"]).filter(|_| is_among(file_of(hook), &["flex_option"]))
 }
 
 /// Whether the config can change while `status-get` shows no reload.
@@ -68,8 +69,9 @@ pub fn pings(config: &Dhcp4) -> bool {
 
 /// `None` also for a hub, which is in several.
 pub(super) fn pair(config: &Dhcp4) -> Option<Pair> {
-    let all = config.hooks_libraries.iter().flat_map(|hook| &hook.parameters.high_availability);
-    let [pair] = Vec::from_iter(all)[..] else { return None };
+    let all =
+        config.hooks_libraries.iter().find_map(|hook| hook.parameters.get("high-availability"))?;
+    let [pair] = <[Relationship; 1]>::deserialize(all).ok()?;
     let name = |role| Some(pair.peers.iter().find(|peer| peer.role == role)?.name.clone());
     let secondary = name("secondary").filter(|_| pair.mode == "load-balancing");
     Some(Pair { primary: name("primary")?, secondary })

@@ -9,6 +9,7 @@ mod links;
 mod option_sets;
 mod origins;
 mod pool;
+mod requesters;
 mod reservations;
 mod tables;
 #[cfg(test)]
@@ -19,10 +20,11 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use dhcp_ebpf::maps::Boot;
+use dhcp_ebpf::maps::{Boot, Subnet};
 use ipnet::Ipv4Net;
 
 use crate::options::Definitions;
+use crate::resources::Finding;
 pub use compile::compile;
 pub use hooks::can_change_unseen;
 pub use hosts::Hosts;
@@ -31,6 +33,7 @@ pub use links::RELAY_PREFIX;
 pub use option_sets::why_forwarded;
 pub use origins::{Origin, compile_together};
 pub use pool::{PoolError, parse_pool};
+pub use requesters::Requesters;
 pub use reservations::Reservations;
 pub use tables::{StoredSet, Tables};
 
@@ -50,6 +53,8 @@ pub struct Site {
     pub exceptions: Vec<String>,
     /// Some scope has option 12, so the one in a reply may not be Kea's answer to the client's.
     pub configures_host_name: bool,
+    /// Some class has a `valid-lifetime`.
+    pub classes_set_lifetimes: bool,
     /// By name: every class that Kea defines.
     pub classes: BTreeMap<String, ClassFacts>,
     /// The standard options and the global `option-def`.
@@ -65,6 +70,9 @@ pub struct Site {
     pub can_change_unseen: bool,
     /// One for each config that [`compile_together`] was given.
     pub origins: Vec<Origin>,
+    pub requesters: Requesters,
+    /// What is [unknown](crate::unknown) about Kea.
+    pub findings: Vec<Finding>,
 }
 
 /// What the daemon knows of a subnet beyond its entry in [`Tables::subnets`].
@@ -146,6 +154,14 @@ pub enum Standing {
     Refused,
 }
 
+/// The ranges in which only a reserved address can hit, as no request is certain to pass the guards.
+pub fn barred(subnet: &Subnet) -> impl Iterator<Item = (Ipv4Addr, Ipv4Addr)> {
+    let pools = subnet.pools.iter().take(subnet.pool_count as usize);
+    let pools = pools.filter(|pool| pool.guard.is_empty()).map(|pool| (pool.first, pool.last));
+    let whole = subnet.guard.is_empty().then(|| subnet.range());
+    pools.chain(whole).map(|(first, last)| (first.into(), last.into()))
+}
+
 impl Site {
     /// Sends all of a subnet's requests to Kea.
     pub fn forward_subnet(&mut self, id: u32, why: String) {
@@ -153,6 +169,11 @@ impl Site {
         if let Some(facts) = self.subnets.get_mut(&id) {
             Arc::make_mut(facts).forwarded = Some(why);
         }
+    }
+
+    pub fn is_barred(&self, subnet: u32, address: Ipv4Addr) -> bool {
+        let mut ranges = self.tables.subnets.get(&subnet).into_iter().flat_map(|it| barred(it));
+        ranges.any(|(first, last)| (first..=last).contains(&address))
     }
 
     pub fn standing(&self, subnet: u32, address: Ipv4Addr) -> Standing {

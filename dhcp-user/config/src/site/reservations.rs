@@ -12,7 +12,7 @@ use zerocopy::FromZeros;
 use super::hosts::{self, Hosts};
 use super::inherit::Placed;
 use super::option_sets::{OptionSets, Options};
-use super::{Level, Site, hooks, parse_pool};
+use super::{Level, Site, effects, hooks, parse_pool};
 use crate::classes::{Reserved, is_built_in};
 use crate::model::{Dhcp4, Reservation};
 use crate::options::Definitions;
@@ -300,7 +300,11 @@ impl Collector<'_> {
         if entry.client_classes.is_empty() {
             return Ok(NO_CLASSES);
         }
-        if entry.client_classes.iter().any(|class| class == "DROP" || is_built_in(class)) {
+        if entry
+            .client_classes
+            .iter()
+            .any(|class| effects::fate_of(class).is_some() || is_built_in(class))
+        {
             return Err("it assigns a built-in class".into());
         }
         let (lists, list) = (

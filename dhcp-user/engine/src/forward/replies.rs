@@ -73,6 +73,7 @@ impl Forwarder {
                 warn!("dropped a DHCP reply from {from}, which is not a --kea address");
             }
         }
+        self.send_waiting(&mut cx);
         was_awaited
     }
 
@@ -168,6 +169,11 @@ impl Forwarder {
             Verdict::None => Some(Learnt::NOTHING),
             Verdict::Agreed(learnt) => {
                 self.counts.witness_agreed += 1;
+                Some(learnt)
+            }
+            Verdict::OwnAnswer(learnt, answer) => {
+                self.counts.witness_agreed += 1;
+                cx.leases.add_answer(learnt.names_digest, &answer);
                 Some(learnt)
             }
             Verdict::Differed => {

@@ -11,7 +11,7 @@ use dhcp_ebpf::wire::code::{self, message, port};
 
 use super::{
     Arrived, Context, Cut, Dropped, Errand, Forwarded, Forwarder, Message, Miss, Parked, Received,
-    Targets, edit, pending, reply_of, selection,
+    Targets, edit, lease_query, pending, reply_of, selection,
 };
 use crate::host::{self, HostMaps};
 use crate::leases::{LeaseMap, Record, hold};
@@ -25,7 +25,11 @@ const SILENCE: Duration = Duration::from_millis(500);
 const MAX_DELAYED: usize = 256;
 
 impl Forwarder {
-    pub fn request<M: LeaseMap>(&mut self, arrived: Arrived<'_>, cx: &mut Context<'_, M>) {
+    pub(super) fn take_request<M: LeaseMap>(
+        &mut self,
+        arrived: Arrived<'_>,
+        cx: &mut Context<'_, M>,
+    ) {
         let Some(received) = Received::recognise(arrived, cx.control, &self.on_link) else {
             return;
         };
@@ -57,7 +61,7 @@ impl Forwarder {
         let is_free = |(.., address): &mut (_, _, _)| !cx.giving_back.is_locked(*address, cx.now);
         for (frame, interface, _) in Vec::from_iter(self.delayed.extract_if(.., is_free)) {
             let (frame, waited) = (&frame[..], Duration::ZERO);
-            self.request(Arrived { frame, interface, udp_is_vouched_for: true, waited }, cx);
+            self.take_request(Arrived { frame, interface, udp_is_vouched_for: true, waited }, cx);
         }
     }
 
@@ -70,6 +74,11 @@ impl Forwarder {
         let is_ours = self.routes.is_own(header.giaddr);
         if header.hops > MAX_HOPS || is_ours || cx.control.serves(header.giaddr) {
             return Err(Dropped::LoopingRequest);
+        }
+
+        if lease_query::is_one(&miss.message) && !self.may_ask_in_place_of(&miss.message, cx) {
+            self.leave_to_kea(miss.message, cx);
+            return Ok(());
         }
 
         // What the kernel's decision can tell of it.
@@ -91,6 +100,7 @@ impl Forwarder {
         let targets = self.routes.choose(selection::as_kea_selects(request, subnet), cx.owners);
         let named = |subnet| selection::naming(subnet, site);
         let mut out = edit::for_kea(request, named(subnet), server_id, cut.map(|cut| cut.asked));
+        lease_query::drop_served_id(&mut out, cx.control);
 
         match request.kind() {
             // Kea answers neither.

@@ -14,13 +14,16 @@ pub struct Learnt {
     pub witnessed: u64,
     pub names_digest: u64,
     pub names: [u8; MAX_NAMES],
+    pub has_answer: bool,
 }
 
 impl Learnt {
-    pub const NOTHING: Self = Self { witnessed: 0, names_digest: 0, names: [0; MAX_NAMES] };
+    pub const NOTHING: Self =
+        Self { witnessed: 0, names_digest: 0, names: [0; MAX_NAMES], has_answer: false };
 
     pub fn from_entry(entry: &Lease) -> Self {
-        Self { witnessed: entry.witnessed, names_digest: entry.names_digest, names: entry.names }
+        let Lease { witnessed, names_digest, names, .. } = *entry;
+        Self { witnessed, names_digest, names, has_answer: entry.is(Lease::HAS_ANSWER) }
     }
 
     /// Brings this in line with the host name that Kea has stored, which another node may have changed.
@@ -33,9 +36,9 @@ impl Learnt {
             .and_then(|name| {
                 let option = [&[code::HOST_NAME, name.len() as u8], name.as_bytes()].concat();
                 Some(Self {
-                    witnessed: 0,
                     names_digest: digest::of(0, &option),
                     names: names_field(&option)?,
+                    ..Self::NOTHING
                 })
             });
         match echo {
@@ -78,6 +81,7 @@ impl KeaLease {
             names: learnt.names,
             mac: self.mac?,
             client_id_len: self.client_id.len() as u8,
+            shares_mac: if learnt.has_answer { Lease::HAS_ANSWER } else { 0 },
             client_id,
             ..Lease::new_zeroed()
         };

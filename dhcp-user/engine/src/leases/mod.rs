@@ -1,5 +1,6 @@
 //! What this node knows of Kea's leases, and which of them the kernel may answer from.
 
+mod answers;
 mod entry;
 mod grants;
 mod hints;
@@ -16,7 +17,7 @@ mod withholding;
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
-use dhcp_ebpf::maps::{ClientKey, Ipv4, Lease, Mac};
+use dhcp_ebpf::maps::{Answer, ClientKey, Ipv4, Lease, Mac};
 
 use crate::{Instant, Seconds};
 pub use entry::{Learnt, is_clean, names_field};
@@ -44,7 +45,7 @@ pub struct KeaLease {
     pub assigned: bool,
 }
 
-/// The maps `leases`, `clients` and `withheld`.
+/// The maps `leases`, `clients`, `withheld` and `answers`.
 pub trait LeaseMap {
     fn get(&self, address: Ipv4) -> Option<Lease>;
     /// False if the map is full.
@@ -56,6 +57,10 @@ pub trait LeaseMap {
     /// With the second since which it is. False if the map is full.
     fn set_withheld(&mut self, address: Ipv4, since: Option<u32>) -> bool;
     fn all_withheld(&self) -> Vec<(Ipv4, u32)>;
+    fn answer(&self, digest: u64) -> Option<Answer>;
+    /// If the map is full, the requests that need it miss.
+    fn set_answer(&mut self, digest: u64, answer: Option<&Answer>);
+    fn all_answers(&self) -> Vec<u64>;
 }
 
 /// The same maps without a kernel.
@@ -64,6 +69,7 @@ pub struct MemoryLeases {
     leases: HashMap<Ipv4, Lease>,
     clients: HashMap<ClientKey, Ipv4>,
     withheld: HashMap<Ipv4, u32>,
+    answers: HashMap<u64, Answer>,
 }
 
 impl LeaseMap for MemoryLeases {
@@ -105,5 +111,20 @@ impl LeaseMap for MemoryLeases {
 
     fn all_withheld(&self) -> Vec<(Ipv4, u32)> {
         self.withheld.iter().map(|(address, since)| (*address, *since)).collect()
+    }
+
+    fn answer(&self, digest: u64) -> Option<Answer> {
+        self.answers.get(&digest).copied()
+    }
+
+    fn set_answer(&mut self, digest: u64, answer: Option<&Answer>) {
+        match answer {
+            Some(answer) => self.answers.insert(digest, *answer),
+            None => self.answers.remove(&digest),
+        };
+    }
+
+    fn all_answers(&self) -> Vec<u64> {
+        self.answers.keys().copied().collect()
     }
 }

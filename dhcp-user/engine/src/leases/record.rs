@@ -47,6 +47,8 @@ bitflags::bitflags! {
         const RELEASED = 1 << 5;
         /// Its address has a reservation.
         const RESERVED = 1 << 6;
+        /// No request for it passes the guards, so it outlasts no outage.
+        const BARRED = 1 << 7;
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use dhcp_ebpf::maps::{ClientKey, Lease, Mac};
 
+use super::answers::Answers;
 use super::record::{Marks, mac_key, whole_seconds};
 use super::records::Records;
 use super::strays::Strays;
@@ -25,6 +26,7 @@ pub struct Leases<M> {
     pub(super) max_records: usize,
     pub(crate) strays: Strays,
     pub(super) withholding: Withholding,
+    pub(super) answers: Answers,
     /// What was learnt from Kea's answers before this was learnt under another config.
     pub(super) config_changed: Instant,
     /// The same, as of the last complete sync, which has dropped all that was older.
@@ -38,6 +40,7 @@ pub struct Leases<M> {
 impl<M: LeaseMap> Leases<M> {
     pub fn new(map: M, max_records: usize) -> Self {
         Self {
+            answers: Answers::adopt(&map),
             map,
             records: Records::from_iter([]),
             mapped: 0,
@@ -265,7 +268,8 @@ impl<M: LeaseMap> Leases<M> {
             return;
         };
         let reserved = if record.is(Marks::RESERVED) { Lease::RESERVED } else { 0 };
-        entry.shares_mac = u8::from(shares_mac) | reserved;
+        entry.shares_mac = entry.shares_mac & Lease::HAS_ANSWER | u8::from(shares_mac) | reserved;
+        self.answers.note_use(&entry);
         entry.answered_at = current.map_or(0, |current| current.answered_at);
         let by_kernel = current.map_or(0, |current| current.granted_until);
         (entry.granted_until, entry.ordinary) =
@@ -273,7 +277,8 @@ impl<M: LeaseMap> Leases<M> {
         let entry = entry.sealed();
         self.set_mapped(address, true);
         if let Some(record) = self.records.get_mut(address) {
-            record.mapped_until = whole_seconds(entry.expires_ms);
+            record.mapped_until =
+                if record.is(Marks::BARRED) { 0 } else { whole_seconds(entry.expires_ms) };
         }
         if current == Some(entry) {
             return;
@@ -307,5 +312,6 @@ pub(super) fn record_of(site: &Site, lease: &KeaLease) -> Record {
     let subnet = site.tables.subnets.get(&lease.subnet);
     let mut record = Record::of_lease(lease, subnet.map_or(lease.subnet, |subnet| subnet.link));
     record.marks |= Marks::reserved_if(site.reservations.contains(lease.subnet, lease.address));
+    record.marks.set(Marks::BARRED, site.is_barred(lease.subnet, lease.address));
     record
 }

@@ -1,11 +1,12 @@
 //! Compares each of Kea's replies with what the kernel would have said.
 
+mod answer;
 mod drifts;
 
 use dhcp_config::site::{Site, Standing};
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::decide::{Work, decide_parsed, names_digest};
-use dhcp_ebpf::maps::{Control, Host, Lease, Subnet};
+use dhcp_ebpf::maps::{Answer, Control, Host, Lease, Subnet};
 use dhcp_ebpf::reason::Reason;
 use dhcp_ebpf::wire::Header;
 use dhcp_ebpf::wire::code::{self, message};
@@ -35,6 +36,8 @@ pub enum Verdict {
     None,
     /// With what the reply taught about the client.
     Agreed(Learnt),
+    /// The kernel agrees once it has this for the client.
+    OwnAnswer(Learnt, Box<Answer>),
     Differed,
 }
 
@@ -50,7 +53,13 @@ impl Witness<'_> {
         if !miss.is_parsed_for(&self.site.tables) {
             return Verdict::None;
         }
-        let Some((ours, learnt)) = self.rehearse(&miss.message, reply, lease) else {
+        let learnt = match lease {
+            Some(lease) => self.learn(&miss.message, reply, lease),
+            None => (miss.message.kind() == Some(message::INFORM)).then_some(Learnt::NOTHING),
+        };
+        let Some((learnt, ours)) =
+            learnt.and_then(|it| Some((it, self.rehearse(lease, it, None)?)))
+        else {
             return Verdict::None;
         };
 
@@ -62,34 +71,49 @@ impl Witness<'_> {
             return Verdict::Agreed(learnt);
         }
         // A client with options of its own says nothing about its neighbours.
-        if learnt.witnessed == 0 && self.work.reservation.host.classes == 0 {
+        if learnt.witnessed == 0 {
             for (code, what) in differences {
                 let code = if involved.contains(code) { code } else { Subnet::EVERY_REPLY };
                 drifts.differed((subnet, code), what, rules, self.now);
             }
         }
-        Verdict::Differed
+        lease.and_then(|lease| self.own_answer(reply, lease, learnt)).unwrap_or(Verdict::Differed)
+    }
+
+    /// Only for an ACK to a request that must be repeated exactly. If a class that we cannot see
+    /// might set the lifetime, the client is better left to Kea.
+    fn own_answer(&mut self, reply: &Message, lease: &KeaLease, learnt: Learnt) -> Option<Verdict> {
+        let is_ack = reply.kind() == Some(message::ACK);
+        (learnt.witnessed != 0 && is_ack && !self.site.classes_set_lifetimes).then_some(())?;
+        let (names_digest, answer) = answer::of(reply)?;
+        let learnt = Learnt {
+            witnessed: learnt.witnessed,
+            names_digest,
+            has_answer: true,
+            ..Learnt::NOTHING
+        };
+        let ours = self.rehearse(Some(lease), learnt, Some(&answer))?;
+        agree(&ours, reply).then(|| Verdict::OwnAnswer(learnt, answer.into()))
     }
 
     /// The kernel's reply to `self.work.request`, were `lease` in the map with ample time.
     fn rehearse(
         &mut self,
-        request: &Message,
-        reply: &Message,
         lease: Option<&KeaLease>,
-    ) -> Option<(Message, Learnt)> {
-        let (mut learnt, mut supposed) = (Learnt::NOTHING, MemoryLeases::default());
+        learnt: Learnt,
+        answer: Option<&Answer>,
+    ) -> Option<Message> {
+        let mut supposed = MemoryLeases::default();
         let leases: &dyn LeaseMap = match lease {
             Some(lease) => {
-                learnt = self.learn(request, reply, lease)?;
+                supposed.set_answer(learnt.names_digest, answer);
                 let link = self.site.tables.subnets.get(&lease.subnet)?.link;
                 let entry = Lease { expires_ms: u64::MAX, ..lease.entry(link, learnt)? };
                 supposed.put(&entry.sealed());
                 supposed.set_client(entry.client_key(), Some(entry.address));
                 &supposed
             }
-            None if request.kind() == Some(message::INFORM) => self.leases,
-            None => return None,
+            None => self.leases,
         };
         let control = Control {
             shadow: 0,
@@ -104,7 +128,7 @@ impl Witness<'_> {
             Ok(()) | Err(Reason::Drift)
         )
         .then_some(())?;
-        Some((reply_of(self.work)?, learnt))
+        reply_of(self.work)
     }
 
     fn learn(&mut self, request: &Message, reply: &Message, lease: &KeaLease) -> Option<Learnt> {
@@ -130,6 +154,7 @@ impl Witness<'_> {
             witnessed: if must_repeat { work.request.fingerprint() } else { 0 },
             names_digest: names_digest(work, subnet),
             names: names_field(names.raw_options())?,
+            has_answer: false,
         })
     }
 }

@@ -102,22 +102,26 @@ impl Status {
         let (control, now) = (maps.control()?, now_ms());
         let mut report = Report::read(&maps)?;
 
-        let mut left = BTreeMap::<u32, Vec<u64>>::new();
-        LeaseMaps::pinned(pin_path)?
-            .iter()
-            .for_each(|lease| left.entry(lease.subnet).or_default().push(lease.seconds_left(now)));
+        let mut left = BTreeMap::<u32, Vec<(u64, Ipv4Addr)>>::new();
+        for lease in LeaseMaps::pinned(pin_path)?.iter() {
+            left.entry(lease.subnet)
+                .or_default()
+                .push((lease.seconds_left(now), lease.address.into()));
+        }
         let leases = left.values().map(Vec::len).sum();
         let (mut counters, no_ride_out) =
             (maps.subnet_counters(), report.why_no_ride_out(&control, now));
         let subnets = std::mem::take(&mut report.subnets).into_iter().map(|report| {
             let mut left = left.remove(&report.id).unwrap_or_default();
             let leases = left.len();
-            left.retain(|_| no_ride_out.is_none());
+            let is_barred =
+                |at| report.barred.iter().any(|&(first, last)| (first..=last).contains(&at));
+            left.retain(|&(_, address)| no_ride_out.is_none() && !is_barred(address));
             left.sort_unstable();
             Subnet {
                 leases,
-                ride_out_min_seconds: left.first().copied(),
-                ride_out_median_seconds: left.get(left.len() / 2).copied(),
+                ride_out_min_seconds: left.first().map(|it| it.0),
+                ride_out_median_seconds: left.get(left.len() / 2).map(|it| it.0),
                 requests: Requests::from(counters.remove(&report.id).unwrap_or_default()),
                 report,
             }

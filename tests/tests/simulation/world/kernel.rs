@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 use dhcp_config::site::Tables;
 use dhcp_ebpf::{
     decide::{Kind, decide},
-    maps::{ClientKey, Control, Ipv4, Lease},
+    maps::{Answer, ClientKey, Control, Ipv4, Lease},
 };
 use dhcp_engine::{
     forward::{Arrived, Received, message_in, reply_of},
@@ -118,5 +118,17 @@ impl LeaseMap for PinnedLeases {
 
     fn all_withheld(&self) -> Vec<(Ipv4, u32)> {
         self.0.borrow().all_withheld()
+    }
+
+    fn answer(&self, digest: u64) -> Option<Answer> {
+        self.0.borrow().answer(digest)
+    }
+
+    fn set_answer(&mut self, digest: u64, answer: Option<&Answer>) {
+        self.0.borrow_mut().set_answer(digest, answer)
+    }
+
+    fn all_answers(&self) -> Vec<u64> {
+        self.0.borrow().all_answers()
     }
 }
