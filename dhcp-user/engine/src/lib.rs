@@ -11,6 +11,7 @@
 //! | The other nodes, and whether this one should get traffic | `siblings/`, `engine/fleet.rs` and `readiness.rs` |
 //! | Which leases earn holds, and how they are given back | `holds/` |
 //! | A config, on its way into the maps | `publish/` |
+//! | What a node would do, for `advise` | `outlook/` |
 //!
 //! Two things do not go through actions. Logs go to `tracing`. And the maps of leases are reached
 //! through [`leases::LeaseMap`], whose calls never wait: the kernel evicts from them too, so they
@@ -23,6 +24,7 @@ mod holds;
 pub mod host;
 pub mod kea;
 pub mod leases;
+pub mod outlook;
 mod policy;
 mod probes;
 pub mod publish;
