@@ -1,9 +1,11 @@
 //! The daemon and the command line of dhcp-fastpath.
 
+mod advise;
 pub mod capture;
 pub mod cli;
 pub mod daemon;
 pub mod kea;
+mod kea_file;
 pub mod kubernetes;
 mod manifests;
 pub mod report;

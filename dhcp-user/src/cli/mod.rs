@@ -1,5 +1,6 @@
 //! The command line.
 
+mod advise;
 mod check;
 mod describe;
 mod explain;
@@ -30,6 +31,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say what a Kea config would gain, and what to change in it; needs no root
+    Advise(Box<advise::Args>),
     /// Attach the XDP program, fill its maps and forward the rest to Kea
     #[command(
         after_help = "Example:\n  dhcp-fastpath run --interface eth0 --server-ip 198.18.200.10 --kea 198.18.19.11 --kea 198.18.19.12"
@@ -102,6 +105,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             }
             names => writeln!(io::stdout(), "Detached from {names}.")?,
         },
+        Command::Advise(args) => return advise::run(&args),
         Command::Check(args) => return check::run(&args),
         Command::Leases(args) => return leases::run(&args),
         Command::Explain(args) => return explain::run(&args),

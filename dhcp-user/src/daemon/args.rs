@@ -182,7 +182,7 @@ impl Args {
 
 /// Unlike clap's own parsers it does not repeat a bad value, which may hold a password.
 #[derive(Clone)]
-struct AddressParser;
+pub(crate) struct AddressParser;
 
 impl TypedValueParser for AddressParser {
     type Value = Address;

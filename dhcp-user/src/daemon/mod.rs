@@ -41,6 +41,7 @@ use tokio::sync::{Mutex, oneshot, watch};
 use tracing::info;
 use tracing_appender::non_blocking::ErrorCounter;
 
+pub(crate) use args::AddressParser;
 pub use args::Args;
 pub use logging::Logging;
 

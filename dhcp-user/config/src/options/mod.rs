@@ -13,7 +13,8 @@ use serde::Deserialize;
 use definitions::Definition;
 pub(crate) use definitions::is_read_late;
 pub use definitions::{Definitions, OptionDef};
-pub(crate) use values::{from_hex, hex_digits};
+pub use values::from_hex;
+pub(crate) use values::hex_digits;
 
 /// The space of the options that are not sub-options.
 pub const TOP_SPACE: &str = "dhcp4";

@@ -8,7 +8,7 @@ use super::Fault;
 use super::definitions::{Definition, Field};
 
 /// Hex digits (bare, after `0x`, or with colons or spaces between bytes), or `'quoted text'`.
-pub(crate) fn from_hex(data: &str) -> Result<Vec<u8>, Fault> {
+pub fn from_hex(data: &str) -> Result<Vec<u8>, Fault> {
     let quoted = data.trim().strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
     if let Some(text) = quoted {
         return Ok(text.trim().into());
