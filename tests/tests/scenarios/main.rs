@@ -1,5 +1,6 @@
 //! The product end to end, in the lab. One binary holds all scenarios, so that they wait side by side.
 
+mod advise;
 mod bad_peers;
 mod commands;
 mod control_api;
