@@ -38,6 +38,7 @@ pub fn of(file: &KeaFile, compiled: &Compiled, given: &Given<'_>) -> Vec<String>
                 .into(),
         );
     }
+    notes.extend(site.exceptions.iter().take(10).map(|exception| format!("{exception}.")));
     if site.stashes_agent_options {
         notes.push("stash-agent-options has no effect behind a node.".into());
     }

@@ -119,6 +119,18 @@ fn each_reserved_client_is_tried_in_its_own_subnet() {
 }
 
 #[test]
+fn a_name_that_kea_generates_stops_no_renewal() {
+    let advice = advice(&ready(json!({"ddns-replace-client-name": "always"})));
+    assert_eq!(advice["now"]["subnets"][0]["renewals"]["outcome"], "hit");
+}
+
+#[test]
+fn a_long_lease_gets_room_for_four() {
+    let advice = advice(&ready(json!({"valid-lifetime": 86400, "max-valid-lifetime": null})));
+    assert_eq!(edits(&advice), [r#"Dhcp4: "max-valid-lifetime": 345600,"#]);
+}
+
+#[test]
 fn option_43_is_redefined_only_where_that_changes_no_answer() {
     let hex = json!({"code": 43, "csv-format": false, "data": "060108"});
     let alone = advice(&ready(json!({"option-data": [hex]})));

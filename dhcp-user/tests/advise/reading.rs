@@ -55,10 +55,13 @@ fn old_spellings_have_their_effect() {
     let notes = advice(&ready(json!({"subnet4": [{"subnet": "192.0.0.0/16"}, hidden]})));
     assert!(notes["notes"].to_string().contains("clients of 192.0.2.0/24"), "{notes}");
 
-    for (mode, is_witnessed) in [("all", true), ("disabled", false)] {
-        let subnet = subnet(r#""reservations": [{"flex-id": "'a'", "ip-address": "192.0.2.9"}]"#);
-        let advice = advice(&ready(json!({"reservation-mode": mode, "subnet4": [subnet]})));
-        assert_eq!(advice["now"]["subnets"][0]["renewals"]["outcome"] == "witnessed", is_witnessed);
+    for (mode, dropped) in [("all", 1), ("disabled", 0)] {
+        let advice = advice(&ready(json!({
+            "reservation-mode": mode,
+            "client-classes": [{"name": "DROP", "test": "member('KNOWN')"}],
+            "subnet4": [subnet(r#""reservations": [{"hw-address": "2:0:0:0:0:1"}]"#)],
+        })));
+        assert_eq!(advice["now"]["reservations"]["forwarded"], dropped);
     }
 }
 

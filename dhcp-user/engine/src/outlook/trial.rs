@@ -3,9 +3,9 @@
 use std::net::Ipv4Addr;
 
 use dhcp_config::site::Tables;
-use dhcp_ebpf::decide::{Work, decide};
+use dhcp_ebpf::decide::{Work, decide, names_digest};
 use dhcp_ebpf::maps::{Control, Lease, Mac, Subnet};
-use dhcp_ebpf::reason::Outcome;
+use dhcp_ebpf::reason::{Outcome, Reason};
 use dhcp_ebpf::wire::code::{self, port};
 use dhcp_ebpf::wire::{Arrival, IP_LEN, Ip, PROTOCOL_UDP, UDP_LEN, Udp};
 use zerocopy::{FromZeros, IntoBytes};
@@ -56,6 +56,23 @@ impl Trial {
             *place = byte;
             lease.client_id_len += 1;
         }
+        match self.decide_with(&lease, tables, request, now) {
+            // Kea's first answer shows the node which name the client gets.
+            Err(Reason::HostName) => {
+                lease.names_digest = names_digest(&mut self.work, subnet);
+                self.decide_with(&lease, tables, request, now)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn decide_with(
+        &mut self,
+        lease: &Lease,
+        tables: &Tables,
+        request: &Message,
+        now: Instant,
+    ) -> Outcome {
         let mut leases = MemoryLeases::default();
         leases.put(&lease.sealed());
         leases.set_client(lease.client_key(), Some(lease.address));

@@ -76,16 +76,12 @@ impl Place<'_> {
             }
             Err(other) => return Tried::Missed(other.meaning()),
         }
-        let rules = host::rules_of(&mut trial.work, tables)
-            .filter(|_| host::lifetime_of(&mut trial.work, tables, subnet).is_some());
-        let guards = [Some(subnet.guard), self.pool_guard(address)].into_iter().flatten();
-        match rules {
+        let guards = [Some(subnet.guard), self.pool_guard(address)];
+        match host::lifetime_of(&mut trial.work, tables, subnet, address) {
             None => Tried::Missed("a forwarded class might apply"),
-            Some(_) if guards.clone().any(|guard| guard.is_empty()) => {
+            Some((_, true)) => Tried::Missed(SHARED_RELAY),
+            Some(_) if guards.iter().flatten().any(Bits::is_empty) => {
                 Tried::Missed("only Kea can tell whom its class guard admits")
-            }
-            Some(rules) if guards.clone().all(|guard| rules.meets(&guard)) => {
-                Tried::Missed(SHARED_RELAY)
             }
             Some(_) => Tried::Guarded,
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::Ipv4Addr;
 
 use dhcp_config::options::from_hex;
-use dhcp_ebpf::maps::Subnet;
+use dhcp_ebpf::maps::Host;
 use dhcp_ebpf::wire::code;
 use dhcp_engine::forward::Message;
 use dhcp_engine::host;
@@ -67,18 +67,27 @@ impl Reserved {
     ) {
         let address = address.or(place.facts.pools.first().map(|pool| pool.0));
         let address = address.unwrap_or(place.subnet.first_host().into());
-        let mut hits = |request| {
-            let tried = sent_by(entry, request).map(|it| place.attempt(&it, address, trial));
-            matches!(tried, Some(Tried::Hit(_) | Tried::Guarded))
+        let mut outcome = |request| {
+            let tried = place.attempt(&sent_by(entry, request)?, address, trial);
+            let found = &trial.work.reservation;
+            match tried {
+                _ if found.is(Host::UNCLEAR) && !found.is(Host::MAY_SET_LIFETIME) => {
+                    Some(Outcome::Witnessed)
+                }
+                Tried::Hit(_) | Tried::Guarded => Some(Outcome::Hit),
+                Tried::Missed(_) => None,
+            }
         };
         let ([dhclient, ..], [_, uefi, _]) = (&SYSTEMS, &FIRMWARE);
-        if place.subnet.is(Subnet::PERSONAL) {
-            self.witnessed += 1;
-        } else if hits(dhclient.renewal(address)) {
-            self.hit += 1;
-            self.boots_that_hit += usize::from(hits(uefi.discover(place.relay)));
-        } else {
-            self.forwarded += 1;
+        match outcome(dhclient.renewal(address)) {
+            _ if place.facts.witnessed_only.is_some() => self.witnessed += 1,
+            Some(Outcome::Hit) => {
+                self.hit += 1;
+                let boot = outcome(uefi.discover(place.relay));
+                self.boots_that_hit += usize::from(boot == Some(Outcome::Hit));
+            }
+            Some(_) => self.witnessed += 1,
+            None => self.forwarded += 1,
         }
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use dhcp_engine::kea::{Answer, Command, Endpoint, Question};
-use dhcp_engine::{Instant, Policy, Seconds};
+use dhcp_engine::{Instant, MaxHold, Policy, Seconds};
 
 use crate::advise::{Advice, Given};
 use crate::daemon::AddressParser;
@@ -60,10 +60,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         (None, Some(api)) => ask_kea(api, &args.credentials)?,
         (None, None) => bail!("give a FILE or --kea-api"),
     };
-    let mut policy = Policy::default();
-    if let Some(time) = args.max_hold {
-        policy.max_hold = Seconds::rounded_up(time).min(Seconds::MAX_FINITE);
-    }
+    let max_hold = args.max_hold.map(Seconds::rounded_up).map_or(MaxHold::DEFAULT, MaxHold::given);
+    let policy = Policy { max_hold, ..Policy::default() };
     let given = Given { api, credentials: &args.credentials, max_hold: args.max_hold };
     let advice = Advice::new(&file, &policy, &given)?;
 
