@@ -57,7 +57,7 @@ reasons! {
     LeaseShort lease_short "Kea's lease has too little time left",
     ReplySize reply_size "the reply would be larger than the client accepts",
     Drift drift "part of the reply might differ from Kea's",
-    Shadow shadow "the request would have hit, but --shadow is on",
+    Shadow shadow "the request would have hit, but --shadow or `bypass` is on",
     Changing changing "the lease or the config changed while the request was answered",
     NoRoom no_room "the packet's buffer has no room for the reply",
     ClientLimit client_limit "dropped: the client is over --client-miss-limit",

@@ -9,8 +9,27 @@ pub const SUBNET_HIT_PLACES: u32 = 4096;
 /// The daemon counts as gone when its heartbeat is this old.
 pub const HEARTBEAT_STALE_MS: u64 = 3000;
 
+/// Key of `orders`, whose values are numbers. Each has a place of its own, so that two commands
+/// cannot undo each other.
+#[derive(Clone, Copy, Debug)]
+#[repr(u32)]
+pub enum Order {
+    /// Since when `bypass` is on, in milliseconds, or 0.
+    Bypass,
+    /// When `sync` was last run, in milliseconds.
+    Sync,
+    /// The last order of each kind to the whole fleet that this node has taken.
+    FleetBypass,
+    FleetSync,
+    /// Stands for the latest `trace`. An earlier one ends when it sees this change.
+    Tracer,
+}
+
+/// With room for later kinds.
+pub const MAX_ORDERS: usize = 16;
+
 plain! {
-    /// The one value of `control`. Only the daemon writes it.
+    /// The one value of `control`. Only the daemon writes it, and `bypass` while the daemon is down.
     pub struct Control {
         /// [`LAYOUT_VERSION`](super::LAYOUT_VERSION). It stays the first field in every layout.
         pub layout_version: u32,

@@ -3,6 +3,8 @@
 use super::{Ipv4, Mac, plain};
 
 pub const TRACED_LEN: usize = 1536;
+/// A power of two, and a per-CPU value may have 32 KiB.
+pub const RECENT_HITS: usize = 512;
 
 plain! {
     /// An item of `trace`.
@@ -27,6 +29,13 @@ plain! {
         pub lease_time: u32,
         pub mac: Mac,
         pub is_offer: u16,
+    }
+
+    /// Value of `recent_hits`, per CPU. The kernel overwrites the oldest, and never waits for a reader.
+    pub struct RecentHits {
+        /// How many there have been. The next goes to this place, modulo [`RECENT_HITS`].
+        pub count: u64,
+        pub hits: [Answered; RECENT_HITS],
     }
 
     /// Value of `queue_drops`, per CPU: the items that found a queue full.

@@ -9,13 +9,17 @@ mod maps;
 pub mod memory;
 mod migrate;
 pub mod netlink;
+mod orders;
 mod publish;
 mod queues;
+mod recent;
 pub mod sockets;
 
 pub use attach::{Attachment, XdpMode};
 pub use load::{Datapath, detach};
 pub use maps::{ConfigMaps, LeaseMaps, NodeMaps};
+pub use orders::Orders;
+pub use recent::Hits;
 
 pub const DEFAULT_PIN_PATH: &str = "/sys/fs/bpf/dhcp-fastpath";
 

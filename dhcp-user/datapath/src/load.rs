@@ -22,7 +22,7 @@ pub(super) const LINK_PREFIX: &str = "link-";
 const SIZED: [&str; 2] = ["leases", "clients"];
 /// `control` comes last: while it is pinned, the others are of its layout. Only `leases` may be
 /// of an earlier one: see [`super::migrate`].
-const PINNED: [&str; 24] = [
+const PINNED: [&str; 26] = [
     "leases",
     "clients",
     "settings",
@@ -42,6 +42,8 @@ const PINNED: [&str; 24] = [
     "subnet_hits",
     "miss_buckets",
     "report",
+    "orders",
+    "recent_hits",
     "trace_until",
     "trace",
     "audit",

@@ -12,6 +12,7 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::batch;
 use super::queues::Queues;
+use super::{Hits, Orders};
 use dhcp_engine::leases::LeaseMap;
 
 pub(super) trait Bytes: FromBytes + IntoBytes + Copy + 'static {}
@@ -225,6 +226,8 @@ pub struct NodeMaps {
     subnet_hits: maps::PerCpuArray<MapData, Pod<SubnetHits>>,
     report: Hash<u32, ReportPage>,
     pub queues: Queues,
+    pub orders: Orders,
+    pub hits: Hits,
 }
 
 impl NodeMaps {
@@ -237,6 +240,8 @@ impl NodeMaps {
             subnet_hits: open(source, "subnet_hits")?,
             report: open(source, "report")?,
             queues: Queues::open(source)?,
+            orders: Orders::open(source)?,
+            hits: Hits::open(source)?,
         })
     }
 

@@ -79,6 +79,16 @@ impl Netlink {
         ))
     }
 
+    /// The IPv4 addresses of all interfaces.
+    pub async fn addresses(&self) -> Result<Vec<Ipv4Addr>> {
+        let all: Vec<_> = self.route.address().get().execute().try_collect().await?;
+        let local = |attribute| match attribute {
+            AddressAttribute::Local(IpAddr::V4(address)) => Some(address),
+            _ => None,
+        };
+        Ok(all.into_iter().flat_map(|message| message.attributes).filter_map(local).collect())
+    }
+
     /// The interfaces of the IPv4 default route: several, if it has several next hops.
     pub async fn default_route(&self) -> Result<Vec<u32>> {
         let mut routes =

@@ -70,6 +70,11 @@ pub static miss_buckets: Array<u64, { CLIENT_BUCKETS as usize + 1 }> = Array::ne
 /// The program does not use this. It lets `status` work while the daemon is down.
 #[btf_map]
 static report: Sparse<u32, ReportPage, 4096> = Sparse::new();
+/// Nor this. It is how commands reach the daemon.
+#[btf_map]
+static orders: Array<u64, MAX_ORDERS> = Array::new();
+#[btf_map]
+pub static recent_hits: PerCpuArray<RecentHits, 1> = PerCpuArray::new();
 
 /// Until this instant, in milliseconds, a `trace` is listening.
 #[btf_map]

@@ -1,12 +1,14 @@
-//! Counters, the trace and the audit log.
+//! Counters, the trace, the history and the audit log.
 
 #![allow(unsafe_code)]
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use dhcp_ebpf::decide::{Kind, Work};
-use dhcp_ebpf::maps::{Answered, Control, QueueDrops, SUBNET_HIT_PLACES, SubnetOutcome, Traced};
+use dhcp_ebpf::maps::{
+    Answered, Control, QueueDrops, RECENT_HITS, SUBNET_HIT_PLACES, SubnetOutcome, Traced,
+};
 use dhcp_ebpf::reason::{OUTCOMES, index_of};
-use dhcp_ebpf::verifier::opaque;
+use dhcp_ebpf::verifier::{barrier, opaque};
 
 use crate::maps;
 use crate::packet::Xdp;
@@ -27,8 +29,22 @@ pub fn after(packet: &Xdp<'_>, work: &Work, control: &Control, now_ms: u64) {
     if let Some(traced) = traced(now_ms).filter(|traced| traced.at_ms == now_ms) {
         trace(packet, work, traced);
     }
-    if control.audit != 0 && work.is(Ok(())) {
-        audit(work, now_ms);
+    if work.is(Ok(())) {
+        record(work, control, now_ms);
+    }
+}
+
+/// Keeps a hit for `history`.
+#[inline(always)]
+pub fn remember(answered: &Answered) {
+    if let Some(recent) = maps::recent_hits.get_ptr_mut(0) {
+        // SAFETY: this CPU's own value.
+        let recent = unsafe { &mut *recent };
+        let count = recent.count;
+        recent.hits[count as usize % RECENT_HITS] = *answered;
+        // A reader takes all below the count for complete.
+        barrier();
+        recent.count = count + 1;
     }
 }
 
@@ -44,7 +60,7 @@ fn trace(packet: &Xdp<'_>, work: &Work, traced: &mut Traced) {
 }
 
 #[inline(never)]
-fn audit(work: &Work, at_ms: u64) {
+fn record(work: &Work, control: &Control, at_ms: u64) {
     let header = &work.request.frame.dhcp;
     let answered = Answered {
         at_ms,
@@ -55,7 +71,8 @@ fn audit(work: &Work, at_ms: u64) {
         mac: header.chaddr,
         is_offer: (work.state.kind == Kind::DISCOVER).into(),
     };
-    if maps::audit.push(answered, 0).is_err() {
+    remember(&answered);
+    if control.audit != 0 && maps::audit.push(answered, 0).is_err() {
         note_drop(|drops| &mut drops.audit);
     }
 }
