@@ -7,6 +7,7 @@ labels:
     includeSelectors: true
 resources:
   - rbac.yaml
+  - orders.yaml
   - daemonset.yaml
   - service.yaml
 images:

@@ -21,6 +21,11 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # The daemon reads it. `sync --all` and `bypass --all` patch it, from inside a pod.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [dhcp-fastpath-orders]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

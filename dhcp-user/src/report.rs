@@ -2,6 +2,9 @@
 //!
 //! Instants are on the boot-time clock. Fields may be added, and none is ever removed.
 
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +19,11 @@ use dhcp_engine::{Instant, KeaState, PeerReport, SubnetReport, SyncReport, Watch
 #[serde(default)]
 pub struct Report {
     pub version: String,
+    /// Where its listener is reached: as its siblings know it, or else its `--listen`.
+    pub address: String,
+    /// Where it takes orders to the whole fleet from, with `--kubernetes`.
+    pub orders_namespace: Option<String>,
+    pub runs_in_shadow: bool,
     pub state: KeaState,
     pub ready: bool,
     /// Why it is not.
@@ -41,6 +49,23 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What keeps requests from hitting and concerns no one object, with its cure.
     pub advice: Vec<String>,
+    /// How many clients have lately got no answer, and the latest of them.
+    pub unanswered_clients: usize,
+    pub unanswered: Vec<Unanswered>,
+    /// When each reason's count last rose, since the daemon started.
+    pub last_missed_ms: BTreeMap<String, Instant>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unanswered {
+    pub mac: String,
+    pub address: Option<Ipv4Addr>,
+    pub relay: Option<Ipv4Addr>,
+    /// Of its last request.
+    pub message: String,
+    pub asked_ms: Instant,
+    pub requests: u32,
+    pub cause: String,
 }
 
 impl Report {
@@ -48,7 +73,8 @@ impl Report {
     pub fn why_no_ride_out(&self, control: &Control, now_ms: u64) -> Option<&'static str> {
         let causes = [
             (self.interfaces.iter().all(|it| it.mode.is_none()), "no program is attached"),
-            (control.shadow == Control::SHADOW, "it runs with --shadow"),
+            (control.shadow == Control::SHADOW && self.runs_in_shadow, "it runs with --shadow"),
+            (control.shadow == Control::SHADOW, "bypass is on"),
             (now_ms >= control.sync_deadline_ms, "its sync deadline had passed"),
         ];
         causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))

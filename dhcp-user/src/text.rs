@@ -47,8 +47,30 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// A message type. 0 stands for none.
+pub fn message_kind(kind: u8) -> String {
+    match kind {
+        0 => "BOOTP".into(),
+        _ => format!("{:?}", dhcproto::v4::MessageType::from(kind)).to_uppercase(),
+    }
+}
+
+/// The first three, and how many more there are.
+pub fn some_of(all: &[String]) -> String {
+    match all.split_at_checked(3) {
+        Some((first, more @ [_, ..])) => format!("{} and {} more", first.join(", "), more.len()),
+        _ => all.join(", "),
+    }
+}
+
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
 pub fn percent(part: u64, whole: u64) -> String {
-    (part * 100).checked_div(whole).map_or("-".into(), |share| format!("{share}%"))
+    (u128::from(part) * 100)
+        .checked_div(whole.into())
+        .map_or("-".into(), |share| format!("{share}%"))
 }
 
 /// To the second below an hour, and to the minute above.

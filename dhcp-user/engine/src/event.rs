@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use dhcp_ebpf::maps::{ClientKey, Control, Interface, Ipv4, MAX_INTERFACES, OnLinkKey};
+use dhcp_ebpf::maps::{Answered, ClientKey, Control, Interface, Ipv4, MAX_INTERFACES, OnLinkKey};
 
 use crate::forward::Arrived;
 use crate::kea::{Answer, Peers, Question};
@@ -41,6 +41,12 @@ pub enum Event<'a> {
     },
     /// Entries of the map `clients` that seem to have lost their lease.
     Orphans(Vec<ClientKey>),
+    /// What the kernel has answered since the last of these, and how many more it had no room for.
+    Hits(Vec<Answered>, u64),
+    /// Whether the kernel must answer nothing.
+    Bypass(bool),
+    /// The operator wants the config and all leases read now.
+    Sync,
     /// Become unready, and stop once the route has had time to drain. A second one stops at once.
     Drain,
     Stop,

@@ -11,7 +11,8 @@
 //! | The other nodes, and whether this one should get traffic | `siblings/`, `engine/fleet.rs` and `readiness.rs` |
 //! | Which leases earn holds, and how they are given back | `holds/` |
 //! | A config, on its way into the maps | `publish/` |
-//! | What a node would do, for `advise` | `outlook/` |
+//! | What a node would do, for `advise` and `status --survive` | `outlook/` |
+//! | What it has lately done for a client | `history/` |
 //!
 //! Two things do not go through actions. Logs go to `tracing`. And the maps of leases are reached
 //! through [`leases::LeaseMap`], whose calls never wait: the kernel evicts from them too, so they
@@ -20,6 +21,7 @@
 mod engine;
 mod event;
 pub mod forward;
+pub mod history;
 mod holds;
 pub mod host;
 pub mod kea;

@@ -78,6 +78,15 @@ impl Policy {
         self.miss_limit.is_none() && !self.shadow
     }
 
+    /// The limits on misses from one client and from all. `adapted` is what Kea can answer.
+    pub(crate) fn miss_limits(&self, adapted: u32) -> (u32, u32) {
+        if self.shadow {
+            (0, 0)
+        } else {
+            (self.client_miss_limit, self.miss_limit.unwrap_or(adapted))
+        }
+    }
+
     /// `inherited`, with the fields that only the flags set.
     pub(crate) fn control(&self, inherited: Control) -> Control {
         // Shadow mode must change nothing that Kea sees.

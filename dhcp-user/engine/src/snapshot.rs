@@ -1,6 +1,7 @@
 //! What a node says of itself. Taking a snapshot is quick. Turning it into words takes long at a
 //! large site, and is for another thread.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,10 +11,11 @@ use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
 use crate::forward::Counts;
+use crate::history::UnansweredClient;
 use crate::holds::Holds;
 use crate::leases::Range;
 use crate::publish::Coverage;
-use crate::siblings::SiblingReport;
+use crate::siblings::{Name, SiblingReport};
 use crate::sync::{Freshness, Timing};
 use crate::witness::Drift;
 use crate::{Instant, KeaState, NoHolds, PeerReport, PoolUse, SyncReport, Unready, WatchReport};
@@ -38,6 +40,13 @@ pub struct Snapshot {
     /// Kea gets DHCP that has not passed a node.
     pub is_bypassed: bool,
     pub miss_limit: u32,
+    /// What its siblings know it as.
+    pub own_name: Option<Name>,
+    pub is_shadow: bool,
+    /// The latest first.
+    pub unanswered: Vec<UnansweredClient>,
+    /// The served addresses that no request is known to have come to.
+    pub unreached: Vec<Ipv4Addr>,
     /// The ways to a Kea that says that it serves, and answers no DHCP.
     pub(crate) silent_paths: Option<String>,
     pub(crate) site: Arc<Site>,

@@ -2,10 +2,10 @@
 
 use dhcp_ebpf::reason::Reason;
 use dhcp_ebpf::wire::code::{self, message};
-use dhcproto::v4::{DhcpOption, MessageType};
+use dhcproto::v4::DhcpOption;
 use dhcproto::{Decodable, Decoder};
 
-use crate::text::{colon_hex, until_nul};
+use crate::text::{colon_hex, message_kind, until_nul};
 use dhcp_engine::forward::Message;
 
 pub fn kind(message: &Message) -> String {
@@ -18,7 +18,7 @@ pub fn kind(message: &Message) -> String {
         Some(message::REQUEST) if header.ciaddr != [0; 4] => "REQUEST (renewing)".into(),
         Some(message::REQUEST) if message.has(code::SERVER_ID) => "REQUEST (selecting)".into(),
         Some(message::REQUEST) => "REQUEST (init-reboot)".into(),
-        Some(kind) => format!("{:?}", MessageType::from(kind)).to_uppercase(),
+        Some(kind) => message_kind(kind),
     }
 }
 
@@ -39,7 +39,7 @@ pub fn cure(reason: Reason) -> Option<&'static str> {
         Reason::ClientLimit | Reason::MissLimit => {
             "Find the sender with `trace`, or raise the limit"
         }
-        Reason::Shadow => "Drop --shadow to let the kernel answer",
+        Reason::Shadow => "Drop --shadow, or run `bypass off`, to let the kernel answer",
         _ => return None,
     })
 }

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use anyhow::{Result, ensure};
 
 use super::Pins;
-use super::select::Selector;
 use crate::text::count;
 use dhcp_datapath::LeaseMaps;
 use dhcp_datapath::clock::now_ms;
 use dhcp_ebpf::maps::Lease;
+use dhcp_engine::history::Selector;
 use dhcp_engine::leases::LeaseMap;
 
 #[derive(clap::Args)]
@@ -19,8 +19,8 @@ use dhcp_engine::leases::LeaseMap;
     Flushing during an outage of Kea leaves these clients without answers."
 )]
 pub struct Args {
-    /// The addresses, subnets or MACs to flush
-    #[arg(value_name = "ADDRESS|PREFIX|MAC", required_unless_present = "all")]
+    /// The addresses, subnets, MACs or host names to flush
+    #[arg(value_name = "ADDRESS|PREFIX|MAC|NAME", required_unless_present = "all")]
     only: Vec<Selector>,
     /// Flush every lease
     #[arg(long, env = "DHCP_FASTPATH_ALL", value_parser = clap::builder::BoolishValueParser::new(), conflicts_with = "only")]

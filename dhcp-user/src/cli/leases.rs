@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use dhcp_ebpf::maps::Lease;
 use dhcp_ebpf::wire::code;
+use dhcp_engine::history::Selector;
 use serde::Serialize;
 
-use super::select::Selector;
 use super::{Pins, print_json};
 use crate::text::{colon_hex, span, table};
 use dhcp_datapath::LeaseMaps;
@@ -20,8 +20,8 @@ use dhcp_datapath::clock::now_ms;
     after_help = "Examples:\n  dhcp-fastpath leases 198.18.13.0/24\n  dhcp-fastpath leases 52-54-00-12-34-56 --json\n\nExits with 3 if there are filters and no lease matches any."
 )]
 pub struct Args {
-    /// Show only these addresses, subnets or MACs
-    #[arg(value_name = "ADDRESS|PREFIX|MAC")]
+    /// Show only these addresses, subnets, MACs or host names
+    #[arg(value_name = "ADDRESS|PREFIX|MAC|NAME")]
     only: Vec<Selector>,
     #[command(flatten)]
     pins: Pins,

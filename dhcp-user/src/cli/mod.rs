@@ -1,14 +1,19 @@
 //! The command line.
 
 mod advise;
+mod bypass;
 mod check;
 mod describe;
 mod explain;
 mod flush;
+mod history;
 mod leases;
-mod select;
+mod nodes;
+mod orders;
 mod status;
+mod sync;
 mod trace;
+mod variables;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -51,6 +56,15 @@ enum Command {
     Explain(explain::Args),
     /// Show requests and replies as they happen, the kernel's included
     Trace(trace::Args),
+    /// Show what the fleet has lately done for one client
+    History(history::Args),
+    /// Read Kea's config and leases now, and wait for that
+    #[command(
+        after_help = "Example:\n  dhcp-fastpath sync --all\n\nExits with 3 if a sync fails, or a node is silent."
+    )]
+    Sync(orders::Args),
+    /// Send everything to Kea at once, or stop doing so
+    Bypass(bypass::Args),
     /// Make the kernel forget leases until Kea has been asked again
     Flush(flush::Args),
     /// Take the program off every interface and drop its maps
@@ -74,7 +88,12 @@ struct Pins {
 }
 
 pub fn main() -> ExitCode {
-    match execute(Cli::parse().command) {
+    let (cli, mut warnings) = (Cli::try_parse(), variables::misspelt(&Cli::command()));
+    // The daemon has a log for them. A wrong command line may be their doing.
+    if !matches!(cli, Ok(Cli { command: Command::Run { .. } })) {
+        warnings.drain(..).for_each(|warning| eprintln!("dhcp-fastpath: {warning}"));
+    }
+    match execute(cli.unwrap_or_else(|error| error.exit()).command, &warnings) {
         Ok(code) => code,
         // The reader of our output, such as `head`, has seen enough.
         Err(error)
@@ -93,10 +112,10 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(command: Command) -> Result<ExitCode> {
+fn execute(command: Command, warnings: &[String]) -> Result<ExitCode> {
     match command {
         Command::Run { args, logging } => {
-            daemon::run(*args, &logging)?;
+            daemon::run(*args, &logging, warnings)?;
         }
         Command::Status(args) => return status::run(&args),
         Command::Detach(Pins { pin_path }) => match datapath::detach(&pin_path)?.join(", ") {
@@ -110,6 +129,9 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Leases(args) => return leases::run(&args),
         Command::Explain(args) => return explain::run(&args),
         Command::Trace(args) => trace::run(&args)?,
+        Command::History(args) => return history::run(&args),
+        Command::Sync(args) => return sync::run(&args),
+        Command::Bypass(args) => return bypass::run(&args),
         Command::Flush(args) => flush::run(&args)?,
         Command::Completions { shell } => {
             // The generator panics on a closed pipe.
@@ -122,7 +144,21 @@ fn execute(command: Command) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn exit_code(is_well: bool) -> ExitCode {
+    ExitCode::from(if is_well { 0 } else { 3 })
+}
+
 /// Prints a value as JSON. Unlike a serialiser's own error, a closed pipe stays an `io::Error`.
 fn print_json(value: &impl serde::Serialize) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", text::json(value)?)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_well_formed() {
+        Cli::command().debug_assert();
+    }
 }

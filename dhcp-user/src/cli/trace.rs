@@ -2,22 +2,24 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Write};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, IsTerminal, Write};
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
-use std::thread::sleep;
-use std::time::{Duration, UNIX_EPOCH};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
-use dhcp_ebpf::maps::{Mac, Traced};
+use dhcp_ebpf::maps::{Mac, Order, Traced};
 use dhcp_ebpf::reason::{Reason, outcome_at};
 use dhcp_ebpf::wire::{Header, UNSET, code, udp_layers};
-use pcap_file::pcap::{PcapPacket, PcapWriter};
+use dhcp_engine::history::{HostName, Selector};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use pcap_file::pcap::{PcapPacket, PcapWriteError, PcapWriter};
 use serde::Serialize;
 use zerocopy::FromZeros;
 
-use super::select::Selector;
 use super::{Pins, describe};
 use crate::text::{colon_hex, json_line, until_nul};
 use dhcp_datapath::NodeMaps;
@@ -27,27 +29,30 @@ use dhcp_engine::forward::message_in;
 
 /// How long the kernel goes on tracing after it was last asked to.
 const LINGER_MS: u64 = 1000;
-const POLL: Duration = Duration::from_millis(10);
+const POLL_MS: u8 = 10;
 /// How many shown requests are remembered, so that their replies are shown too.
 const REMEMBERED: usize = 1024;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  dhcp-fastpath trace 52:54:00:12:34:56\n  dhcp-fastpath trace --reason no_lease --pcap misses.pcap"
+    after_help = "Examples:\n  dhcp-fastpath trace 52:54:00:12:34:56\n  dhcp-fastpath trace --reason no_lease --pcap misses.pcap\n  dhcp-fastpath trace --duration 1m --pcap - | wireshark -k -i -"
 )]
 pub struct Args {
-    /// Show only these addresses, subnets or MACs
-    #[arg(value_name = "ADDRESS|PREFIX|MAC")]
+    /// Show only these addresses, subnets, MACs or host names
+    #[arg(value_name = "ADDRESS|PREFIX|MAC|NAME")]
     only: Vec<Selector>,
     /// Show only requests with this outcome, and their replies; repeatable
     #[arg(long, env = "DHCP_FASTPATH_REASON", value_delimiter = ',', value_parser = outcomes())]
     reason: Vec<String>,
-    /// Also write the frames to this file, for tshark or Wireshark
+    /// Also write the frames to this file, for tshark or Wireshark; with - they go to standard output, and the lines to standard error
     #[arg(long, env = "DHCP_FASTPATH_PCAP", value_name = "FILE")]
     pcap: Option<PathBuf>,
     /// End after this many messages
     #[arg(long, short, env = "DHCP_FASTPATH_COUNT", value_name = "N")]
     count: Option<u64>,
+    /// End after this long
+    #[arg(long, env = "DHCP_FASTPATH_DURATION", value_name = "TIME", value_parser = humantime::parse_duration)]
+    duration: Option<Duration>,
     /// Print one line of JSON for each message
     #[arg(long, env = "DHCP_FASTPATH_JSON", value_parser = clap::builder::BoolishValueParser::new())]
     json: bool,
@@ -79,23 +84,27 @@ struct Line {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut queues = NodeMaps::pinned(&args.pins.pin_path)?.queues;
-    if queues.is_traced(now_ms()) {
-        sleep(Duration::from_millis(LINGER_MS));
-        ensure!(!queues.is_traced(now_ms()), "another trace is running on this node; end it first");
-    }
-    let create = |path| PcapWriter::new(File::create(path)?).map_err(anyhow::Error::from);
-    let mut pcap = args
-        .pcap
-        .as_ref()
-        .map(|path| create(path).with_context(|| format!("cannot write {}", path.display())))
-        .transpose()?;
+    let NodeMaps { mut queues, mut orders, .. } = NodeMaps::pinned(&args.pins.pin_path)?;
+    let open = |path: &PathBuf| {
+        open_pcap(path).with_context(|| format!("cannot write --pcap {}", path.display()))
+    };
+    let mut pcap = args.pcap.as_ref().map(open).transpose()?;
+    let mut lines: Box<dyn Write> = match args.pcap.as_deref().is_some_and(is_stdout) {
+        true => Box::new(io::stderr()),
+        false => Box::new(io::stdout()),
+    };
 
+    // An earlier trace may have lost its terminal without being told, so the latest one wins.
+    let (own_id, start) = (RandomState::new().hash_one(()), Instant::now());
+    orders.set(Order::Tracer, own_id)?;
     while queues.next_traced().is_some() {}
     let (mut dropped, mut shown, mut asked) = (queues.drops().trace, 0, VecDeque::new());
     queues.trace_until(now_ms() + LINGER_MS)?;
     eprintln!("Tracing; Ctrl-C ends it.");
-    while args.count.is_none_or(|count| shown < count) {
+    while args.count.is_none_or(|count| shown < count)
+        && args.duration.is_none_or(|time| start.elapsed() < time)
+    {
+        ensure!(orders.get(Order::Tracer)? == own_id, "a later trace on this node has taken over");
         if !queues.is_traced(now_ms()) {
             eprintln!("Messages may be missing: the trace was held up for over a second.");
         }
@@ -109,37 +118,61 @@ pub fn run(args: &Args) -> Result<()> {
             dropped = total;
         }
         let Some(traced) = queues.next_traced() else {
-            sleep(POLL);
-            continue;
+            if wait_unless_unread() {
+                continue;
+            }
+            break;
         };
         let frame = traced.frame.get(..traced.len as usize).unwrap_or_default();
         let message = udp_layers(frame).and_then(|layers| message_in(frame, layers.udp_at));
         let line = Line::of(&traced, message.as_ref());
-        if !args.wants(
-            &line,
-            message.map_or(Header::new_zeroed(), |message| message.header),
-            &mut asked,
-        ) {
+        let message = message.unwrap_or(Message::new(Header::new_zeroed()));
+        if !args.wants(&line, &message, &mut asked) {
             continue;
         }
         if let Some(pcap) = &mut pcap {
-            pcap.write_packet(&PcapPacket::new(
-                wall_time(traced.at_ms).duration_since(UNIX_EPOCH)?,
-                traced.len,
-                frame,
-            )?)?;
+            let time = wall_time(traced.at_ms).duration_since(UNIX_EPOCH)?;
+            match pcap.write_packet(&PcapPacket::new(time, traced.len, frame)?) {
+                // As itself, so that a closed pipe is known for one.
+                Err(PcapWriteError::Io(error) | PcapWriteError::FieldWriteFailed(_, error)) => {
+                    return Err(error.into());
+                }
+                written => written?,
+            };
         }
-        writeln!(io::stdout(), "{}", if args.json { json_line(&line)? } else { line.text() })?;
+        writeln!(lines, "{}", if args.json { json_line(&line)? } else { line.text() })?;
         shown += 1;
     }
     queues.trace_until(0)
 }
 
+fn is_stdout(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Without a buffer, so that a reader sees each frame at once.
+fn open_pcap(path: &Path) -> Result<PcapWriter<File>> {
+    let file = match is_stdout(path) {
+        true => File::from(io::stdout().as_fd().try_clone_to_owned()?),
+        false => File::create(path)?,
+    };
+    ensure!(!file.is_terminal(), "it is a terminal; pipe it, and run `kubectl exec` without -t");
+    Ok(PcapWriter::new(file)?)
+}
+
+/// Waits for a moment. Returns false if the reader of standard output has gone.
+fn wait_unless_unread() -> bool {
+    let stdout = io::stdout();
+    poll(&mut [PollFd::new(stdout.as_fd(), PollFlags::empty())], PollTimeout::from(POLL_MS))
+        != Ok(1)
+}
+
 impl Args {
-    fn wants(&self, line: &Line, header: Header, asked: &mut VecDeque<([u8; 4], Mac)>) -> bool {
+    fn wants(&self, line: &Line, message: &Message, asked: &mut VecDeque<([u8; 4], Mac)>) -> bool {
+        let (header, name) = (&message.header, HostName::in_options(message.options()));
         let addresses = [line.address.map_or(UNSET, |address| address.octets()), header.giaddr];
         let selected = self.only.is_empty()
-            || self.only.iter().any(|it| it.matches(header.chaddr, &addresses));
+            || self.only.iter().any(|it| it.matches(header.chaddr, &addresses, name));
         let exchange = (header.xid, header.chaddr);
         let Some(outcome) = line.outcome else {
             return (selected && self.reason.is_empty()) || asked.contains(&exchange);

@@ -99,7 +99,7 @@ pub struct Args {
     /// Folder on a bpffs for the maps and attachments
     #[arg(long, env = "DHCP_FASTPATH_PIN_PATH", value_name = "PATH", default_value = DEFAULT_PIN_PATH)]
     pub pin_path: PathBuf,
-    /// Address for /metrics, /healthz, /readyz and the siblings' /feed
+    /// Address for /metrics, /healthz, /readyz, /status and what the siblings read
     #[arg(
         long,
         env = "DHCP_FASTPATH_LISTEN",

@@ -1,12 +1,12 @@
-//! `/healthz`, `/readyz`, `/metrics` and `/feed`. All only read.
+//! The listener. Every route only reads.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
@@ -21,9 +21,13 @@ use tokio::task::JoinHandle;
 use tracing::debug;
 
 use super::feeds;
+use super::queries::Queries;
 use super::reporter::Reporter;
+use crate::history::MAX_CLIENTS;
+use crate::text::json_line;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const JSON: &str = "application/json";
 const JSON_LINES: &str = "application/x-ndjson";
 /// One more closes another, so a new one always gets in, and descriptors stay free for Kea's API.
 const MAX_CONNECTIONS: usize = 64;
@@ -52,6 +56,7 @@ pub(super) async fn listen(address: SocketAddr) -> Result<TcpListener> {
 pub(super) async fn serve(
     listener: TcpListener,
     reporter: Arc<Reporter>,
+    queries: Arc<Queries>,
     feed: broadcast::Sender<Line>,
 ) -> Result<()> {
     let feed =
@@ -61,7 +66,11 @@ pub(super) async fn serve(
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
         .route(feeds::PATH, get(feed))
-        .with_state(reporter);
+        .with_state(reporter)
+        .route("/status", get(status))
+        .route("/history/{*clients}", get(history))
+        .route("/prospects/{first}", get(prospects))
+        .with_state(queries);
     let mut open = Vec::<Connection>::new();
     loop {
         let Ok((stream, _)) =
@@ -129,6 +138,30 @@ async fn ready(State(reporter): State<Arc<Reporter>>) -> impl IntoResponse {
 async fn scrape(State(reporter): State<Arc<Reporter>>) -> impl IntoResponse {
     let text = reporter.metrics().await.map_err(failure);
     text.map(|text| ([(header::CONTENT_TYPE, OPEN_METRICS)], text))
+}
+
+async fn status(State(queries): State<Arc<Queries>>) -> impl IntoResponse {
+    as_json(queries.status().await)
+}
+
+async fn history(
+    State(queries): State<Arc<Queries>>,
+    Path(clients): Path<String>,
+) -> impl IntoResponse {
+    let clients: Result<_, &str> = clients.split(',').take(MAX_CLIENTS).map(str::parse).collect();
+    let clients = clients.map_err(|why| (StatusCode::BAD_REQUEST, format!("{why}\n")))?;
+    as_json(queries.history(clients).await.and_then(|recalled| Ok(json_line(&recalled)?)))
+}
+
+async fn prospects(
+    State(queries): State<Arc<Queries>>,
+    Path(first): Path<Ipv4Addr>,
+) -> impl IntoResponse {
+    as_json(queries.prospects(first).await.and_then(|page| Ok(json_line(&page)?)))
+}
+
+fn as_json(text: Result<String>) -> Result<impl IntoResponse, (StatusCode, String)> {
+    text.map(|text| ([(header::CONTENT_TYPE, JSON)], text + "\n")).map_err(failure)
 }
 
 fn failure(error: anyhow::Error) -> (StatusCode, String) {

@@ -17,7 +17,7 @@ use tracing::{info, warn};
 use super::Args;
 use super::mailbox::Mailbox;
 use crate::kea::Address;
-use crate::kubernetes::{self, peers::Search, resources::Watched};
+use crate::kubernetes::{self, orders::FleetOrders, peers::Search, resources::Watched};
 use crate::manifests;
 use dhcp_config::resources::{Finding, FindingKind, Resources};
 
@@ -40,6 +40,8 @@ pub struct Inputs {
     pub siblings: watch::Receiver<Vec<Listed>>,
     /// What to do while that list is empty.
     pub cure_for_unknown_siblings: String,
+    pub orders: watch::Receiver<FleetOrders>,
+    pub orders_namespace: Option<String>,
     /// The daemon's current findings, for whoever turns them into Events.
     pub findings: watch::Sender<Vec<Finding>>,
     pub watches_expired: watch::Receiver<u64>,
@@ -61,6 +63,8 @@ impl Inputs {
             siblings: given_siblings(args),
             cure_for_unknown_siblings: "name the other nodes with --sibling, or give --alone"
                 .into(),
+            orders: watch::channel(FleetOrders::default()).1,
+            orders_namespace: None,
             findings: watch::Sender::default(),
             watches_expired: watch::channel(0).1,
             troubles: Vec::new(),
@@ -88,6 +92,9 @@ impl Inputs {
             kubernetes::siblings::SERVICE
         );
 
+        let orders = kubernetes::orders::follow(client.clone(), client.default_namespace());
+        let orders_namespace = Some(client.default_namespace().to_owned());
+
         let mut troubles = vec![project(watched.clone(), |watched| watched.findings.clone())];
         let peers = if args.kea.is_empty() {
             let (cluster, memory) =
@@ -111,6 +118,8 @@ impl Inputs {
             peers,
             siblings,
             cure_for_unknown_siblings,
+            orders,
+            orders_namespace,
             findings,
             watches_expired,
             troubles,

@@ -1,5 +1,6 @@
 //! Keeps the program attached and a socket open on each interface, as interfaces come and go.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -57,6 +58,8 @@ pub(super) struct Keeper<'a> {
     served_on: [maps::Interface; MAX_INTERFACES],
     check_now: Arc<Notify>,
     attachments: watch::Sender<Vec<Attachment>>,
+    /// The served addresses that no interface has.
+    unassigned: watch::Sender<Vec<Ipv4Addr>>,
 }
 
 /// One `--interface`.
@@ -86,6 +89,7 @@ impl<'a> Keeper<'a> {
             ports: names.into_iter().map(|name| Port { name, ..Port::default() }).collect(),
             check_now: Arc::default(),
             attachments: watch::Sender::default(),
+            unassigned: watch::Sender::default(),
             args,
             netlink,
             datapath,
@@ -98,6 +102,10 @@ impl<'a> Keeper<'a> {
 
     pub fn attachments(&self) -> watch::Receiver<Vec<Attachment>> {
         self.attachments.subscribe()
+    }
+
+    pub fn unassigned(&self) -> watch::Receiver<Vec<Ipv4Addr>> {
+        self.unassigned.subscribe()
     }
 
     /// Requests wait in the sockets until this starts. `synced` says that a sync has completed.
@@ -132,6 +140,10 @@ impl<'a> Keeper<'a> {
         let found: Vec<_> =
             self.ports.iter().map(|port| all.iter().find(|it| it.name == port.name)).collect();
         self.describe(&found, &all).await?;
+        let (assigned, mut unassigned) =
+            (self.netlink.addresses().await?, self.args.server_ip.clone());
+        unassigned.retain(|address| !assigned.contains(address));
+        self.unassigned.send_replace(unassigned);
 
         let waits = self.datapath.replaces_other_layout && !has_synced;
         if !waits && !self.datapath.is_pinned() {

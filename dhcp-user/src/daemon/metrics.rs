@@ -12,6 +12,7 @@ use prometheus_client::registry::Registry;
 use super::reporter::Observed;
 use crate::report::Report;
 use dhcp_datapath::NodeMaps;
+use dhcp_ebpf::maps::Order;
 use dhcp_engine::forward::Dropped;
 use dhcp_engine::{KeaState, NoHolds, SubnetReport};
 
@@ -89,6 +90,10 @@ pub(super) fn render(observed: &Observed, maps: &NodeMaps, extras: Extras) -> Re
         ride_out.as_secs_f64(),
     );
 
+    let bypass = maps.orders.get(Order::Bypass)? != 0;
+    out.gauge("bypass_on", "Whether `bypass on` keeps the kernel from answering", bypass.into());
+    let help = "Clients whose last request, in the last five minutes, got no answer";
+    out.gauge("unanswered_clients", help, report.unanswered_clients as f64);
     out.gauge("ready", "Whether /readyz says ready", report.ready.into());
     out.gauges(
         "state",

@@ -21,6 +21,8 @@ mod interfaces;
 mod logging;
 mod mailbox;
 mod metrics;
+mod orders;
+mod queries;
 mod reporter;
 mod worker;
 
@@ -38,7 +40,7 @@ use dhcp_engine::{Engine, Event, Inherited, Policy};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, oneshot, watch};
-use tracing::info;
+use tracing::{info, warn};
 use tracing_appender::non_blocking::ErrorCounter;
 
 pub(crate) use args::AddressParser;
@@ -51,16 +53,20 @@ use driver::{Driver, Outputs};
 use inputs::Inputs;
 use interfaces::Keeper;
 use mailbox::Mailbox;
+use queries::Queries;
 use reporter::{Desk, Reporter};
 use worker::Worker;
 
 /// How long the last words may take, if nobody reads them.
 const LAST_WORDS: Duration = Duration::from_secs(3);
+/// The history has two events for each of `--max-leases`, within these bounds. One takes 32 bytes.
+const HISTORY_EVENTS: (usize, usize) = (1 << 14, 1 << 19);
 
 /// Serves until SIGTERM or SIGINT. The program and its maps stay behind.
-pub fn run(args: Args, logging: &Logging) -> Result<()> {
+pub fn run(args: Args, logging: &Logging, warnings: &[String]) -> Result<()> {
     memory::map_large_buffers();
     let (log_lines_dropped, _log) = logging.start();
+    warnings.iter().for_each(|warning| warn!("{warning}"));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(serve(&args, log_lines_dropped));
     // A name lookup that hangs must not hold up the exit, and neither must a full pipe.
@@ -85,7 +91,15 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
     let listener = http::listen(args.listen).await?;
     let mut datapath = Datapath::open(&args.pin_path, args.max_leases)?;
     let kernel_log = datapath.logger()?;
-    let engine = inherit(args.policy(), &mut datapath)?;
+    let mut engine = inherit(args.policy(), &mut datapath)?;
+    engine.keep_history(
+        (args.max_leases as usize * 2).clamp(HISTORY_EVENTS.0, HISTORY_EVENTS.1),
+        clock::now(),
+    );
+    let follow_orders =
+        orders::tell(datapath.node_maps()?.orders, inputs.orders.clone(), &mailbox).await?;
+    let queries =
+        Arc::new(Queries::new(mailbox.clone(), args.pin_path.clone(), datapath.node_maps()?));
     if let Some(path) = &args.audit_log {
         audit::start(path.clone(), datapath.node_maps()?)?;
     }
@@ -113,14 +127,16 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
     let worker = spawn("config", move || worker.run(for_worker, &to_engine))?;
     tokio::spawn(find_orphans(datapath.lease_maps()?, syncs.clone(), mailbox.clone()));
 
-    let desk = Desk { maps: datapath.node_maps()?, last: Report::default() };
+    let desk = Desk::new(datapath.node_maps()?)?;
     // Before any timeout runs, as it can block this thread for long on a busy node.
     let keeper = Keeper::attach(args, names, netlink, datapath, &mailbox).await?;
     let follow_inputs = inputs.tell(&mailbox, &args.kea_api).await?;
     let follow_siblings = feeds::follow(inputs.siblings.clone(), &mailbox);
     let reporter = Arc::new(Reporter {
         mailbox: mailbox.clone(),
+        listen: args.listen,
         attachments: keeper.attachments(),
+        unassigned: keeper.unassigned(),
         desk: Arc::new(Mutex::new(desk)),
         reported_ready: false.into(),
         next_scrape: Mutex::new(tokio::time::Instant::now()),
@@ -134,9 +150,11 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
             result = signals => result,
             result = follow_inputs => result,
             result = follow_siblings => result,
+            result = follow_orders => result,
+            result = queries.follow_hits() => result,
             result = keeper.run(syncs.clone()) => result,
             result = reporter.run(syncs) => result,
-            result = http::serve(listener, reporter.clone(), feed) => result,
+            result = http::serve(listener, reporter.clone(), queries.clone(), feed) => result,
             result = relay_log(kernel_log) => result,
         }
     };

@@ -1,13 +1,16 @@
 //! Turns snapshots of the engine into the map `report`, the metrics, and one log line for each
 //! finding. Whoever has seen something over HTTP finds it in `status` too.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
 use dhcp_datapath::{Attachment, NodeMaps};
+use dhcp_ebpf::reason::Outcome;
+use dhcp_engine::history::UnansweredClient;
 use dhcp_engine::{Instant, Snapshot, Unready};
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{Mutex, watch};
@@ -17,16 +20,20 @@ use tracing_appender::non_blocking::ErrorCounter;
 use super::inputs::Inputs;
 use super::mailbox::Mailbox;
 use super::metrics::{self, Extras};
-use crate::report::Report;
-use crate::text::Plain;
+use crate::findings;
+use crate::report::{Report, Unanswered};
+use crate::text::{Plain, colon_hex, message_kind};
 
 const EVERY: Duration = Duration::from_secs(1);
 /// A scrape has the forwarder look at every lease. This keeps a flood of them to 2% of its time.
 const SCRAPE_PAUSE_A_LEASE: Duration = Duration::from_nanos(500);
+const UNANSWERED_LISTED: usize = 32;
 
 pub(super) struct Reporter {
     pub mailbox: Mailbox,
     pub inputs: Inputs,
+    pub listen: SocketAddr,
+    pub unassigned: watch::Receiver<Vec<Ipv4Addr>>,
     pub attachments: watch::Receiver<Vec<Attachment>>,
     pub forward_seconds: Histogram,
     pub log_lines_dropped: ErrorCounter,
@@ -38,8 +45,28 @@ pub(super) struct Reporter {
 }
 
 pub(super) struct Desk {
-    pub maps: NodeMaps,
-    pub last: Report,
+    maps: NodeMaps,
+    last: Report,
+    /// The kernel's counters at the last report.
+    counted: BTreeMap<Outcome, u64>,
+}
+
+impl Desk {
+    pub fn new(maps: NodeMaps) -> Result<Self> {
+        Ok(Self { counted: maps.counters()?, maps, last: Report::default() })
+    }
+
+    fn last_missed(&mut self, now: Instant) -> BTreeMap<String, Instant> {
+        let mut last_missed = self.last.last_missed_ms.clone();
+        for (outcome, count) in self.maps.counters().unwrap_or_default() {
+            if let (Err(reason), true) =
+                (outcome, self.counted.insert(outcome, count) != Some(count))
+            {
+                last_missed.insert(reason.label().into(), now);
+            }
+        }
+        last_missed
+    }
 }
 
 pub(super) struct Observed<'a> {
@@ -81,9 +108,13 @@ impl Reporter {
             .inspect(|engine, now| (engine.snapshot(now), engine.leases().outlook(now)));
         let (snapshot, outlook) = look.await?;
         *next_scrape = tokio::time::Instant::now() + SCRAPE_PAUSE_A_LEASE * outlook.0 as u32;
-        self.write(desk, snapshot, move |&Snapshot { now, deadline, .. }, Desk { maps, last }| {
-            metrics::render(&Observed { report: last, now, deadline, outlook }, maps, extras)
-        })
+        self.write(
+            desk,
+            snapshot,
+            move |&Snapshot { now, deadline, .. }, Desk { maps, last, .. }| {
+                metrics::render(&Observed { report: last, now, deadline, outlook }, maps, extras)
+            },
+        )
         .await?
     }
 
@@ -105,7 +136,8 @@ impl Reporter {
     ) -> Result<T> {
         let reporter = self.clone();
         let write = move || {
-            reporter.file(reporter.in_words(&snapshot), &mut desk);
+            let last_missed_ms = desk.last_missed(snapshot.now);
+            reporter.file(Report { last_missed_ms, ..reporter.in_words(&snapshot) }, &mut desk);
             then(&snapshot, &desk)
         };
         Ok(tokio::task::spawn_blocking(write).await?)
@@ -113,8 +145,21 @@ impl Reporter {
 
     fn in_words(&self, snapshot: &Snapshot) -> Report {
         let subnets = snapshot.subnets();
+        let unassigned = self.unassigned.borrow().clone();
+        let astray = snapshot.unreached.iter().filter(|it| unassigned.contains(it)).map(|address| {
+            format!(
+                "--server-ip {address} is on no interface, and no request has come to it; check it for a \
+                 typo, and that it is routed to this node"
+            )
+        });
         Report {
             version: env!("CARGO_PKG_VERSION").into(),
+            address: snapshot.own_name.as_deref().map_or(self.listen.to_string(), String::from),
+            orders_namespace: self.inputs.orders_namespace.clone(),
+            runs_in_shadow: snapshot.is_shadow,
+            unanswered_clients: snapshot.unanswered.len(),
+            unanswered: snapshot.unanswered.iter().take(UNANSWERED_LISTED).map(in_words).collect(),
+            last_missed_ms: BTreeMap::new(),
             state: snapshot.state,
             ready: snapshot.unready.is_none(),
             not_ready: snapshot.unready.map(|cause| cause.to_string()),
@@ -131,12 +176,12 @@ impl Reporter {
             sync: snapshot.sync.clone(),
             forwarder: snapshot.counts,
             findings: snapshot.findings(self.inputs.troubles(), &subnets),
-            advice: snapshot.advice(&self.inputs.cure_for_unknown_siblings),
+            advice: astray.chain(snapshot.advice(&self.inputs.cure_for_unknown_siblings)).collect(),
             subnets,
         }
     }
 
-    fn file(&self, report: Report, Desk { maps, last }: &mut Desk) {
+    fn file(&self, report: Report, Desk { maps, last, .. }: &mut Desk) {
         if report == *last {
             return;
         }
@@ -148,10 +193,23 @@ impl Reporter {
         self.reported_ready.store(report.ready, Ordering::Relaxed);
         news(&report.advice, &last.advice).for_each(|advice| warn!("{}", Plain(advice)));
         if report.findings != last.findings {
-            news(&report.findings, &last.findings).for_each(|finding| warn!("{finding}"));
+            let new = findings::by_cause(news(&report.findings, &last.findings));
+            new.iter().for_each(|cause| warn!("{cause}"));
             self.inputs.findings.send_replace(report.findings.clone());
         }
         *last = report;
+    }
+}
+
+fn in_words(client: &UnansweredClient) -> Unanswered {
+    Unanswered {
+        mac: colon_hex(&client.mac),
+        address: client.address,
+        relay: client.relay,
+        message: message_kind(client.kind),
+        asked_ms: client.asked,
+        requests: client.requests,
+        cause: client.cause.into(),
     }
 }
 

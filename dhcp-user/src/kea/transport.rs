@@ -119,9 +119,7 @@ pub(super) struct Response {
 impl Api {
     /// `uses_tls` says whether any endpoint is HTTPS. Without one, no trust store is needed.
     pub fn new(credentials: Credentials, uses_tls: bool) -> Result<Self> {
-        // It fails only if the provider is installed already.
-        #[expect(deprecated, reason = "kube uses ring, and one provider is enough")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        crate::tls::install_provider();
         // Kea closes a connection that has been idle for 30 s.
         let mut http = Client::builder()
             .no_proxy()

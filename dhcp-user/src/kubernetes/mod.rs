@@ -1,7 +1,9 @@
-//! What the daemon takes from the Kubernetes API and gives to it. It writes nothing but Events.
+//! What the daemon takes from the Kubernetes API and gives to it. It writes nothing but Events,
+//! and the commands nothing but their orders.
 
 pub mod events;
 mod mirror;
+pub mod orders;
 pub mod peers;
 pub mod resources;
 pub mod siblings;

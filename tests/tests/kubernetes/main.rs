@@ -3,6 +3,7 @@
 mod access;
 mod edits;
 mod kube_proxy;
+mod orders;
 mod outages;
 
 use dhcp_lab::kubernetes::{Cluster, Pod};

@@ -12,12 +12,12 @@ use crate::LONG;
 const NASTY: &str = "\x1b[2Jevil\"\n\u{202e}\u{9b}name";
 
 /// The exit code and what a subcommand prints.
-fn command(node: &Node, subcommand: &str, args: &[&str]) -> (i32, String) {
+pub fn command(node: &Node, subcommand: &str, args: &[&str]) -> (i32, String) {
     let output = output(node.cli(subcommand).args(args));
     (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
 }
 
-fn json(node: &Node, subcommand: &str, args: &[&str]) -> Value {
+pub fn json(node: &Node, subcommand: &str, args: &[&str]) -> Value {
     serde_json::from_str(&command(node, subcommand, &[args, &["--json"]].concat()).1).unwrap()
 }
 
@@ -177,6 +177,68 @@ fn a_trace_shows_keas_answers_and_the_kernels_and_tshark_reads_its_file() {
     node.ask(&Client::new(3).rebind(ack.yiaddr()));
     let lines = lines_of(misses);
     assert!(lines[0].ends_with("=> miss: other_client") && lines[1].contains("NAK"), "{lines:?}");
+}
+
+#[test]
+fn explain_forecasts_the_boot_file_of_a_machine_that_misses() {
+    let mut config = site::config(LONG);
+    let reserved = Client::new(2);
+    config["subnet4"][0]["reservations"] = json!([{"hw-address": reserved.mac.to_string(), "ip-address": "198.18.13.5", "boot-file-name": "own.efi"}]);
+    let Site { node, .. } = &Site::with_config(config, &[]);
+    node.lease(&reserved);
+    command(node, "flush", &["--all"]);
+
+    for (client, address) in [(Client::new(1), None), (reserved, Some("198.18.13.5"))] {
+        let args = [&client.mac.to_string(), "--arch", "7", "--relay", "198.18.13.254"];
+        let (explained, text) = (json(node, "explain", &args), command(node, "explain", &args).1);
+        let parts = explained[0]["forecast"].as_array().unwrap();
+        let part = |name: &str| parts.iter().find(|it| it["name"] == name)?["value"].as_str();
+
+        let offer = node.ask(&client.discover().with(93, [0, 7]));
+        assert!(text.contains("MISS") && text.contains("FORECAST"), "{text}");
+        assert_eq!((part("file"), part("yiaddr")), (Some(&*offer.file()), address), "{text}");
+    }
+}
+
+#[test]
+fn filters_and_explain_take_a_host_name() {
+    let Site { node, .. } = &Site::start(LONG, &[]);
+    let traced = trace(node, "trace", &["web-1", "--count", "2"]);
+    node.lease(&Client::new(2).with(12, "web-10"));
+    let client = Client::new(1).with(12, "Web-1");
+    let address = node.lease(&client).yiaddr();
+
+    assert!(lines_of(traced).iter().all(|line| line.contains(&client.mac.to_string())));
+    let leases = json(node, "leases", &["WEB-1.example.org"]);
+    assert_eq!((leases.as_array().unwrap().len(), &leases[0]["address"]), (1, &json!(address)));
+    assert_eq!(json(node, "explain", &["web-1"])[0]["lease"]["address"], json!(address));
+    assert_eq!(command(node, "explain", &["web-2"]).0, 1);
+    assert_eq!(command(node, "flush", &["web-1"]).1, "Flushed 1 lease.\n");
+}
+
+#[test]
+fn a_capture_pipes_into_tshark_and_takes_over_from_a_trace_that_was_left_behind() {
+    let Site { node, .. } = &Site::start(LONG, &[]);
+    let left_behind = trace(node, "left", &[]);
+    let mut capture = node.cli("trace");
+    capture.args(["--pcap", "-"]).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut capture = capture.spawn().unwrap();
+    left_behind.wait_for_log("a later trace on this node has taken over");
+    let mut tshark = {
+        let mut tshark = node.host.tool("tshark");
+        tshark.args(["-r", "-", "-c", "3", "-T", "fields", "-e", "dhcp.option.dhcp"]);
+        tshark.stdin(capture.stdout.take().unwrap()).stdout(Stdio::piped()).spawn().unwrap()
+    };
+
+    wait_until("tshark to have its frames", || {
+        node.ask(&Client::new(1).discover());
+        tshark.try_wait().unwrap().is_some()
+    });
+
+    let kinds = String::from_utf8(tshark.wait_with_output().unwrap().stdout).unwrap();
+    assert!(kinds.contains('1') && kinds.contains('2'), "{kinds}");
+    assert!(wait_for("the trace to miss its reader", || capture.try_wait().unwrap()).success());
+    assert!(trace(node, "timed", &["--duration", "1s"]).wait().success());
 }
 
 #[test]

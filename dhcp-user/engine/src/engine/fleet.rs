@@ -19,6 +19,8 @@ impl<M: LeaseMap> Engine<M> {
         self.watch.note(&line, self.publisher.site());
         match line {
             Line::Acked(ack) => {
+                self.forwarder.forget_renewal(ack.address);
+                ack.holder.mac.into_iter().for_each(|mac| self.history.unanswered.forget(mac, now));
                 self.holds.count_assigned(ack.address, &self.leases, now);
                 self.leases.hinted(self.publisher.site(), ack, now);
             }
@@ -94,7 +96,8 @@ impl<M: LeaseMap> Engine<M> {
     /// Judges readiness, and tells the siblings at each beat and at each change.
     pub(super) fn pulse(&mut self, is_beat: bool, now: Instant) {
         let deadline = self.syncer.deadline();
-        let can_answer = self.has_program && !self.policy.shadow && now < deadline;
+        let can_answer =
+            self.has_program && !self.policy.shadow && !self.is_bypass_on && now < deadline;
         let leases = if can_answer { self.leases.mapped() as u64 } else { 0 };
         let silence = self.probes.silence().map(|(since, kea_is_reported_up)| Silence {
             since,

@@ -1,15 +1,18 @@
 //! The one way in, and how the parts act on each other. Each part owns its own state.
 
 mod fleet;
+mod outage;
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 use std::vec::Drain;
 
 use dhcp_config::site::Tables;
 use dhcp_ebpf::maps::Control;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::forward::{Context, Forwarder, Owners};
+use crate::history::History;
 use crate::holds::Holds;
 use crate::holds::giving_back::GivingBack;
 use crate::kea::{Answer, Asker};
@@ -40,6 +43,8 @@ pub struct Engine<M> {
     probes: Probes,
     syncer: Syncer,
     publisher: Publisher,
+    history: History,
+    is_bypass_on: bool,
     /// The subnets' marks for crowded pools are on their way into the maps.
     marking: Option<Ticket>,
     /// What the map `control` should hold, and what it was last given.
@@ -90,6 +95,8 @@ impl<M: LeaseMap> Engine<M> {
             syncer: Syncer::new(&policy, &tables, &control, synced_config),
             publisher: Publisher::new(&control, tables),
             control: policy.control(control),
+            history: History::default(),
+            is_bypass_on: false,
             marking: None,
             written: None,
             steady_since: now,
@@ -101,6 +108,15 @@ impl<M: LeaseMap> Engine<M> {
             actions: Vec::new(),
             policy,
         }
+    }
+
+    /// From now on it remembers so many events for `history`. Their memory is taken at once.
+    pub fn keep_history(&mut self, events: usize, now: Instant) {
+        self.history = History::new(events, now);
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
     }
 
     pub fn handle(&mut self, event: Event<'_>, now: Instant) -> Drain<'_, Action> {
@@ -195,6 +211,14 @@ impl<M: LeaseMap> Engine<M> {
                 self.forwarder.set_on_link(on_link);
             }
             Event::Orphans(keys) => self.leases.drop_orphans(keys),
+            Event::Hits(hits, lost) => self.history.note_hits(&hits, lost),
+            Event::Bypass(is_on) => match (std::mem::replace(&mut self.is_bypass_on, is_on), is_on)
+            {
+                (false, true) => warn!("bypass is on: everything goes to Kea until `bypass off`"),
+                (true, false) => info!("bypass is off"),
+                _ => {}
+            },
+            Event::Sync => self.syncer.order(now),
             Event::Drain if self.stops_at.is_none() => {
                 let drain = humantime::format_duration(self.policy.drain);
                 info!("not ready; forwarding for {drain} while the route drains");
@@ -211,6 +235,7 @@ impl<M: LeaseMap> Engine<M> {
         if is_beat {
             self.next_beat = now + BEAT;
             self.control.heartbeat_ms = now.as_millis();
+            self.forwarder.note_silences(&mut self.history, self.probes.last_dhcp_answer(), now);
             self.forwarder.beat(now, &mut self.actions);
             self.siblings.review(now);
         }
@@ -287,14 +312,16 @@ impl<M: LeaseMap> Engine<M> {
         self.marking.take_if(|ticket| self.publisher.outcome(*ticket).is_some());
         if !self.policy.shadow {
             self.control.shadow = match () {
+                () if self.is_bypass_on => Control::SHADOW,
                 () if self.syncer.is_in_doubt(now) => Control::IN_DOUBT,
                 () if self.syncer.schedule().has_heard_all() && self.marking.is_none() => 0,
                 () => Control::AFRESH_TO_KEA,
             };
         }
-        if self.policy.adapts_miss_limit() {
-            self.control.miss_limit = self.forwarder.miss_limit();
-        }
+        (self.control.client_miss_limit, self.control.miss_limit) = match self.is_bypass_on {
+            true => (0, 0),
+            false => self.policy.miss_limits(self.forwarder.miss_limit()),
+        };
         self.control.offers = self.leases.may_offer().map_or(self.control.offers, u8::from);
         self.probes.fill(&mut self.control);
         self.publisher.fill(&mut self.control);
@@ -320,6 +347,7 @@ impl<M: LeaseMap> Engine<M> {
             leases: &mut self.leases,
             holds: &mut self.holds,
             drifts: &mut self.drifts,
+            history: &mut self.history,
             actions: &mut self.actions,
             now,
         };
@@ -366,6 +394,16 @@ impl<M: LeaseMap> Engine<M> {
         self.leases.map.put(lease);
     }
 
+    /// The served addresses that no request is known to have come to. A hit does not say which.
+    fn unreached(&self) -> Vec<Ipv4Addr> {
+        let served = &self.policy.served;
+        let is_reached = |address: &Ipv4Addr| {
+            self.forwarder.was_reached_at(*address)
+                || (served.len() == 1 && self.history.has_hits())
+        };
+        served.iter().copied().filter(|address| !is_reached(address)).collect()
+    }
+
     pub fn snapshot(&self, now: Instant) -> Snapshot {
         Snapshot {
             now,
@@ -393,6 +431,10 @@ impl<M: LeaseMap> Engine<M> {
             miss_limit: self.control.miss_limit,
             silent_paths: self.probes.only_dhcp_fails().then(|| self.forwarder.paths()),
             timing: self.syncer.timing(),
+            own_name: self.siblings.own_name(),
+            is_shadow: self.policy.shadow,
+            unanswered: self.history.unanswered.explained(self.publisher.site(), &self.holds, now),
+            unreached: self.unreached(),
             unusable_peers: self.forwarder.unusable_peers().to_vec(),
         }
     }

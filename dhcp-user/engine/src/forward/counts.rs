@@ -29,6 +29,10 @@ pub struct Counts {
     /// In shadow mode: requests that would have hit, by whether Kea then answered the same.
     pub shadow_agreed: u64,
     pub shadow_differed: u64,
+    /// In shadow mode: the renewals that Kea has acknowledged, and the thousandths of them that would
+    /// hit once their holds had stopped growing.
+    pub shadow_renewals: u64,
+    pub shadow_settled_thousandths: u64,
 }
 
 /// Why a message was not passed on.

@@ -148,7 +148,8 @@ impl Message {
     }
 }
 
-fn items(mut bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+/// The code and data of each option in `bytes`.
+pub fn items(mut bytes: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     std::iter::from_fn(move || {
         let ([code, len], rest) = bytes.split_first_chunk()?;
         let (data, rest) = rest.split_at_checked((*len).into())?;

@@ -64,6 +64,11 @@ impl Received {
         }
     }
 
+    /// The request, whatever else is wrong with its frame.
+    pub(super) fn message(self, frame: &[u8]) -> Option<Message> {
+        message_in(frame, self.layers.udp_at).filter(|message| message.header.op == BOOT_REQUEST)
+    }
+
     /// Also leaves the request in `work`.
     pub(super) fn parse(
         self,
@@ -77,9 +82,7 @@ impl Received {
         if !checksum::is_intact(&arrived, self.layers) {
             return Err(Dropped::CorruptRequest);
         }
-        let message = message_in(arrived.frame, self.layers.udp_at)
-            .filter(|message| message.header.op == BOOT_REQUEST)
-            .ok_or(Dropped::MalformedRequest)?;
+        let message = self.message(arrived.frame).ok_or(Dropped::MalformedRequest)?;
         self.load(arrived.frame, work);
         let parsed = work.request.parse(&tables.settings.lengths);
         let parsed_under = parsed.ok().map(|()| tables.settings.kea_config_digest);

@@ -8,6 +8,7 @@ mod limit;
 mod message;
 mod miss;
 mod naks;
+mod notes;
 mod own;
 mod pace;
 mod parked;
@@ -19,6 +20,7 @@ mod selection;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use dhcp_config::site::Site;
@@ -29,6 +31,7 @@ pub use counts::{Counts, Dropped};
 pub use edit::{Cut, Selection, for_client, for_kea};
 use limit::MissLimit;
 pub use message::Message;
+pub(crate) use message::items;
 pub(crate) use miss::Miss;
 pub use miss::{Arrived, Received, message_in, reply_of};
 pub(crate) use naks::ConfigCheck;
@@ -41,6 +44,7 @@ use pending::Pending;
 pub(crate) use routes::Owners;
 use routes::{Routes, Targets};
 
+use crate::history::History;
 use crate::holds::Holds;
 use crate::holds::giving_back::GivingBack;
 use crate::kea::Server;
@@ -62,6 +66,10 @@ pub(crate) struct Forwarder {
     /// Which subnet the probes name.
     probed: usize,
     counts: Counts,
+    /// The served addresses that a miss has come to.
+    reached: BTreeSet<Ipv4>,
+    /// The leases whose last renewal the kernel could not have answered, however long their hold.
+    never_hit: BTreeSet<Ipv4Addr>,
     /// Where the kernel's decision is run on the host. Its `request` is the one at hand, as the
     /// kernel's parser has read it.
     work: Box<Work>,
@@ -81,6 +89,7 @@ pub(crate) struct Context<'a, M> {
     pub holds: &'a mut Holds,
     pub giving_back: &'a GivingBack,
     pub drifts: &'a mut Drifts,
+    pub history: &'a mut History,
     pub actions: &'a mut Vec<Action>,
     pub now: Instant,
 }
@@ -117,6 +126,8 @@ struct Forwarded {
     named: Selection,
     untried: std::vec::IntoIter<Selection>,
     asked: Instant,
+    /// The history has it as unanswered.
+    is_overdue: bool,
 }
 
 impl Default for Forwarder {
@@ -131,6 +142,8 @@ impl Default for Forwarder {
             limit: MissLimit::default(),
             probed: 0,
             counts: Counts::default(),
+            reached: BTreeSet::new(),
+            never_hit: BTreeSet::new(),
             work: host::new_work(),
         }
     }

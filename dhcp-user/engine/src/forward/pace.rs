@@ -60,6 +60,10 @@ impl Forwarder {
         self.pending.unread() < WINDOW || is_silent
     }
 
+    pub(super) fn has_backlog(&self) -> bool {
+        !self.pace.queue.is_empty()
+    }
+
     /// When the first of the waiting misses must go on.
     pub fn wake_at(&self) -> Instant {
         self.pace.queue.front().map_or(Instant::NEVER, |first| first.since + LONGEST_WAIT)

@@ -9,6 +9,7 @@ use dhcp_ebpf::wire::{BOOT_REPLY, Destination, MAX_OPTIONS_LEN, UNSET};
 use tracing::warn;
 
 use super::{Context, Dropped, Errand, Forwarded, Forwarder, HeldNak, Message, Miss, edit};
+use crate::history::Asking;
 use crate::leases::{KeaLease, Learnt, LeaseMap};
 use crate::siblings::{Acked, End, Holder, Line};
 use crate::witness::{self, Verdict, Witness};
@@ -59,7 +60,11 @@ impl Forwarder {
                 self.ask_for_another(&reply, forwarded, &mut cx);
                 Ok(())
             }
-            Errand::Client(forwarded) => self.pass_on(reply, &forwarded, sent, &mut acked, &mut cx),
+            Errand::Client(forwarded) => {
+                let asking = Asking::of(&forwarded.miss.message);
+                self.pass_on(reply, &forwarded, sent, &mut acked, &mut cx)
+                    .inspect_err(|&why| cx.history.note_dropped(asking, why, cx.now))
+            }
         });
         if was_awaited {
             self.limit.count_answer();
@@ -140,6 +145,7 @@ impl Forwarder {
         }
 
         let frame = self.frame(miss, &reply)?;
+        cx.history.note_reply(Asking::of(request), &reply, now);
         let action = Action::ToClient { interface: miss.interface, frame, waited: now - sent };
         let is_relayed = request.header.giaddr != UNSET;
         if reply.kind() == Some(message::NAK) && is_relayed && cx.can_check_config {
@@ -165,7 +171,10 @@ impl Forwarder {
         }
         let (site, control, leases) = (cx.site, cx.control, &cx.leases.map);
         let witness = Witness { work: &mut self.work, site, control, leases, now: cx.now };
-        match witness.judge(&forwarded.miss, reply, lease, cx.drifts) {
+        let verdict = witness.judge(&forwarded.miss, reply, lease, cx.drifts);
+        let could_hit = matches!(verdict, Verdict::Agreed(_) | Verdict::OwnAnswer(..));
+        self.note_renewal(&forwarded.miss.message, lease, could_hit, cx);
+        match verdict {
             Verdict::None => Some(Learnt::NOTHING),
             Verdict::Agreed(learnt) => {
                 self.counts.witness_agreed += 1;

@@ -13,6 +13,7 @@ use super::{
     Arrived, Context, Cut, Dropped, Errand, Forwarded, Forwarder, Message, Miss, Parked, Received,
     Targets, edit, lease_query, pending, reply_of, selection,
 };
+use crate::history::Asking;
 use crate::host::{self, HostMaps};
 use crate::leases::{LeaseMap, Record, hold};
 use crate::siblings::{End, Line};
@@ -41,9 +42,16 @@ impl Forwarder {
             }
             return *self.counts.dropped_mut(Dropped::StaleRequest) += 1;
         }
+        let asking = match &miss {
+            Ok(miss) => Some(self.note_miss(miss, cx)),
+            Err(_) => received.message(arrived.frame).as_ref().map(Asking::of),
+        };
         match miss.and_then(|miss| self.forward(miss, cx)) {
             Ok(()) => self.counts.forwarded += 1,
-            Err(why) => return *self.counts.dropped_mut(why) += 1,
+            Err(why) => {
+                asking.into_iter().for_each(|it| cx.history.note_dropped(it, why, cx.now));
+                return *self.counts.dropped_mut(why) += 1;
+            }
         }
         // Its ACK may be on its way while the hold is being given back.
         wanted.into_iter().for_each(|at| cx.leases.granted(at, cx.now + pending::TIMEOUT));
@@ -128,6 +136,7 @@ impl Forwarder {
                     named: named(subnet),
                     untried,
                     asked: cx.now,
+                    is_overdue: false,
                 };
                 let errand = Errand::Client(Box::new(forwarded));
                 out.header.xid = self.pending.insert(out.header.xid, errand, cx.now);

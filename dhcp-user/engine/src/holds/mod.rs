@@ -53,11 +53,6 @@ impl NoHolds {
             }
         }
     }
-
-    /// Whether the cause is in the node, and not in the subnet.
-    pub fn is_node_wide(self) -> bool {
-        matches!(self, Self::Off | Self::Shadow | Self::NoSync)
-    }
 }
 
 #[derive(Clone)]
@@ -120,6 +115,18 @@ impl Holds {
         lifetime: Lifetime,
         freshness: Freshness,
     ) -> Result<Seconds, NoHolds> {
+        self.longest_if(self.shadow, subnet, address, lifetime, freshness)
+    }
+
+    /// The same for a node with or without `--shadow`.
+    pub fn longest_if(
+        &self,
+        shadow: bool,
+        subnet: &Subnet,
+        address: Option<Ipv4Addr>,
+        lifetime: Lifetime,
+        freshness: Freshness,
+    ) -> Result<Seconds, NoHolds> {
         let is_too_full = |pool: &Pool| self.limit() < 1.0 && pool.is_over(self.limit());
         let is_too_full = match address {
             Some(address) => self.pools.holding(address).is_some_and(is_too_full),
@@ -132,7 +139,7 @@ impl Holds {
         let max_hold = self.max_hold.of(Seconds(lifetime.default));
         let obstacles = [
             (max_hold <= Seconds(lifetime.default), NoHolds::Off),
-            (self.shadow, NoHolds::Shadow),
+            (shadow, NoHolds::Shadow),
             (subnet.forwarded != 0, NoHolds::Forwarded),
             (lifetime.max <= lifetime.default, NoHolds::NoRoom),
             (!freshness.is_synced, NoHolds::NoSync),

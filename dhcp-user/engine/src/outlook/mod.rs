@@ -2,7 +2,10 @@
 //! meet the kernel's own decision, and the rules that holds are asked for by.
 
 mod renewals;
+mod survival;
 mod trial;
 
 pub use renewals::{Renewals, Steady, longest_hold};
+pub(crate) use renewals::{settled_thousandths, t1};
+pub use survival::{Cause, Fate, Prospect, Prospects, Survival};
 pub use trial::{STAND_IN, Trial};

@@ -28,6 +28,17 @@ pub fn longest_hold(policy: &Policy, lifetime: Lifetime) -> Result<Seconds, NoHo
         .longest(&subnet, None, lifetime, synced)
 }
 
+/// When a client with the subnet's own lease time renews.
+pub(crate) fn t1(subnet: &Subnet) -> Seconds {
+    let lease = subnet.lifetime.default;
+    Seconds(subnet.timers.for_lease(lease).0.unwrap_or(lease / 2).max(1))
+}
+
+/// How many of a thousand renewals hit under a full hold: all but the first in its second half.
+pub(crate) fn settled_thousandths(hold: Seconds, t1: Seconds) -> u64 {
+    1000 - 1000 / u64::from(hold.0).div_ceil(2 * u64::from(t1.0.max(1))).max(1)
+}
+
 /// How a client fares in the long run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Steady {
@@ -131,6 +142,7 @@ mod tests {
             reached_after: Seconds(150 * 60),
         };
         assert_eq!(steady(1200, 86_400, 0), expected);
+        assert_eq!(settled_thousandths(Seconds(4 * 3600), Seconds(600)), 917);
     }
 
     #[test]

@@ -180,6 +180,11 @@ impl Siblings {
         self.all.values().filter(|sibling| !sibling.is_this_node)
     }
 
+    /// What the others know this node as.
+    pub fn own_name(&self) -> Option<Name> {
+        self.all.iter().find(|(_, sibling)| sibling.is_this_node).map(|(name, _)| name.clone())
+    }
+
     pub fn count(&self) -> u32 {
         self.others().count() as u32
     }

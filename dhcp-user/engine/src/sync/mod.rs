@@ -110,6 +110,12 @@ pub struct SyncReport {
     pub config_reads: u64,
     /// Syncs of single subnets, which the watch has called for.
     pub of_subnets: u64,
+    /// When the operator last asked for one.
+    #[serde(rename = "ordered_ms")]
+    pub ordered: Option<Instant>,
+    /// When the last one that failed began.
+    #[serde(rename = "last_failed_ms")]
+    pub last_failed: Option<Instant>,
     // The rest is of the last complete sync.
     #[serde(rename = "last_began_ms")]
     pub last_began: Option<Instant>,
@@ -147,13 +153,22 @@ impl Syncer {
             config_read: Instant::LONG_AGO,
             slowest_page: Duration::ZERO,
             deadline: Instant::from_millis(inherited.sync_deadline_ms),
-            distrusted_since: (inherited.shadow == Control::IN_DOUBT).then_some(Instant::LONG_AGO),
+            // A bypass hides whether the last daemon was in doubt.
+            distrusted_since: matches!(inherited.shadow, Control::IN_DOUBT | Control::SHADOW)
+                .then_some(Instant::LONG_AGO),
             report: SyncReport { kea_config_digest, ..SyncReport::default() },
         }
     }
 
     pub fn want(&mut self) {
         self.wanted = true;
+    }
+
+    /// A full sync that reads the config too, whatever Kea's status says of it.
+    pub fn order(&mut self, now: Instant) {
+        self.report.ordered = Some(now);
+        self.readings.iter_mut().for_each(Reading::read_again);
+        (self.failures, self.wanted) = (0, true);
     }
 
     /// Takes in a verdict of the probes.
@@ -310,6 +325,7 @@ impl Syncer {
             warn!("cannot sync: {}", Plain(&error));
         }
         (self.report.failed, self.report.error) = (self.report.failed + 1, Some(error));
+        self.report.last_failed = Some(began);
         self.failures = self.failures.saturating_add(1);
         // Work that takes longer to fail than its retry would otherwise never pause.
         let from = if self.failures == 1 { began } else { cx.now };

@@ -105,6 +105,11 @@ impl Reading {
         self.rests_until = now + rest.min(LONGEST_REST);
     }
 
+    pub fn read_again(&mut self) {
+        self.doubt_if(true);
+        self.rests_until = Instant::LONG_AGO;
+    }
+
     pub fn doubt_if(&mut self, can_change_unseen: bool) {
         if can_change_unseen && self.standing == Standing::Current {
             self.standing = Standing::Unsure;

@@ -1,5 +1,6 @@
 //! `dhcp-fastpath explain`: runs the kernel's decision on the pinned maps, and says what it did.
 
+mod forecast;
 mod reply;
 mod requests;
 
@@ -11,8 +12,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use dhcp_ebpf::decide::decide;
-use dhcp_ebpf::maps::{Control, Mac};
+use dhcp_ebpf::decide::{Work, decide};
+use dhcp_ebpf::maps::{Class, Control, Mac};
 use dhcp_ebpf::reason::Reason;
 use dhcp_ebpf::wire::{UNSET, layers, recognise};
 use serde::Serialize;
@@ -25,6 +26,7 @@ use dhcp_config::site::Tables;
 use dhcp_datapath::clock::now_ms;
 use dhcp_datapath::{ConfigMaps, LeaseMaps, NodeMaps};
 use dhcp_engine::forward::{Message, message_in, reply_of};
+use dhcp_engine::history::Selector;
 use dhcp_engine::host::{self, HostMaps};
 use dhcp_engine::leases::LeaseMap;
 
@@ -40,8 +42,8 @@ const WOULD_EARN_A_HOLD: &str =
     For an address or a MAC it makes up a renewal, or with --arch or --user-class a DISCOVER. Exits with 3 if any request misses."
 )]
 pub struct Args {
-    /// An address, a MAC, or a pcap or pcapng file
-    #[arg(value_name = "ADDRESS|MAC|FILE")]
+    /// An address, a MAC, a host name, or a pcap or pcapng file
+    #[arg(value_name = "ADDRESS|MAC|NAME|FILE")]
     subject: String,
     /// The firmware's architecture (option 93): 0 is BIOS, 7 UEFI x86-64, 11 UEFI arm64, 16 HTTP boot
     #[arg(long, env = "DHCP_FASTPATH_ARCH", value_name = "N")]
@@ -79,6 +81,8 @@ struct Explanation {
     /// Those that set something. Classes that only guard are not named in the maps.
     classes: Vec<String>,
     reply: Vec<reply::Part>,
+    /// Of a miss: what the config gives such a request. Kea has the last word.
+    forecast: Vec<reply::Part>,
     /// In hex.
     reply_frame: Option<String>,
 }
@@ -86,11 +90,14 @@ struct Explanation {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let node = Pinned::open(&args.pins.pin_path)?;
     let frames = match args.subject.parse() {
+        Ok(Selector::Name(_)) if Path::new(&args.subject).is_file() => {
+            requests::captured(args, Path::new(&args.subject), &node)?
+        }
         Ok(selector) => requests::made_up(args, selector, &node)?,
         Err(_) => {
             ensure!(
                 Path::new(&args.subject).exists(),
-                "{} is not an address, a MAC or a file",
+                "{} is not an address, a MAC, a host name or a file",
                 args.subject
             );
             requests::captured(args, Path::new(&args.subject), &node)?
@@ -126,19 +133,23 @@ impl Pinned {
     fn explain(&self, frame: &[u8]) -> Option<Explanation> {
         let (mut work, now, layers) = (host::new_work(), now_ms(), layers(frame)?);
         // No interface has this index, so the frame's MACs do not matter.
-        work.request.load(frame, recognise(frame, layers, &self.control, u32::MAX, |_| None)?);
+        let arrival = recognise(frame, layers, &self.control, u32::MAX, |_| None)?;
+        work.request.load(frame, arrival);
         let maps = HostMaps { tables: &self.tables, leases: Some(&self.leases) };
         let outcome = decide(&mut work, &maps, &self.control, now);
 
-        let matched = (work.classes.rules & self.tables.settings.classifier.effective).iter();
-        let mut classes: Vec<_> = matched.filter_map(|rule| work.class(rule, &maps)).collect();
-        classes.dedup();
+        let classes = classes_of(&work, &maps);
         let has_reply = matches!(outcome, Ok(()) | Err(Reason::Drift | Reason::Shadow));
         let reply = has_reply.then(|| reply_of(&work)).flatten();
         let of_address = || host::link_of(&self.tables, work.state.address).map(|link| link.subnet);
         let subnet = Some(work.subnet).filter(|&id| id != 0).or_else(of_address);
+        let request = message_in(frame, layers.udp_at);
+        let forecast = request.as_ref().zip(subnet).filter(|_| !has_reply);
+        let forecast =
+            forecast.and_then(|(request, subnet)| self.forecast((frame, arrival), request, subnet));
         Some(Explanation {
-            request: message_in(frame, layers.udp_at)
+            forecast: forecast.unwrap_or_default(),
+            request: request
                 .map_or("a packet that is not DHCP".into(), |request| summary(&request)),
             hit: outcome.is_ok(),
             reason: outcome.err().map(Reason::label),
@@ -182,6 +193,14 @@ impl Pinned {
     }
 }
 
+/// Those that set something.
+fn classes_of<'m>(work: &Work, maps: &'m HostMaps<'_>) -> Vec<&'m Class> {
+    let matched = (work.classes.rules & maps.tables.settings.classifier.effective).iter();
+    let mut classes: Vec<_> = matched.filter_map(|rule| work.class(rule, maps)).collect();
+    classes.dedup();
+    classes
+}
+
 fn summary(request: &Message) -> String {
     let header = &request.header;
     let parts = [
@@ -213,12 +232,16 @@ impl Explanation {
         if !self.classes.is_empty() {
             writeln!(out, "  Classes  {}", Plain(&self.classes.join(", ")))?;
         }
-        if !self.reply.is_empty() {
-            let rows = self
-                .reply
-                .iter()
-                .map(|part| [part.name.clone(), part.value.clone(), part.from.clone()]);
-            table(["REPLY", "VALUE", "FROM"], rows)
+        if !self.forecast.is_empty() {
+            writeln!(out, "  Kea will answer. By its config, expect:")?;
+        }
+        for (title, parts) in [("REPLY", &self.reply), ("FORECAST", &self.forecast)] {
+            if parts.is_empty() {
+                continue;
+            }
+            let rows =
+                parts.iter().map(|part| [part.name.clone(), part.value.clone(), part.from.clone()]);
+            table([title, "VALUE", "FROM"], rows)
                 .lines()
                 .try_for_each(|line| writeln!(out, "  {line}"))?;
         }

@@ -13,8 +13,8 @@ use zerocopy::{FromZeros, IntoBytes};
 use super::{Args, Pinned};
 use crate::capture;
 use crate::cli::leases::host_name;
-use crate::cli::select::Selector;
 use dhcp_engine::forward::Message;
+use dhcp_engine::history::Selector;
 use dhcp_engine::host;
 
 /// What dhclient asks for, and the boot options that firmware does.
@@ -28,6 +28,11 @@ pub fn made_up(args: &Args, selector: Selector, node: &Pinned) -> Result<Vec<Vec
     let mut stranger = Lease::new_zeroed();
     match selector {
         Selector::Mac(mac) => stranger.mac = mac,
+        Selector::Name(_) => ensure!(
+            !leases.is_empty(),
+            "{} is not an address, a MAC, a file, or the host name of a lease in the map; `history` may know its MAC",
+            args.subject
+        ),
         Selector::Addresses(net) => {
             ensure!(
                 net.prefix_len() == 32,

@@ -1,163 +1,83 @@
-//! `dhcp-fastpath status`. It reads only the pinned maps, so it works with the daemon down.
+//! `dhcp-fastpath status`. Of this node it reads only the pinned maps, so it works with the daemon
+//! down.
 
+mod fleet;
+mod notes;
 mod print;
+mod survive;
 
-use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
-use std::net::Ipv4Addr;
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use dhcp_ebpf::maps::Control;
-use dhcp_ebpf::reason::{Outcome, Reason};
+use clap::builder::BoolishValueParser;
 use serde::Serialize;
 
-use super::{Pins, print_json};
-use crate::report::Report;
+use super::nodes::Nodes;
+use super::{Pins, exit_code, print_json};
+use crate::status::Status;
 use crate::text;
-use dhcp_datapath::clock::now_ms;
-use dhcp_datapath::{LeaseMaps, NodeMaps};
-use dhcp_engine::{KeaState, SubnetReport};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  dhcp-fastpath status --watch\n\nExits with 3 if the daemon is down, Kea is not serving, or the kernel cannot answer."
+    after_help = "Examples:\n  dhcp-fastpath status --all\n  dhcp-fastpath status --survive 1h\n\n\
+    Exits with 3 if the daemon is down, Kea is not serving, or the kernel cannot answer; with --all, \
+    if that is so on any node, or one is silent; with --survive, if a client would lose its address."
 )]
 pub struct Args {
     #[command(flatten)]
     pins: Pins,
+    /// Show every node, and what they disagree on
+    #[arg(long, env = "DHCP_FASTPATH_ALL", value_parser = BoolishValueParser::new())]
+    all: bool,
+    /// Say whether every client would outlast an outage of Kea this long, on any node
+    #[arg(long, env = "DHCP_FASTPATH_SURVIVE", value_name = "TIME", value_parser = humantime::parse_duration)]
+    survive: Option<Duration>,
     /// Print JSON
-    #[arg(long, env = "DHCP_FASTPATH_JSON", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "DHCP_FASTPATH_JSON", value_parser = BoolishValueParser::new())]
     json: bool,
     /// Show it again every two seconds
-    #[arg(long, env = "DHCP_FASTPATH_WATCH", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, env = "DHCP_FASTPATH_WATCH", value_parser = BoolishValueParser::new())]
     watch: bool,
 }
 
-#[derive(Serialize)]
-struct Status {
-    daemon_running: bool,
-    shadow: bool,
-    /// Why the node could not ride out an outage.
-    no_ride_out: Option<&'static str>,
-    served: Vec<Ipv4Addr>,
-    /// The clock that fields ending in `_ms` are on.
-    now_ms: u64,
-    sync_deadline_ms: u64,
-    leases: usize,
-    #[serde(flatten)]
-    requests: Requests,
-    subnets: Vec<Subnet>,
-    /// The daemon's last report, less its subnets.
-    #[serde(flatten)]
-    report: Report,
-}
-
-#[derive(Serialize)]
-struct Subnet {
-    #[serde(flatten)]
-    report: SubnetReport,
-    leases: usize,
-    /// How long the first of its leases, and half of them, would last without Kea.
-    ride_out_min_seconds: Option<u64>,
-    ride_out_median_seconds: Option<u64>,
-    #[serde(flatten)]
-    requests: Requests,
-}
-
-#[derive(Serialize)]
-struct Requests {
-    hits: u64,
-    misses: BTreeMap<&'static str, u64>,
-    #[serde(skip)]
-    commonest: Vec<(Reason, u64)>,
+/// One of the things that `status` can show.
+trait View: Serialize {
+    fn print(&self, out: &mut impl Write) -> io::Result<()>;
+    fn is_well(&self) -> bool;
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let mut out = io::stdout();
     loop {
         let status = Status::read(&args.pins.pin_path)?;
-        match (args.json, args.watch) {
-            (true, true) => writeln!(out, "{}", text::json_line(&status)?)?,
-            (true, false) => print_json(&status)?,
-            (false, _) => {
-                if args.watch && out.is_terminal() {
-                    write!(out, "\x1b[H\x1b[2J")?;
-                }
-                status.print(&mut out)?;
+        let is_well = match args.survive {
+            Some(outage) => {
+                args.show(&survive::forecast(&Nodes::new(&status.report)?, status, outage))
             }
-        }
+            None if args.all => args.show(&fleet::survey(&Nodes::new(&status.report)?, status)),
+            None => args.show(&status),
+        }?;
         if !args.watch {
-            return Ok(ExitCode::from(if status.is_well() { 0 } else { 3 }));
+            return Ok(exit_code(is_well));
         }
         std::thread::sleep(Duration::from_secs(2));
     }
 }
 
-impl Status {
-    fn read(pin_path: &Path) -> Result<Self> {
-        let maps = NodeMaps::pinned(pin_path)?;
-        let (control, now) = (maps.control()?, now_ms());
-        let mut report = Report::read(&maps)?;
-
-        let mut left = BTreeMap::<u32, Vec<(u64, Ipv4Addr)>>::new();
-        for lease in LeaseMaps::pinned(pin_path)?.iter() {
-            left.entry(lease.subnet)
-                .or_default()
-                .push((lease.seconds_left(now), lease.address.into()));
-        }
-        let leases = left.values().map(Vec::len).sum();
-        let (mut counters, no_ride_out) =
-            (maps.subnet_counters(), report.why_no_ride_out(&control, now));
-        let subnets = std::mem::take(&mut report.subnets).into_iter().map(|report| {
-            let mut left = left.remove(&report.id).unwrap_or_default();
-            let leases = left.len();
-            let is_barred =
-                |at| report.barred.iter().any(|&(first, last)| (first..=last).contains(&at));
-            left.retain(|&(_, address)| no_ride_out.is_none() && !is_barred(address));
-            left.sort_unstable();
-            Subnet {
-                leases,
-                ride_out_min_seconds: left.first().map(|it| it.0),
-                ride_out_median_seconds: left.get(left.len() / 2).map(|it| it.0),
-                requests: Requests::from(counters.remove(&report.id).unwrap_or_default()),
-                report,
+impl Args {
+    fn show(&self, view: &impl View) -> Result<bool> {
+        let mut out = io::stdout();
+        match (self.json, self.watch) {
+            (true, true) => writeln!(out, "{}", text::json_line(view)?)?,
+            (true, false) => print_json(view)?,
+            (false, _) => {
+                if self.watch && out.is_terminal() {
+                    write!(out, "\x1b[H\x1b[2J")?;
+                }
+                view.print(&mut out)?;
             }
-        });
-        let mut served = control.served.map(Ipv4Addr::from).to_vec();
-        served.sort_unstable();
-        served.dedup();
-        Ok(Self {
-            daemon_running: !control.daemon_is_gone(now),
-            shadow: control.shadow == Control::SHADOW,
-            no_ride_out,
-            served,
-            now_ms: now,
-            sync_deadline_ms: control.sync_deadline_ms,
-            leases,
-            requests: maps.counters()?.into(),
-            subnets: subnets.collect(),
-            report,
-        })
-    }
-
-    fn is_well(&self) -> bool {
-        let attached = self.report.interfaces.iter().all(|link| link.mode.is_some());
-        self.daemon_running
-            && attached
-            && self.report.state == KeaState::Normal
-            && self.now_ms < self.sync_deadline_ms
-    }
-}
-
-impl From<BTreeMap<Outcome, u64>> for Requests {
-    fn from(counts: BTreeMap<Outcome, u64>) -> Self {
-        let missed = counts.iter().filter_map(|(outcome, &count)| Some((outcome.err()?, count)));
-        let mut commonest: Vec<_> = missed.filter(|&(_, count)| count > 0).collect();
-        commonest.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-        let misses = commonest.iter().map(|&(reason, count)| (reason.label(), count)).collect();
-        Self { hits: counts.get(&Ok(())).copied().unwrap_or(0), misses, commonest }
+        }
+        Ok(view.is_well())
     }
 }

@@ -1,27 +1,36 @@
 //! The status in words.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
 
 use dhcp_engine::KeaState;
 
-use super::{Requests, Status, Subnet};
-use crate::cli::describe;
-use crate::text::{Plain, percent, span, table};
+use super::View;
+use crate::report::Unanswered;
+use crate::status::{Status, Subnet};
+use crate::text::{Plain, or_dash, percent, span, table};
 
-impl Status {
-    pub(super) fn print(&self, out: &mut impl Write) -> io::Result<()> {
+const UNANSWERED_SHOWN: usize = 10;
+
+impl View for Status {
+    fn is_well(&self) -> bool {
+        self.trouble().is_none()
+    }
+
+    fn print(&self, out: &mut impl Write) -> io::Result<()> {
         for (label, text) in self.summary() {
             writeln!(out, "{label:<9} {}", Plain(&text))?;
         }
         let header = ["SUBNET", "ID", "LEASES", "POOL USE", "HITS", "RIDE-OUT", "TOP MISSES"];
         writeln!(out, "\n{}", table(header, self.subnets.iter().map(Subnet::row)))?;
-        let notes = self.notes();
-        if !notes.is_empty() {
-            writeln!(out)?;
-        }
-        notes.iter().try_for_each(|note| writeln!(out, "- {}", Plain(note)))
+        unanswered(out, self.report.unanswered_clients, self.unanswered())?;
+        list(out, &[self.faults(), self.on_misses()].concat())
+    }
+}
+
+impl Status {
+    pub(super) fn unanswered(&self) -> impl Iterator<Item = (u64, &Unanswered)> {
+        self.report.unanswered.iter().map(|client| (self.age(client.asked_ms.as_millis()), client))
     }
 
     fn summary(&self) -> Vec<(&'static str, String)> {
@@ -38,11 +47,15 @@ impl Status {
             ("Daemon", format!("{daemon} ({})", report.version)),
             ("Serving", served.join(", ")),
         ];
+        lines.extend(self.orders.bypass_since_ms.map(|since| {
+            let age = span(self.age(since));
+            ("Bypass", format!("ON for {age}: the kernel answers nothing until `bypass off`"))
+        }));
         lines.extend(report.interfaces.iter().map(|link| {
             let mode = link.mode.map_or("NOT ATTACHED".into(), |mode| format!("{mode} mode"));
             ("XDP", format!("{}: {mode}", link.interface))
         }));
-        let meaning = match (report.state, self.no_ride_out) {
+        let meaning = match (report.state, &self.no_ride_out) {
             (KeaState::RideOut, Some(why)) => {
                 format!("no Kea peer answers DHCP, and this node CANNOT ride it out: {why}")
             }
@@ -82,7 +95,7 @@ impl Status {
             format!("{leases} of {room} in the map; Kea had {in_kea} at the last sync"),
         ));
         let (hits, share) = (self.requests.hits, self.requests.hit_share());
-        let misses: u64 = self.requests.misses.values().sum();
+        let misses = self.requests.missed();
         lines.push(("Requests", format!("{hits} hits ({share}), {misses} misses")));
         if self.shadow {
             let counts = &report.forwarder;
@@ -93,7 +106,14 @@ impl Status {
             let (same, other) = (counts.witness_agreed, counts.witness_differed);
             let witnessed =
                 format!("given a hold, {same} answers would have equalled Kea's, and {other} not");
-            lines.extend([("Shadow", held_back), ("", witnessed)]);
+            let renewals = counts.shadow_renewals;
+            let share = percent(counts.shadow_settled_thousandths, renewals.saturating_mul(1000));
+            let settled = format!(
+                "once holds have settled, {share} of renewals would hit, going by the {renewals} so far"
+            );
+            lines.push(("Shadow", held_back));
+            lines.extend((renewals > 0).then_some(("", settled)));
+            lines.push(("", witnessed));
         }
         lines
     }
@@ -114,46 +134,6 @@ impl Status {
         });
         [("Siblings", summary)].into_iter().chain(unheard).collect()
     }
-
-    /// Whatever keeps the hit share low, in words.
-    fn notes(&self) -> Vec<String> {
-        let report = &self.report;
-        let mut notes: Vec<_> =
-            report.sync.error.iter().map(|error| format!("cannot sync: {error}")).collect();
-        notes.extend(
-            report
-                .interfaces
-                .iter()
-                .filter_map(|link| Some(format!("{}: {}", link.interface, link.problem.as_ref()?))),
-        );
-        notes.extend(report.advice.iter().cloned());
-        notes.extend(report.findings.iter().map(ToString::to_string));
-
-        let mut by_cause = BTreeMap::<String, Vec<String>>::new();
-        for Subnet { report, .. } in &self.subnets {
-            let causes = [
-                report.forwarded.as_ref().map(|why| format!("forwarded whole: {why}")),
-                report
-                    .witnessed_only
-                    .as_ref()
-                    .map(|why| format!("only witnessed requests hit: {why}")),
-                report.no_holds.filter(|why| why.is_node_wide()).map(|why| why.meaning().into()),
-            ];
-            causes.into_iter().flatten().for_each(|cause| {
-                by_cause.entry(cause).or_default().push(report.prefix.to_string())
-            });
-        }
-        notes.extend(by_cause.into_iter().map(|(cause, subnets)| match subnets.len() {
-            ..=3 => format!("{}: {cause}", subnets.join(", ")),
-            count => format!("{count} subnets: {cause}"),
-        }));
-        let commonest = self.requests.commonest.iter().take(3);
-        notes.extend(commonest.map(|(reason, count)| {
-            let cure = describe::cure(*reason).unwrap_or("`trace --reason` shows the requests");
-            format!("{count} missed as {}: {}. {cure}", reason.label(), reason.meaning())
-        }));
-        notes
-    }
 }
 
 impl Subnet {
@@ -161,7 +141,7 @@ impl Subnet {
         let pools = self.report.pools;
         let top: Vec<_> = self
             .requests
-            .commonest
+            .commonest()
             .iter()
             .take(2)
             .map(|(reason, count)| format!("{} {count}", reason.label()))
@@ -182,8 +162,39 @@ impl Subnet {
     }
 }
 
-impl Requests {
-    fn hit_share(&self) -> String {
-        percent(self.hits, self.hits + self.misses.values().sum::<u64>())
+/// The latest few of `all`, each with its age in seconds.
+pub(super) fn unanswered<'a>(
+    out: &mut impl Write,
+    total: usize,
+    all: impl Iterator<Item = (u64, &'a Unanswered)>,
+) -> io::Result<()> {
+    let mut latest = Vec::from_iter(all);
+    latest.sort_by_key(|(age, _)| *age);
+    latest.truncate(UNANSWERED_SHOWN);
+    if latest.is_empty() {
+        return Ok(());
     }
+    let rows = latest.iter().map(|(age, client)| {
+        let last = format!("{} {} ago", client.message, span(*age));
+        [
+            client.mac.clone(),
+            or_dash(client.address),
+            or_dash(client.relay),
+            last,
+            client.cause.clone(),
+        ]
+    });
+    let header = ["UNANSWERED", "ADDRESS", "RELAY", "LAST REQUEST", "LIKELY CAUSE"];
+    writeln!(out, "\n{}", table(header, rows))?;
+    match total.saturating_sub(latest.len()) {
+        0 => Ok(()),
+        more => writeln!(out, "and {more} more"),
+    }
+}
+
+pub(super) fn list(out: &mut impl Write, notes: &[String]) -> io::Result<()> {
+    if !notes.is_empty() {
+        writeln!(out)?;
+    }
+    notes.iter().try_for_each(|note| writeln!(out, "- {}", Plain(note)))
 }

@@ -1,0 +1,95 @@
+//! One node's part of a client's history, as `/history` serves it.
+
+use std::net::Ipv4Addr;
+
+use dhcp_datapath::clock::wall_time;
+use dhcp_ebpf::reason::Reason;
+use dhcp_ebpf::wire::UNSET;
+use dhcp_ebpf::wire::code::message;
+use dhcp_engine::Instant;
+use dhcp_engine::history::{Entry, What};
+use serde::{Deserialize, Serialize};
+
+use crate::text::{colon_hex, message_kind};
+
+/// In one question.
+pub const MAX_CLIENTS: usize = 32;
+/// In one answer. They are the latest.
+pub const MAX_EVENTS: usize = 1000;
+
+#[derive(Serialize, Deserialize)]
+pub struct Recalled {
+    /// How far back it reaches.
+    pub since: String,
+    /// Hits of any client that came too fast to be kept.
+    pub lost_hits: u64,
+    /// The oldest first.
+    pub events: Vec<Event>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Event {
+    /// By the node's own clock.
+    pub time: String,
+    pub event: Kind,
+    /// The request's type, or for a hit or a reply, the answer's.
+    pub message: Option<String>,
+    pub mac: String,
+    pub address: Option<Ipv4Addr>,
+    pub relay: Option<Ipv4Addr>,
+    pub lease_seconds: Option<u32>,
+    /// Why it missed or was dropped, if that is known.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Hit,
+    Miss,
+    Reply,
+    Silence,
+    Dropped,
+}
+
+impl Recalled {
+    /// The clock is read once, so that the entries keep their order.
+    pub fn new(since: Instant, lost_hits: u64, entries: &[Entry]) -> Self {
+        let boot = wall_time(0);
+        let time = |at: Instant| {
+            humantime::format_rfc3339_millis(boot + (at - Instant::LONG_AGO)).to_string()
+        };
+        let events = entries.iter().map(|entry| Event::new(entry, time(entry.at))).collect();
+        Self { since: time(since), lost_hits, events }
+    }
+}
+
+impl Event {
+    fn new(entry: &Entry, time: String) -> Self {
+        let (event, kind, seconds, reason) = match entry.what {
+            What::Hit { is_offer, seconds } => (
+                Kind::Hit,
+                Some(if is_offer { message::OFFER } else { message::ACK }),
+                seconds,
+                None,
+            ),
+            What::Miss { kind, reason, .. } => {
+                (Kind::Miss, Some(kind), 0, reason.map(Reason::label))
+            }
+            What::Reply { kind, seconds } => (Kind::Reply, Some(kind), seconds, None),
+            What::Silence { kind } => (Kind::Silence, Some(kind), 0, None),
+            What::Dropped(why) => (Kind::Dropped, None, 0, Some(why.label())),
+        };
+        let set = |address| (address != UNSET).then(|| Ipv4Addr::from(address));
+        Self {
+            time,
+            event,
+            message: kind.map(message_kind),
+            mac: colon_hex(&entry.mac),
+            address: set(entry.address),
+            relay: set(entry.relay),
+            lease_seconds: (seconds != 0).then_some(seconds),
+            reason: reason.map(String::from),
+        }
+    }
+}
