@@ -1,4 +1,5 @@
 # `spec` is also a rules file for a Prometheus without the operator.
+# Point each `runbook_url` at your own copy of the repository.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -15,6 +16,39 @@ spec:
           annotations:
             summary: "No node is ready, so the served address is not announced"
             description: "Run `dhcp-fastpath status` on a node."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#a-node-is-missing-not-ready-or-not-heard
+        - alert: DhcpFastpathNodeMissing
+          expr: max by (instance) (max_over_time(dhcp_fastpath_ready[1h])) unless on (instance) dhcp_fastpath_ready
+          for: 3m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} has stopped reporting"
+            description: "Run `dhcp-fastpath status --all` on another node."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#a-node-is-missing-not-ready-or-not-heard
+        - alert: DhcpFastpathSiblingUnheard
+          expr: dhcp_fastpath_siblings{state="unheard"} > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} does not hear {{ $value }} of its siblings"
+            description: "No hold can be given back meanwhile. `dhcp-fastpath status --all` names them."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#a-node-is-missing-not-ready-or-not-heard
+        - alert: DhcpFastpathClientsUnanswered
+          expr: sum(dhcp_fastpath_unanswered_clients) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} clients are getting no answer"
+            description: "`dhcp-fastpath status --all` lists them, with the likely cause."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#a-client-gets-no-answer
+        - alert: DhcpFastpathBypassOn
+          expr: dhcp_fastpath_bypass_on == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "Bypass is on at {{ $labels.instance }}, so it would ride out no outage"
+            description: "Run `dhcp-fastpath bypass off --all` when you are done."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#get-the-kernel-out-of-the-way
         - alert: DhcpFastpathKeaDown
           expr: dhcp_fastpath_state{state="ride-out"} == 1
           for: 1m
@@ -22,6 +56,16 @@ spec:
           annotations:
             summary: "{{ $labels.instance }} reaches no Kea peer"
             description: "Known clients renew from their holds, and new ones get no address. Bring Kea back."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#kea-is-down
+        # With 4 h holds the first lease ends about an hour before the median, so this leaves 30 minutes.
+        - alert: DhcpFastpathRideOutRunningShort
+          expr: dhcp_fastpath_ride_out_seconds < 5400 and dhcp_fastpath_leases > 0 and ignoring(state) dhcp_fastpath_state{state="ride-out"} == 1
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: "The first clients of {{ $labels.instance }} will soon lose their addresses"
+            description: "`dhcp-fastpath status --survive 30m` says which, and when."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#kea-is-down
         - alert: DhcpFastpathRideOutEnding
           expr: dhcp_fastpath_ride_out_seconds < 900 and dhcp_fastpath_leases > 0 and ignoring(state) dhcp_fastpath_state{state="ride-out"} == 1
           for: 1m
@@ -29,6 +73,7 @@ spec:
           annotations:
             summary: "Half of the leases on {{ $labels.instance }} end within {{ $value | humanizeDuration }}"
             description: "Bring Kea back, or clients lose their addresses."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#kea-is-down
         - alert: DhcpFastpathNoPeerServing
           expr: dhcp_fastpath_state{state="failover"} == 1
           for: 5m
@@ -36,6 +81,7 @@ spec:
           annotations:
             summary: "Kea answers {{ $labels.instance }}, but no peer is serving"
             description: "Check the pair's HA state."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#kea-is-down
         - alert: DhcpFastpathCutOff
           expr: dhcp_fastpath_state{state="cut-off"} == 1
           for: 2m
@@ -43,6 +89,7 @@ spec:
           annotations:
             summary: "{{ $labels.instance }} cannot reach Kea, which a sibling, Kubernetes or the standby reports as serving"
             description: "Check the node's path to Kea's pods."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#a-node-is-missing-not-ready-or-not-heard
         - alert: DhcpFastpathSyncDeadlinePassed
           expr: dhcp_fastpath_sync_deadline_seconds == 0
           for: 5m
@@ -50,6 +97,7 @@ spec:
           annotations:
             summary: "The kernel on {{ $labels.instance }} has stopped answering, as no sync completes"
             description: "`dhcp-fastpath status` names the error from Kea's control API."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#a-client-misses
         - alert: DhcpFastpathDetached
           expr: dhcp_fastpath_attached == 0
           for: 5m
@@ -57,6 +105,7 @@ spec:
           annotations:
             summary: "The program is not on {{ $labels.interface }} of {{ $labels.instance }}"
             description: "Everything goes to Kea. `dhcp-fastpath status` names the cause."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#the-daemon-does-not-start-or-does-not-attach
         - alert: DhcpFastpathDrift
           expr: max by (subnet) (dhcp_fastpath_subnet_drift) == 1
           for: 15m
@@ -64,6 +113,7 @@ spec:
           annotations:
             summary: "Answers for {{ $labels.subnet }} go to Kea, which disagrees with its resource or with the kernel"
             description: "`dhcp-fastpath status` names the field or option."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#a-client-misses
         - alert: DhcpFastpathPoolNearlyFull
           expr: max by (subnet) (dhcp_fastpath_pool_addresses_taken / (dhcp_fastpath_pool_addresses > 0)) > 0.9
           for: 10m
@@ -71,6 +121,7 @@ spec:
           annotations:
             summary: "The pools of {{ $labels.subnet }} are {{ $value | humanizePercentage }} full"
             description: "Enlarge them."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#keas-leases-are-longer-than-configured-or-a-pool-fills-up
         - alert: DhcpFastpathLeaseMapFull
           expr: dhcp_fastpath_leases_overflow > 0
           for: 10m
@@ -78,6 +129,7 @@ spec:
           annotations:
             summary: "{{ $value }} leases do not fit the map on {{ $labels.instance }}"
             description: "Raise --max-leases."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#a-client-misses
         - alert: DhcpFastpathStorm
           expr: rate(dhcp_fastpath_misses_total{reason="miss_limit"}[5m]) > 0
           for: 5m
@@ -85,3 +137,4 @@ spec:
           annotations:
             summary: "{{ $labels.instance }} drops requests over --miss-limit"
             description: "Find their source with `dhcp-fastpath trace`, or raise the limit."
+            runbook_url: https://git.example.com/infra/dhcp-fastpath/blob/main/docs/troubleshooting.md#a-client-gets-no-answer

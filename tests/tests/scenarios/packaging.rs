@@ -27,8 +27,36 @@ fn every_metric_and_label_that_the_alerts_and_the_dashboard_name_exists() {
             assert!(missing.is_empty(), "{file} names {before} {missing:?}");
         }
         for label in words_after(&text, " by (") {
-            assert!(samples.contains(&format!("{label}=\"")), "{file} names the label {label}");
+            // Prometheus adds that one.
+            let exists = label == "instance" || samples.contains(&format!("{label}=\""));
+            assert!(exists, "{file} names the label {label}");
         }
+    }
+}
+
+fn alerts() -> String {
+    fs::read_to_string(tools::workspace().join("deploy/overlays/monitoring/alerts.yaml")).unwrap()
+}
+
+#[test]
+fn the_alerts_fire_when_they_should_and_not_before() {
+    let lab = Lab::new();
+    let host = &lab.router;
+    host.write("rules.yaml", alerts().split_once("\nspec:\n").unwrap().1);
+    let tests = fs::read(tools::workspace().join("tests/alerts.yaml")).unwrap();
+
+    run(host.tool("promtool").args(["test", "rules"]).arg(host.write("tests.yaml", tests)));
+}
+
+#[test]
+fn every_alert_links_to_a_section_of_the_troubleshooting_page() {
+    let page = fs::read_to_string(tools::workspace().join("docs/troubleshooting.md")).unwrap();
+    let anchor = |title: &str| title.to_lowercase().replace([',', '\'', '?'], "").replace(' ', "-");
+    let anchors = Vec::from_iter(page.lines().filter_map(|it| it.strip_prefix("## ")).map(anchor));
+
+    for alert in alerts().split("- alert: ").skip(1) {
+        let linked = words_after(alert, "/docs/troubleshooting.md#");
+        assert!(anchors.iter().any(|anchor| linked.contains(&**anchor)), "{alert}");
     }
 }
 

@@ -27,6 +27,7 @@ pub enum Tools {
     Postgres,
     Qemu,
     Kubernetes,
+    Prometheus,
     Cluster,
     Linters,
 }
@@ -61,8 +62,15 @@ pub fn prepare(groups: &[Tools]) -> Result<()> {
 
 impl Tools {
     /// What the tests need.
-    pub const LAB: [Self; 6] =
-        [Self::Core, Self::Peers, Self::NewerKea, Self::Postgres, Self::Qemu, Self::Kubernetes];
+    pub const LAB: [Self; 7] = [
+        Self::Core,
+        Self::Peers,
+        Self::NewerKea,
+        Self::Postgres,
+        Self::Qemu,
+        Self::Kubernetes,
+        Self::Prometheus,
+    ];
 
     /// The group's name and contents. A group is fetched again when the latter changes.
     fn describe(self) -> (&'static str, &'static str) {
@@ -81,6 +89,7 @@ impl Tools {
             Self::Cluster => {
                 ("cluster", "the kubelet, the controllers, containerd, runc, CNI plugins and BIRD")
             }
+            Self::Prometheus => ("prometheus", "promtool"),
             Self::Linters => ("linters", "cargo-deny and actionlint"),
         }
     }
@@ -146,6 +155,11 @@ impl Tools {
                     bookworm.expose_directly(program)?;
                 }
                 kubernetes::fetch_rest(dir)
+            }
+            Self::Prometheus => {
+                let bookworm = Suite::open(dir, "bookworm")?;
+                bookworm.unpack(&["prometheus"])?;
+                bookworm.expose(&["promtool"])
             }
             Self::Linters => linters::fetch(dir),
         }
