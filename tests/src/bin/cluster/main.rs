@@ -5,6 +5,7 @@ mod bgp;
 mod cgroups;
 mod control_plane;
 mod fence;
+mod operator;
 mod rig;
 mod shell;
 mod steps;

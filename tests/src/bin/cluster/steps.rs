@@ -18,6 +18,8 @@ const SETTLING_PATIENCE: Duration = Duration::from_secs(16 * LIFETIME as u64);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Step {
+    /// An operator's commands, through kubectl exec
+    Commands,
     /// A rolling update
     Update,
     /// A Kea outage: both peers are killed
@@ -55,6 +57,7 @@ impl Story {
         {
             let title = step.to_possible_value().unwrap().get_help().unwrap().to_string();
             let body = match step {
+                Step::Commands => Self::commands,
                 Step::Update => Self::rolling_update,
                 Step::Outage => Self::outage,
                 Step::Hang => Self::hang,
@@ -106,6 +109,10 @@ impl Story {
         let hits = self.rig.statuses().map(|status| status["hits"].as_u64().unwrap());
         assert!(!hits.contains(&0), "ECMP left a node out: {hits:?} hits");
         println!("   the nodes' kernels have answered {hits:?} requests");
+    }
+
+    fn commands(&mut self) {
+        crate::operator::try_commands(&self.rig, || self.crowd.all_renew());
     }
 
     fn rolling_update(&mut self) {
