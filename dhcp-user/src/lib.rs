@@ -4,7 +4,6 @@ mod advise;
 pub mod capture;
 pub mod cli;
 pub mod daemon;
-mod findings;
 mod history;
 pub mod kea;
 mod kea_file;

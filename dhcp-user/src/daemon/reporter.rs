@@ -20,7 +20,6 @@ use tracing_appender::non_blocking::ErrorCounter;
 use super::inputs::Inputs;
 use super::mailbox::Mailbox;
 use super::metrics::{self, Extras};
-use crate::findings;
 use crate::report::{Report, Unanswered};
 use crate::text::{Plain, colon_hex, message_kind};
 
@@ -193,8 +192,7 @@ impl Reporter {
         self.reported_ready.store(report.ready, Ordering::Relaxed);
         news(&report.advice, &last.advice).for_each(|advice| warn!("{}", Plain(advice)));
         if report.findings != last.findings {
-            let new = findings::by_cause(news(&report.findings, &last.findings));
-            new.iter().for_each(|cause| warn!("{cause}"));
+            news(&report.findings, &last.findings).for_each(|finding| warn!("{finding}"));
             self.inputs.findings.send_replace(report.findings.clone());
         }
         *last = report;

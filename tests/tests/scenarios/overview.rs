@@ -84,7 +84,6 @@ fn a_cause_in_many_subnets_is_said_once() {
     wait_until("the count", || node.status_text().contains("- 127 subnets: no holds, so"));
 
     assert_eq!(node.status_text().matches("max-valid-lifetime").count(), 1);
-    node.daemon().wait_for_log("and 124 more: no holds");
 }
 
 #[test]

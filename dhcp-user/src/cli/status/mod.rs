@@ -1,6 +1,7 @@
 //! `dhcp-fastpath status`. Of this node it reads only the pinned maps, so it works with the daemon
 //! down.
 
+mod findings;
 mod fleet;
 mod notes;
 mod print;

@@ -7,8 +7,8 @@ use dhcp_config::resources::{Finding, FindingKind};
 use dhcp_ebpf::reason::Reason;
 use dhcp_engine::KeaState;
 
+use super::findings;
 use crate::cli::describe;
-use crate::findings;
 use crate::status::{Status, Subnet};
 use crate::text::some_of;
 
