@@ -7,19 +7,15 @@ use crate::reason::{Outcome, Reason, require};
 use crate::verifier::word;
 use crate::wire::{ETHERNET, UNSET, code, same_mac};
 
-/// Below this a lease is not worth sending, even in an outage.
-const MIN_GRANT: u64 = 2;
-
-/// Copies the lease in question into `work.lease`, and sets `work.has_lease`.
+/// Copies the lease in question into `work.lease`, unless it is there, and sets `work.has_lease`.
 #[inline(always)]
 pub fn read(work: &mut Work, maps: &impl Maps) -> Outcome {
+    if work.has_lease != 0 && work.lease.address == work.state.address {
+        return Ok(());
+    }
     work.has_lease = 0;
     if maps.read_lease(work.state.address, &mut work.lease) {
-        let lease = &work.lease;
-        require(
-            lease.seal == lease.digest() && lease.address == work.state.address,
-            Reason::Changing,
-        )?;
+        require(work.lease.is_whole(work.state.address), Reason::Changing)?;
         work.has_lease = 1;
     }
     Ok(())
@@ -114,33 +110,3 @@ pub fn names_digest(work: &mut Work, subnet: &Subnet) -> u64 {
     }
 }
 
-/// The lease time to grant at `now_ms`. It never ends later than Kea's lease.
-#[inline(always)]
-pub fn grant(
-    work: &Work,
-    subnet: &Subnet,
-    ordinary: u32,
-    control: &Control,
-    now_ms: u64,
-) -> Result<u32, Reason> {
-    let (lease, kind) = (&work.lease, work.state.kind);
-    // An offer grants nothing, and Kea makes this one whatever is left of the lease.
-    if kind == Kind::DISCOVER && work.reservation.is(Host::OFFERED) {
-        return Ok(ordinary);
-    }
-    let left = lease.seconds_left(now_ms);
-    let granted = left.min(ordinary.into());
-    let daemon_is_gone = control.daemon_is_gone(now_ms);
-    require(control.failover == 0 || daemon_is_gone || kind != Kind::RENEW, Reason::Failover)?;
-    require(granted >= MIN_GRANT, Reason::LeaseShort)?;
-    if control.kea_answers(now_ms) {
-        // 75% is the share that Kea's own lease cache uses.
-        require(granted * 4 >= u64::from(ordinary) * 3, Reason::LeaseShort)?;
-        let renews = kind == Kind::RENEW || kind == Kind::REBIND;
-        require(!renews || left * 2 > u64::from(lease.lifetime), Reason::Refill)?;
-        // A client that starts afresh may have released this lease through another node.
-        let to_kea = subnet.is(Subnet::AFRESH_TO_KEA) | (control.shadow == Control::AFRESH_TO_KEA);
-        require(kind != Kind::CONFIRM || !to_kea, Reason::Refill)?;
-    }
-    Ok(granted as u32)
-}

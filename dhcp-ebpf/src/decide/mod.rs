@@ -1,7 +1,12 @@
 //! The decision: a request and a time go in, and a reply or a reason comes out.
 //!
+//! Its first half makes a *plan* from the request, the lease and the config. The second adds what
+//! depends on the time and on the node's state. The kernel remembers plans, and runs the second half
+//! for every request.
+//!
 //! Nothing here touches the packet, so a miss leaves it as it came.
 
+mod answer;
 mod classes;
 mod contents;
 mod hosts;
@@ -12,25 +17,25 @@ mod probes;
 mod scope;
 mod state;
 
+pub use answer::answer;
 pub use classes::{Classes, apply as apply_classes, classify};
 pub use hosts::{Reservation, find as find_reservation, settle as settle_reservation};
-pub use lease::names_digest;
+pub use lease::{names_digest, read as read_lease};
 pub use link::find_link;
 pub use scope::{Scope, check_guards, enter as enter_scope};
-pub use state::{Kind, State};
+pub use state::State;
+
+pub use crate::maps::Kind;
 
 use crate::bits::Bits;
 use crate::maps::{
-    Answer, Class, ClassKey, ClientKey, Control, Host, HostKey, Ipv4, Key, Lease, Lengths, Link,
-    LinkKey, MatchKey, OptionSet, Settings, Subnet, plain,
+    Answer, Class, ClassKey, ClientKey, Control, Echoes, Host, HostKey, Ipv4, Key, Lease, Lengths, Link,
+    LinkKey, MatchKey, Memo, OptionSet, Settings, Subnet, Terms, plain,
 };
 use crate::reason::{Outcome, Reason, index_of, require};
 use crate::verifier::{copy, reload};
 use crate::wire::code::{self, message};
-use crate::wire::{
-    BOOT_REPLY, COOKIE, Destination, HEADER_LEN, IP_LEN, MAX_OPTIONS_LEN, Reply, Request, UDP_LEN,
-    UNSET,
-};
+use crate::wire::{Reply, Request};
 
 /// The maps, in the kernel or in the daemon's memory.
 pub trait Maps {
@@ -58,6 +63,13 @@ plain! {
         pub state: State,
         pub classes: Classes,
         pub lease: Lease,
+        /// With the boot fields and the first options in `reply`, these two are the plan.
+        pub terms: Terms,
+        pub echoes: Echoes,
+        zero: u16,
+        /// For the kernel's memory of plans.
+        pub memo: Memo,
+        pub request_digest: u64,
         pub reservation: Reservation,
         pub scope: Scope,
         answer: Answer,
@@ -81,7 +93,7 @@ plain! {
         /// The time granted, or 0 for a reply without a lease.
         pub granted: u32,
         /// Not 0 if the answer rests on `lease`.
-        has_lease: u32,
+        pub has_lease: u32,
         /// In the kernel, what became of the request, as in [`index_of`].
         pub outcome: u32,
     }
@@ -108,24 +120,33 @@ impl Work {
 /// [`Reason::Drift`] or [`Reason::Shadow`], so that the witness can compare it.
 #[inline(always)]
 pub fn decide(work: &mut Work, maps: &impl Maps, control: &Control, now_ms: u64) -> Outcome {
-    decide_from::<false>(work, maps, control, now_ms)
+    begin(work, control);
+    plan::<false>(work, maps, control, now_ms)?;
+    answer(work, control, now_ms)
 }
 
 /// The same for a request that [`Request::parse`] has already taken, under these maps' settings.
 pub fn decide_parsed(work: &mut Work, maps: &impl Maps, control: &Control, now_ms: u64) -> Outcome {
-    decide_from::<true>(work, maps, control, now_ms)
+    begin(work, control);
+    plan::<true>(work, maps, control, now_ms)?;
+    answer(work, control, now_ms)
 }
 
 #[inline(always)]
-fn decide_from<const PARSED: bool>(
+pub fn begin(work: &mut Work, control: &Control) {
+    work.generation = reload(&control.generation);
+    (work.subnet, work.known_client, work.granted, work.has_lease) = (0, 0, 0, 0);
+    work.state.kind = Kind::NONE;
+}
+
+/// The time counts only for the sync deadline.
+#[inline(always)]
+pub fn plan<const PARSED: bool>(
     work: &mut Work,
     maps: &impl Maps,
     control: &Control,
     now_ms: u64,
 ) -> Outcome {
-    work.generation = reload(&control.generation);
-    (work.subnet, work.known_client, work.granted) = (0, 0, 0);
-    work.state.kind = Kind::NONE;
     let settings = maps.settings(work.generation).filter(|_| work.generation != 0);
     let settings = settings.ok_or(Reason::SyncDeadline)?;
 
@@ -158,19 +179,8 @@ fn decide_from<const PARSED: bool>(
 
     work.reply.frame.dhcp.set_boot(&subnet.boot);
     classes::apply(work, maps, subnet)?;
-    if work.state.kind != Kind::INFORM {
-        let ordinary = control.ordinary(&work.classes.lifetime, work.state.asked_time());
-        work.granted = lease::grant(work, subnet, ordinary, control, now_ms)?;
-    }
-    build_reply(work, maps, subnet)?;
-
-    require(!work.involved.meets(&subnet.drift), Reason::Drift)?;
-    match control.shadow {
-        0 | Control::AFRESH_TO_KEA => Ok(()),
-        // This late, so that the client counts as known when the miss is limited.
-        Control::IN_DOUBT => require(!control.kea_answers(now_ms), Reason::SyncDeadline),
-        _ => Err(Reason::Shadow),
-    }
+    work.terms.ordinary = control.ordinary(&work.classes.lifetime, work.state.asked_time());
+    plan_reply(work, maps, subnet)
 }
 
 /// Finds the subnet that Kea would answer from, the client's reservation and its lease.
@@ -225,25 +235,20 @@ fn find_subnet<'m>(
 }
 
 #[inline(always)]
-fn build_reply(work: &mut Work, maps: &impl Maps, subnet: &Subnet) -> Outcome {
-    let is_inform = work.state.kind == Kind::INFORM;
-    let (asked, header) = (&work.request.frame.dhcp, &mut work.reply.frame.dhcp);
-    (header.op, header.htype, header.hlen) = (BOOT_REPLY, asked.htype, asked.hlen);
-    (header.xid, header.secs, header.flags) = (asked.xid, [0; 2], asked.flags);
-    (header.chaddr, header.cookie) = (asked.chaddr, COOKIE);
-    copy(&mut header.chaddr_rest, &[0; 10]);
-    header.ciaddr = asked.ciaddr;
-    // Kea answers an INFORM straight to the client, as if no relay had seen it.
-    (header.hops, header.giaddr, header.yiaddr) =
-        if is_inform { (0, UNSET, UNSET) } else { (asked.hops, asked.giaddr, work.state.address) };
+fn plan_reply(work: &mut Work, maps: &impl Maps, subnet: &Subnet) -> Outcome {
+    let (kind, terms) = (work.state.kind, &mut work.terms);
+    let mark = |is: bool, mark| u8::from(is) * mark;
+    (terms.subnet, terms.kind, terms.max_size) = (work.subnet, kind, work.state.max_size);
+    copy(&mut terms.timers, &subnet.timers);
+    terms.marks = mark(subnet.is(Subnet::AFRESH_TO_KEA), Terms::AFRESH_TO_KEA)
+        | mark((kind == Kind::DISCOVER) & work.reservation.is(Host::OFFERED), Terms::OFFERED);
 
     let reply = &mut work.reply;
     reply.options_len = 0;
-    let offers = work.state.kind == Kind::DISCOVER;
-    reply.push([code::MESSAGE_TYPE, 1, if offers { message::OFFER } else { message::ACK }]);
+    reply.push([code::MESSAGE_TYPE, 1, if kind == Kind::DISCOVER { message::OFFER } else { message::ACK }]);
     reply.push_option(code::SERVER_ID, work.state.server_id);
     copy(&mut work.wanted, &!Bits::NONE);
-    if !is_inform {
+    if kind != Kind::INFORM {
         options::push_lease(work, subnet);
     }
     if work.lease.witnessed != 0 && work.lease.is(Lease::HAS_ANSWER) {
@@ -251,19 +256,15 @@ fn build_reply(work: &mut Work, maps: &impl Maps, subnet: &Subnet) -> Outcome {
     } else {
         options::push_configured(work, maps)?;
     }
-    if subnet.echo_client_id != 0 {
-        options::echo(work, code::CLIENT_ID);
-    }
-    options::echo(work, code::SUBNET_SELECTION);
-    if !is_inform {
-        // Last, because some relays strip whatever follows it.
-        options::echo(work, code::RELAY_AGENT);
-    }
+    work.terms.options_len = work.reply.options_len;
+    work.terms.marks |= mark(work.involved.meets(&subnet.drift), Terms::DRIFTED);
 
-    let room = usize::from(work.state.max_size) - IP_LEN - UDP_LEN - HEADER_LEN;
-    require((work.reply.options_len as usize) < room.min(MAX_OPTIONS_LEN), Reason::ReplySize)?;
-    let Request { frame, arrival, .. } = &work.request;
-    let to = Destination::of(frame, arrival, &work.reply.frame.dhcp);
-    work.reply.finish(frame, arrival, to);
+    let request = &work.request;
+    let echoed = |code, is: bool| u16::from(request.has(code) & is) * (request.starts[usize::from(code)].wrapping_add(2));
+    work.echoes = Echoes([
+        echoed(code::CLIENT_ID, subnet.echo_client_id != 0),
+        echoed(code::SUBNET_SELECTION, true),
+        echoed(code::RELAY_AGENT, reload(&work.state.kind) != Kind::INFORM),
+    ]);
     Ok(())
 }

@@ -4,7 +4,7 @@ use core::ops::ControlFlow::{Break, Continue};
 
 use super::{Maps, Work};
 use crate::bits::Bits;
-use crate::maps::{Key, MAX_NAMES, MAX_OPTION_BYTES, OptionSet, Subnet};
+use crate::maps::{Key, MAX_NAMES, MAX_OPTION_BYTES, OptionSet, Subnet, Terms};
 use crate::reason::{Outcome, Reason, require};
 use crate::verifier::{chunk, copy, opaque, repeat, repeat_hot, word};
 use crate::wire::code;
@@ -13,33 +13,40 @@ use crate::wire::code;
 const UNASKED: Bits =
     Bits::of(&[Subnet::EVERY_REPLY, code::ROUTERS, code::DNS_SERVERS, code::DOMAIN_NAME]);
 
-/// The options that come with a lease.
+/// The options that come with a lease, but for the times.
 #[inline(always)]
 pub fn push_lease(work: &mut Work, subnet: &Subnet) {
-    let reply = &mut work.reply;
-    reply.push_option(code::LEASE_TIME, work.granted.to_be_bytes());
-    reply.push_option(code::SUBNET_MASK, subnet.mask());
-    let (renew, rebind) = subnet.timers.for_lease(work.granted);
-    if let Some(time) = renew {
-        reply.push_option(code::RENEWAL_TIME, time.to_be_bytes());
-    }
-    if let Some(time) = rebind {
-        reply.push_option(code::REBINDING_TIME, time.to_be_bytes());
-    }
-    let end = reply.options_len;
-    // A witnessed answer can have a host name that the client did not send.
-    if work.names != 0 || work.lease.witnessed != 0 {
-        reply.push(work.lease.names);
-        reply.options_len = end + work.lease.names_len() as u32;
-    } else if work.reservation.host.name_len != 0 {
-        reply.push::<MAX_NAMES>(chunk(&work.reservation.host.text, 0));
-        reply.options_len = end + u32::from(work.reservation.host.name_len);
-    }
+    work.reply.push_option(code::SUBNET_MASK, subnet.mask());
     // Kea does not replace what it has derived by a configured option.
     work.wanted.remove(code::SUBNET_MASK);
-    if reply.options_len != end && chunk(&reply.frame.options, end as usize) == [code::HOST_NAME] {
+    let reserved = work.reservation.host.name_len;
+    // A witnessed answer can have a host name that the client did not send.
+    let is_learnt = work.names != 0 || work.lease.witnessed != 0;
+    // So that machines with reserved names can share a plan.
+    if is_learnt || (reserved != 0 && has_reserved_name(work)) {
+        work.terms.marks |= Terms::NAMED;
+    } else if reserved != 0 {
+        let end = work.reply.options_len;
+        work.reply.push::<MAX_NAMES>(chunk(&work.reservation.host.text, 0));
+        work.reply.options_len = end + u32::from(reserved);
+    }
+    let has_name = if is_learnt { work.lease.names[0] == code::HOST_NAME } else { reserved != 0 };
+    if has_name {
         work.wanted.remove(code::HOST_NAME);
     }
+}
+
+#[inline(always)]
+fn has_reserved_name(work: &Work) -> bool {
+    let (host, lease) = (&work.reservation.host, &work.lease);
+    let len = usize::from(host.name_len);
+    let mut difference = (len ^ lease.names_len()) as u64;
+    let words = host.text.as_chunks::<8>().0.iter().zip(lease.names.as_chunks::<8>().0);
+    for (i, (ours, theirs)) in words.enumerate() {
+        let both = u64::from_le_bytes(*ours) ^ u64::from_le_bytes(*theirs);
+        difference |= word(&both.to_le_bytes(), 0, len.saturating_sub(i * 8));
+    }
+    work.has_lease != 0 && difference == 0
 }
 
 /// The boot fields and options with which Kea has answered this very request.
@@ -55,14 +62,6 @@ pub fn push_answer(work: &mut Work, maps: &impl Maps) -> Outcome {
     reply.options_len = end + answer.len;
     copy(&mut work.involved, &UNASKED);
     Ok(())
-}
-
-/// Copies one of the request's options, byte for byte.
-#[inline(always)]
-pub fn echo(work: &mut Work, code: u8) {
-    if let Some(option) = work.request.option(code) {
-        work.reply.push_from(&work.request.frame.options, option.at - 2, option.len + 2);
-    }
 }
 
 /// The configured options that are still in `work.wanted`, by Kea's precedence: reservation, pool,

@@ -5,7 +5,7 @@ use core::ops::ControlFlow::{Break, Continue};
 use super::{Maps, Work};
 use crate::bits::Bits;
 use crate::maps::{Classifier, Fact, MAX_PROBE_BYTES, Probe};
-use crate::verifier::{chunk, reload, repeat, set_chunk, word};
+use crate::verifier::{barrier, chunk, reload, repeat, set_chunk, word};
 use crate::wire::code::{self, message, port};
 use crate::wire::{MAX_OPTIONS_LEN, Span};
 
@@ -113,6 +113,7 @@ pub fn run<'a>(work: &mut Work, probe: &'a Probe, maps: &'a impl Maps) -> Option
     key.len = len as u16;
     for (i, place) in key.bytes.as_chunks_mut().0.iter_mut().enumerate() {
         *place = word(options, at + i * 8, len.saturating_sub(i * 8)).to_le_bytes();
+        barrier();
     }
     Some(maps.rules_for(key).unwrap_or(&probe.other))
 }

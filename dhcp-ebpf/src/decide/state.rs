@@ -1,6 +1,6 @@
 //! What the client is asking for: RFC 2131, section 4.3.
 
-use crate::maps::{Control, Ipv4, plain};
+use crate::maps::{Control, Ipv4, Kind, plain};
 use crate::reason::{Outcome, Reason, require};
 use crate::wire::code::{self, message, port};
 use crate::wire::{BROADCAST, Request, UNSET};
@@ -9,8 +9,6 @@ use crate::wire::{BROADCAST, Request, UNSET};
 const MIN_MAX_SIZE: u16 = 576;
 
 plain! {
-    pub struct Kind(u8);
-
     pub struct State {
         /// The address in question. For a DISCOVER it is known once the lease is found.
         pub address: Ipv4,
@@ -26,19 +24,6 @@ plain! {
         pub link_is_relay: u8,
         pub kind: Kind,
     }
-}
-
-impl Kind {
-    pub const NONE: Self = Self(0);
-    pub const DISCOVER: Self = Self(1);
-    /// A REQUEST in the selecting or init-reboot state.
-    pub const CONFIRM: Self = Self(2);
-    pub const RENEW: Self = Self(3);
-    pub const REBIND: Self = Self(4);
-    /// An INFORM, or a REQUEST to port 4011: options without a lease.
-    pub const INFORM: Self = Self(5);
-    /// A RELEASE or a DECLINE.
-    pub const RELEASE: Self = Self(6);
 }
 
 impl State {

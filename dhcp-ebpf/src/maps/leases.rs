@@ -2,7 +2,7 @@
 
 use core::mem::offset_of;
 
-use super::{Boot, Ipv4, Lifetime, Mac, plain};
+use super::{Boot, Ipv4, Lifetime, Mac, Memo, plain};
 use crate::digest;
 
 pub const MAX_CLIENT_ID: usize = 32;
@@ -26,6 +26,8 @@ plain! {
         /// What the client was told, if the lease is a hold that the fleet has asked for. Else 0.
         /// Only the daemon uses it.
         pub ordinary: u32,
+        /// Of the last renewal that the kernel has answered. Only the kernel writes it.
+        pub memo: Memo,
         pub address: Ipv4,
         pub subnet: u32,
         /// No later than Kea's expiry, but for Kea's rounding down to the second.
@@ -88,6 +90,11 @@ impl Lease {
             sum = sum.wrapping_add((word ^ word >> 32).wrapping_mul(digest::mix(0, i as u64) | 1));
         }
         (sum >> 32) as u32 ^ sum as u32
+    }
+
+    #[inline(always)]
+    pub fn is_whole(&self, address: Ipv4) -> bool {
+        self.seal == self.digest() && self.address == address
     }
 
     pub fn sealed(self) -> Self {

@@ -8,6 +8,7 @@ mod config;
 mod control;
 mod hosts;
 mod leases;
+mod plans;
 mod queues;
 
 pub use classes::*;
@@ -15,6 +16,7 @@ pub use config::*;
 pub use control::*;
 pub use hosts::*;
 pub use leases::*;
+pub use plans::*;
 pub use queues::*;
 
 pub type Ipv4 = [u8; 4];

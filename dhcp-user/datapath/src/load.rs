@@ -9,8 +9,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::MapData;
 use aya::programs::Xdp;
 use aya::{Ebpf, EbpfLoader};
-use dhcp_ebpf::maps::{Control, LAYOUT_VERSION};
+use dhcp_ebpf::maps::{Control, LAYOUT_VERSION, MEMOS_A_PLAN, Setup, plans_for};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use zerocopy::IntoBytes;
 
 use super::maps::{ConfigMaps, LeaseMaps, NodeMaps, layout_of};
 use super::migrate::{ADOPTED_LAYOUTS, copy_leases, lease_maps_fit};
@@ -20,9 +21,11 @@ pub(super) const LINK_PREFIX: &str = "link-";
 
 /// The maps that `--max-leases` sizes.
 const SIZED: [&str; 2] = ["leases", "clients"];
+/// What one program has remembered says nothing of what another would answer.
+const NEVER_ADOPTED: [&str; 2] = ["plans", "memos"];
 /// `control` comes last: while it is pinned, the others are of its layout. Only `leases` may be
 /// of an earlier one: see [`super::migrate`].
-const PINNED: [&str; 24] = [
+const PINNED: [&str; 26] = [
     "leases",
     "clients",
     "settings",
@@ -36,6 +39,8 @@ const PINNED: [&str; 24] = [
     "hosts",
     "withheld",
     "answers",
+    "plans",
+    "memos",
     "on_link",
     "counters",
     "subnet_counters",
@@ -75,7 +80,7 @@ impl Datapath {
             if SIZED.contains(name) {
                 adopts_leases
             } else {
-                adopts && pin_path.join(name).exists()
+                adopts && !NEVER_ADOPTED.contains(name) && pin_path.join(name).exists()
             }
         };
         let (adopted, fresh): (Vec<_>, Vec<_>) = PINNED.into_iter().partition(fits);
@@ -86,6 +91,11 @@ impl Datapath {
         for name in SIZED {
             loader.map_max_entries(name, max_leases);
         }
+        let plans = plans_for(max_leases);
+        loader.map_max_entries("plans", plans).map_max_entries("memos", plans * MEMOS_A_PLAN);
+        let mut setup = Setup { secret: [0; _], plan_mask: (plans - 1).into() };
+        getrandom::fill(setup.secret.as_mut_bytes()).context("cannot get random bytes")?;
+        loader.override_global("SETUP", setup.as_bytes(), true);
         for name in adopted {
             loader.map_pin_path(name, pin_path.join(name));
         }

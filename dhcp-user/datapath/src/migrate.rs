@@ -12,7 +12,7 @@ use aya::maps::{MapData, MapInfo};
 use dhcp_ebpf::digest;
 use dhcp_ebpf::maps::{Ipv4, LAYOUT_VERSION, Lease, Mac};
 use dhcp_engine::leases::LeaseMap;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::batch;
 use super::maps::{Bytes, Hash, LeaseMaps, lease_size, open};
@@ -60,6 +60,7 @@ impl Layout1Lease {
             // Layout 1 kept no record of these two.
             granted_until: 0,
             ordinary: 0,
+            memo: FromZeros::new_zeroed(),
             address: self.address,
             subnet: self.subnet,
             expires_ms: self.expires_ms,

@@ -1,6 +1,6 @@
 //! The XDP entry point. Everything that decides is in the library.
 
-#![cfg_attr(target_arch = "bpf", no_std, no_main)]
+#![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
 
 #[cfg(target_arch = "bpf")]
 mod maps;
@@ -10,6 +10,8 @@ mod observe;
 mod packet;
 #[cfg(target_arch = "bpf")]
 mod program;
+#[cfg(target_arch = "bpf")]
+mod remember;
 
 #[cfg(not(target_arch = "bpf"))]
 fn main() {}

@@ -53,6 +53,12 @@ pub static leases: HashMap<Ipv4, Lease, 1> = HashMap::new();
 #[btf_map]
 static clients: HashMap<ClientKey, Ipv4, 1> = HashMap::new();
 
+// And these two by `plans_for` that.
+#[btf_map]
+pub static plans: Array<Plan, 1> = Array::new();
+#[btf_map]
+pub static memos: Array<LooseMemo, 1> = Array::new();
+
 #[btf_map]
 pub static counters: PerCpuArray<Counters, 1> = PerCpuArray::new();
 #[btf_map]

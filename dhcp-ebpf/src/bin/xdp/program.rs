@@ -6,16 +6,17 @@ use aya_ebpf::bindings::xdp_action;
 use aya_ebpf::helpers::bpf_ktime_get_boot_ns;
 use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
-use dhcp_ebpf::decide::{Kind, Work, decide};
+use dhcp_ebpf::decide::{self, Kind, Work};
 use dhcp_ebpf::limit::{self, CLIENT_BUCKETS};
 use dhcp_ebpf::maps::{Control, Lease};
 use dhcp_ebpf::reason::{Outcome, Reason, index_of, require};
-use dhcp_ebpf::verifier::{barrier, reload};
+use dhcp_ebpf::verifier::{barrier, copy, reload};
 use dhcp_ebpf::wire::{layers, recognise, same_mac};
 
 use crate::maps::{self, Kernel, lookup};
 use crate::observe;
 use crate::packet::Xdp;
+use crate::remember;
 
 #[xdp]
 #[inline(always)]
@@ -63,7 +64,12 @@ fn miss(context: &XdpContext, work: &mut Work, control: &Control, now_ns: u64) -
 
 #[inline(always)]
 fn answer(packet: &Xdp<'_>, work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
-    decide(work, &Kernel, control, now_ms)?;
+    decide::begin(work, control);
+    if !(remember::recall(work, control)? && now_ms < control.sync_deadline_ms) {
+        plan_anew(work, control, now_ms)?;
+    }
+    barrier();
+    decide::answer(work, control, now_ms)?;
     barrier();
     require(work.generation > reload(&control.retired), Reason::Changing)?;
     packet.replace(&mut work.reply, work.request.arrival.link_len)?;
@@ -71,17 +77,31 @@ fn answer(packet: &Xdp<'_>, work: &mut Work, control: &Control, now_ms: u64) -> 
     Ok(())
 }
 
+/// A function of its own, so that its many values do not crowd the registers of a remembered hit.
+#[inline(never)]
+fn plan_anew(work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
+    (work.subnet, work.known_client) = (0, 0);
+    decide::plan::<false>(work, &Kernel, control, now_ms)?;
+    barrier();
+    remember::remember(work, now_ms);
+    Ok(())
+}
+
 /// It writes only what has risen, so that a busy lease stays shared between the CPUs' caches.
 #[inline(always)]
 fn note_answer(work: &Work, now_ms: u64) {
     let (now, until) = ((now_ms / 1000) as u32, work.granted_until(now_ms));
+    let is_new = remember::is_new_to(&work.lease, work);
     if work.granted != 0
-        && (work.lease.answered_at != now || work.lease.granted_until < until)
+        && (work.lease.answered_at != now || work.lease.granted_until < until || is_new)
         && let Some(lease) = maps::leases.get_ptr_mut(work.state.address)
     {
-        // SAFETY: a map value. Both fields are outside the seal, so a racing write leaves it whole.
+        // SAFETY: a map value. These fields are outside the seal, so a racing write leaves it whole.
         unsafe {
             (*lease).answered_at = now;
+            if is_new {
+                copy(&mut (*lease).memo, &work.memo);
+            }
             // The daemon or another CPU may have raised it since `work.lease` was copied.
             if (*lease).granted_until < until {
                 (*lease).granted_until = until;

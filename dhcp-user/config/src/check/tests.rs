@@ -96,7 +96,7 @@ fn subnets_may_overlap_only_in_different_clusters() {
 
 #[test]
 fn the_forecast_names_what_is_left_to_kea() {
-    let text = SITE.replace("id: 14", "optionData: [{name: v6-only-preferred, data: '300'}]");
+    let text = SITE.replace("id: 14", "optionData: [{name: dhcp-renewal-time, data: '300'}]");
     let text = text.replace("id: 15", "optionData: [{name: site-specific, data: x}]");
     let report = check(&[&text.replace("test: option[93].hex == 0x0000", "architectures: [0]")]);
     assert_eq!(outcomes(&report), "hit forwarded unknown hit hit unknown hit");

@@ -270,7 +270,9 @@ impl<M: LeaseMap> Leases<M> {
         let reserved = if record.is(Marks::RESERVED) { Lease::RESERVED } else { 0 };
         entry.shares_mac = entry.shares_mac & Lease::HAS_ANSWER | u8::from(shares_mac) | reserved;
         self.answers.note_use(&entry);
-        entry.answered_at = current.map_or(0, |current| current.answered_at);
+        if let Some(current) = current {
+            (entry.answered_at, entry.memo) = (current.answered_at, current.memo);
+        }
         let by_kernel = current.map_or(0, |current| current.granted_until);
         (entry.granted_until, entry.ordinary) =
             (by_kernel.max(record.granted_until), record.ordinary.0);

@@ -1,0 +1,111 @@
+//! The second half of the decision: from a plan, the lease and the time to the reply.
+
+use super::{Kind, Work};
+use crate::maps::{Control, Echoes, Terms};
+use crate::reason::{Outcome, Reason, require};
+use crate::verifier::{chunk, copy};
+use crate::wire::{
+    BOOT_REPLY, COOKIE, Destination, HEADER_LEN, IP_LEN, MAX_OPTIONS_LEN, Request, UDP_LEN, UNSET,
+    code,
+};
+
+/// Below this a lease is not worth sending, even in an outage.
+const MIN_GRANT: u64 = 2;
+
+/// It reads nothing of the config maps, nor of the request's index.
+#[inline(always)]
+pub fn answer(work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
+    work.reply.options_len = work.terms.options_len;
+    if work.terms.kind != Kind::INFORM {
+        work.granted = grant(work, control, now_ms)?;
+        push_own(work);
+    }
+    // Option 82 comes last, because some relays strip whatever follows it.
+    let Echoes([client_id, selection, relay]) = work.echoes;
+    echo(work, client_id);
+    echo(work, selection);
+    echo(work, relay);
+    let room = usize::from(work.terms.max_size) - IP_LEN - UDP_LEN - HEADER_LEN;
+    require((work.reply.options_len as usize) < room.min(MAX_OPTIONS_LEN), Reason::ReplySize)?;
+    finish(work);
+
+    require(!work.terms.is(Terms::DRIFTED), Reason::Drift)?;
+    match control.shadow {
+        0 | Control::AFRESH_TO_KEA => Ok(()),
+        // This late, so that the client counts as known when the miss is limited.
+        Control::IN_DOUBT => require(!control.kea_answers(now_ms), Reason::SyncDeadline),
+        _ => Err(Reason::Shadow),
+    }
+}
+
+/// The lease time to grant at `now_ms`. It never ends later than Kea's lease.
+#[inline(always)]
+fn grant(work: &Work, control: &Control, now_ms: u64) -> Result<u32, Reason> {
+    let (lease, terms @ Terms { ordinary, kind, .. }) = (&work.lease, &work.terms);
+    // An offer grants nothing.
+    if terms.is(Terms::OFFERED) {
+        return Ok(*ordinary);
+    }
+    let left = lease.seconds_left(now_ms);
+    let granted = left.min((*ordinary).into());
+    let daemon_is_gone = control.daemon_is_gone(now_ms);
+    require(control.failover == 0 || daemon_is_gone || *kind != Kind::RENEW, Reason::Failover)?;
+    require(granted >= MIN_GRANT, Reason::LeaseShort)?;
+    if control.kea_answers(now_ms) {
+        // 75% is the share that Kea's own lease cache uses.
+        require(granted * 4 >= u64::from(*ordinary) * 3, Reason::LeaseShort)?;
+        let renews = *kind == Kind::RENEW || *kind == Kind::REBIND;
+        require(!renews || left * 2 > u64::from(lease.lifetime), Reason::Refill)?;
+        // A client that starts afresh may have released this lease through another node.
+        let to_kea = terms.is(Terms::AFRESH_TO_KEA) | (control.shadow == Control::AFRESH_TO_KEA);
+        require(*kind != Kind::CONFIRM || !to_kea, Reason::Refill)?;
+    }
+    Ok(granted as u32)
+}
+
+/// The times, and the names.
+#[inline(always)]
+fn push_own(work: &mut Work) {
+    let reply = &mut work.reply;
+    reply.push_option(code::LEASE_TIME, work.granted.to_be_bytes());
+    let (renew, rebind) = work.terms.timers.for_lease(work.granted);
+    if let Some(time) = renew {
+        reply.push_option(code::RENEWAL_TIME, time.to_be_bytes());
+    }
+    if let Some(time) = rebind {
+        reply.push_option(code::REBINDING_TIME, time.to_be_bytes());
+    }
+    if work.terms.is(Terms::NAMED) {
+        let end = reply.options_len;
+        reply.push(work.lease.names);
+        reply.options_len = end + work.lease.names_len() as u32;
+    }
+}
+
+/// Copies one of the request's options, byte for byte.
+#[inline(always)]
+fn echo(work: &mut Work, data_at: u16) {
+    if data_at != 0 {
+        let (options, at) = (&work.request.frame.options, usize::from(data_at) - 2);
+        let [_, len] = chunk(options, at);
+        work.reply.push_from(options, at, usize::from(len) + 2);
+    }
+}
+
+#[inline(always)]
+fn finish(work: &mut Work) {
+    let Request { frame, arrival, .. } = &work.request;
+    let (asked, header) = (&frame.dhcp, &mut work.reply.frame.dhcp);
+    (header.op, header.htype, header.hlen) = (BOOT_REPLY, asked.htype, asked.hlen);
+    (header.xid, header.secs, header.flags) = (asked.xid, [0; 2], asked.flags);
+    (header.chaddr, header.cookie) = (asked.chaddr, COOKIE);
+    copy(&mut header.chaddr_rest, &[0; 10]);
+    header.ciaddr = asked.ciaddr;
+    // Kea answers an INFORM straight to the client, as if no relay had seen it.
+    (header.hops, header.giaddr, header.yiaddr) = match work.terms.kind {
+        Kind::INFORM => (0, UNSET, UNSET),
+        _ => (asked.hops, asked.giaddr, work.state.address),
+    };
+    let to = Destination::of(frame, arrival, header);
+    work.reply.finish(frame, arrival, to);
+}
