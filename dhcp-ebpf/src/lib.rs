@@ -15,6 +15,7 @@
 pub mod bits;
 pub mod decide;
 pub mod digest;
+pub mod flood;
 pub mod limit;
 pub mod maps;
 pub mod reason;

@@ -183,7 +183,8 @@ pub(crate) fn decide_on_host(
     (Some(decide(&mut work, maps, control, now_ms())), work.reply.bytes().to_vec())
 }
 
-fn open(pin_path: &Path) -> Xdp {
+/// The program that is pinned in this folder.
+pub fn open(pin_path: &Path) -> Xdp {
     Xdp::from_pin(pin_path.join("program"), aya_obj::programs::XdpAttachType::Interface).unwrap()
 }
 

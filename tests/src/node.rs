@@ -25,6 +25,8 @@ const KERNEL_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Node {
     pub host: Host,
     pub pin_path: PathBuf,
+    /// Another `dhcp-fastpath` than the one under test, for the next start and for commands.
+    pub binary: Option<PathBuf>,
     /// Whether a start waits for a sync to succeed. A node is ready once the first has been tried.
     pub can_sync: bool,
     /// Whether it is started with `--alone`.
@@ -50,6 +52,7 @@ impl Node {
         Self {
             host,
             pin_path,
+            binary: None,
             can_sync: true,
             is_alone: true,
             siblings: Vec::new(),
@@ -131,7 +134,7 @@ impl Node {
 
     /// A subcommand of `dhcp-fastpath`, with this node's pin path.
     pub fn cli(&self, subcommand: &str) -> Command {
-        let mut command = self.host.command(tools::product());
+        let mut command = self.host.command(self.binary.clone().unwrap_or_else(tools::product));
         command.arg(subcommand).arg("--pin-path").arg(&self.pin_path);
         command
     }

@@ -37,6 +37,13 @@ pub fn product() -> PathBuf {
     found.expect("dhcp-fastpath is not built: run `cargo xtask test`")
 }
 
+/// The last released `dhcp-fastpath`, which xtask builds on request.
+pub fn released() -> PathBuf {
+    let program = env::current_exe().unwrap();
+    let mut places = program.ancestors().take(4).map(|dir| dir.join("released/dhcp-fastpath"));
+    places.find(|path| path.is_file()).expect("the released commit is not built: use `cargo xtask`")
+}
+
 /// A number from the environment, such as a seed.
 pub fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| {

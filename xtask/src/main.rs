@@ -7,6 +7,7 @@ mod fuzz;
 mod image;
 mod lint;
 mod matrix;
+mod released;
 mod setup;
 mod shell;
 
@@ -41,7 +42,7 @@ enum Chore {
     Soak(PassedOn),
     /// Fuzz the parsers and the decision
     Fuzz(fuzz::Args),
-    /// Measure speed and memory, beside Kea and a bare XDP reflector; takes --quick and --json
+    /// Measure speed and memory, beside Kea and a bare XDP reflector; takes --quick, --json and --released
     Bench(PassedOn),
     /// Compare our answers with Kea's for the clients in a folder of captures
     Replay(PassedOn),
@@ -114,6 +115,9 @@ impl Chore {
             Self::Soak(PassedOn { args }) => cargo::run_lab_program("soak", Profile::Debug, args),
             Self::Fuzz(args) => fuzz::run(args),
             Self::Bench(PassedOn { args }) => {
+                if args.iter().any(|arg| arg == "--released") {
+                    released::build()?;
+                }
                 cargo::run_lab_program("bench", Profile::Release, args)
             }
             Self::Replay(PassedOn { args }) => {

@@ -1,50 +1,41 @@
 //! Who is measured. Each contender has veths of its own to the generator, with nothing in between.
 
-use std::{any::Any, slice, time::Duration};
+use std::{any::Any, fs, slice};
 
-use aya::{
-    programs::loaded_programs,
-    sys::{Stats, enable_stats},
-};
 use dhcp_lab::{
-    Host, Kea, KeaSetup, Lab, Node, Version,
+    Kea, KeaSetup, Lab, Node, Version,
     reference::{self, XdpMode},
+    tools,
+};
+use nix::{
+    sched::{CpuSet, sched_getaffinity, sched_setaffinity},
+    unistd::Pid,
 };
 use serde_json::{Value, json};
 
-use crate::{
-    generator::{Generator, Tally},
-    links::LINKS,
-    meters::{machine_cpu, process_cpu},
-};
+use crate::{Args, flood::Load, generator::Generator, links::LINKS};
 
-const PROGRAM_TIMING: Duration = Duration::from_millis(200);
+const ONE_CORE: &[Load] = &[Load::ONE_CORE];
+const TWO_CORES: &[Load] = &[Load::TWO_CORES];
+const EITHER: &[Load] = &[Load::ONE_CORE, Load::TWO_CORES];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Us,
+    /// The last released commit.
+    Released,
     Reflector,
     Kea,
-}
-
-pub struct Round {
-    pub tally: Tally,
-    /// Right replies a second.
-    pub rate: f64,
-    /// Per renewal: all cores, the generator and the veth included.
-    pub machine_cpu: f64,
-    /// Per renewal: the XDP program and the daemon, or Kea's processes.
-    pub server_cpu: f64,
 }
 
 pub struct Contender {
     pub name: String,
     pub kind: Kind,
     pub generator: Generator,
-    /// The processes whose CPU time is this contender's.
+    /// What it is measured under.
+    pub loads: &'static [Load],
+    /// Those that answer, if any do.
     processes: Vec<u32>,
-    /// The id of its XDP program.
-    program: Option<u64>,
     _keep_alive: Box<dyn Any>,
 }
 
@@ -54,22 +45,27 @@ pub struct Field {
     behind_us: (Kea, u64),
 }
 
-pub fn start(lab: &Lab, clients: u32) -> Field {
-    let builder = Builder { lab, clients };
+pub fn start(lab: &Lab, args: &Args) -> Field {
+    let builder = Builder { lab, clients: args.clients };
     let mut backend = Kea::start(lab, config(Version::V2_2, false, 1));
-    let created = Generator::for_kea(lab, slice::from_mut(&mut backend), clients).warm_up();
-    assert_eq!(created.wrong + created.missing, 0, "Kea did not create all leases");
+    Generator::for_kea(lab, slice::from_mut(&mut backend), args.clients).warm_up();
     let requests = backend.statistic("pkt4-request-received");
 
-    let mut contenders = Vec::new();
-    for (mode, name) in [(XdpMode::Driver, "native"), (XdpMode::Skb, "generic")] {
-        contenders.extend([builder.us(&backend, name), builder.reflector(mode, name)]);
+    let every_load = &[Load::ONE_CORE, Load::FIRST_HITS, Load::TWO_CORES];
+    let mut contenders = vec![builder.node(Kind::Us, &backend, "native", every_load)];
+    if args.released {
+        contenders.push(builder.node(Kind::Released, &backend, "native", ONE_CORE));
     }
-    for version in [Version::V2_2, Version::V3_0] {
+    contenders.extend([
+        builder.reflector(XdpMode::Driver, "native", EITHER),
+        builder.node(Kind::Us, &backend, "generic", ONE_CORE),
+        builder.reflector(XdpMode::Skb, "generic", ONE_CORE),
+    ]);
+    for version in [Version::V2_2, Version::V3_0].into_iter().filter(|_| !args.without_kea) {
         contenders.extend([
-            builder.kea(version, "no lease cache", config(version, false, 1)),
-            builder.kea(version, "lease cache", config(version, true, 1)),
-            builder.kea(version, "lease cache, 2 threads", config(version, true, 2)),
+            builder.kea(version, "no lease cache", config(version, false, 1), ONE_CORE),
+            builder.kea(version, "lease cache", config(version, true, 1), ONE_CORE),
+            builder.kea(version, "lease cache, 2 threads", config(version, true, 2), EITHER),
             builder.kea_pair(version),
         ]);
     }
@@ -105,51 +101,34 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn us(&self, kea: &Kea, mode: &str) -> Contender {
+    fn node(&self, kind: Kind, kea: &Kea, mode: &str, loads: &'static [Load]) -> Contender {
         let mut node = Node::new(self.lab);
-        let generator = self.connect(&node.host, Kind::Us);
-        node.start(
-            &[kea],
-            &["--interface", LINKS[0].name, "--interface", LINKS[1].name, "--xdp-mode", mode],
-        );
-        let (processes, program) =
-            (vec![node.daemon().id()], program_on(&node.host, LINKS[0].name));
-        Contender::new(
-            format!("dhcp-fastpath, {mode}"),
-            Kind::Us,
-            generator,
-            processes,
-            Some(program),
-            node,
-        )
+        node.binary = (kind == Kind::Released).then(tools::released);
+        let generator = Generator::new(self.lab, &node.host, kind, self.clients);
+        let interfaces = LINKS.map(|link| ["--interface", link.name]);
+        node.start(&[kea], &[interfaces.as_flattened(), &["--xdp-mode", mode]].concat());
+        let name = if kind == Kind::Released { "The released commit" } else { "dhcp-fastpath" };
+        Contender::new(format!("{name}, {mode}"), generator, loads, vec![], node)
     }
 
-    fn reflector(&self, mode: XdpMode, name: &str) -> Contender {
+    fn reflector(&self, mode: XdpMode, name: &str, loads: &'static [Load]) -> Contender {
         let host = self.lab.client_host("core");
-        let generator = self.connect(&host, Kind::Reflector);
+        let generator = Generator::new(self.lab, &host, Kind::Reflector, self.clients);
         let object = reference::attach(&host, &LINKS.map(|link| link.name), "reflect", mode);
-        let program = program_on(&host, LINKS[0].name);
-        Contender::new(
-            format!("XDP reflector, {name}"),
-            Kind::Reflector,
-            generator,
-            vec![],
-            Some(program),
-            (object, host),
-        )
+        Contender::new(format!("XDP reflector, {name}"), generator, loads, vec![], object)
     }
 
-    fn kea(&self, version: Version, name: &str, config: Value) -> Contender {
+    fn kea(
+        &self,
+        version: Version,
+        name: &str,
+        config: Value,
+        loads: &'static [Load],
+    ) -> Contender {
         let mut kea = KeaSetup::version(version).start(self.lab, config);
         let generator = Generator::for_kea(self.lab, slice::from_mut(&mut kea), self.clients);
-        Contender::new(
-            format!("Kea {}, {name}", version.number()),
-            Kind::Kea,
-            generator,
-            vec![kea.process().id()],
-            None,
-            kea,
-        )
+        let name = format!("Kea {}, {name}", version.number());
+        Contender::new(name, generator, loads, vec![kea.process().id()], kea)
     }
 
     fn kea_pair(&self, version: Version) -> Contender {
@@ -158,67 +137,39 @@ impl Builder<'_> {
             KeaSetup::version(version).start_pair(self.lab, config(version, false, 2), timers);
         let generator = Generator::for_kea(self.lab, &mut pair, self.clients);
         let processes = pair.iter().map(|kea| kea.process().id()).collect();
-        Contender::new(
-            format!("Kea {}, HA pair", version.number()),
-            Kind::Kea,
-            generator,
-            processes,
-            None,
-            pair,
-        )
-    }
-
-    fn connect(&self, host: &Host, kind: Kind) -> Generator {
-        Generator::new(self.lab, host, kind, self.clients)
+        let name = format!("Kea {}, HA pair", version.number());
+        Contender::new(name, generator, TWO_CORES, processes, pair)
     }
 }
 
 impl Contender {
     fn new(
         name: String,
-        kind: Kind,
         generator: Generator,
+        loads: &'static [Load],
         processes: Vec<u32>,
-        program: Option<u64>,
         parts: impl Any,
     ) -> Self {
-        let tally = generator.warm_up();
-        assert!(
-            tally.wrong + tally.missing == 0,
-            "{name}: {} wrong and {} missing replies",
-            tally.wrong,
-            tally.missing
-        );
-        Self { name, kind, generator, processes, program, _keep_alive: Box::new(parts) }
-    }
-
-    pub fn round(&self, duration: Duration) -> Round {
-        let clocks = || [machine_cpu(), self.processes.iter().copied().map(process_cpu).sum()];
-        let before = clocks();
-        let tally = self.generator.flood(duration);
-        let after = clocks();
-        let [machine, processes] = [0, 1].map(|clock| after[clock] - before[clock]);
-        let renewals = tally.right.max(1) as f64;
-        Round {
-            tally,
-            rate: tally.right as f64 / tally.took.as_secs_f64(),
-            machine_cpu: machine / renewals,
-            server_cpu: processes / renewals + self.program.map_or(0.0, |id| self.program_time(id)),
+        Self {
+            name,
+            kind: generator.kind,
+            generator,
+            loads,
+            processes,
+            _keep_alive: Box::new(parts),
         }
     }
 
-    /// The kernel's own timing of the program. It slows each packet, so it has a run to itself.
-    fn program_time(&self, id: u64) -> f64 {
-        let totals = || {
-            let program =
-                loaded_programs().flatten().find(|program| u64::from(program.id()) == id).unwrap();
-            (program.run_time().as_secs_f64(), program.run_count() as f64)
-        };
-        let _timing = enable_stats(Stats::RunTime).unwrap();
-        let before = totals();
-        self.generator.flood(PROGRAM_TIMING);
-        let after = totals();
-        (after.0 - before.0) / (after.1 - before.1)
+    /// Keeps all of its threads on the cores that the generator uses.
+    pub fn keep_to_cores(&self, count: usize) {
+        let (allowed, mut cores) = (sched_getaffinity(Pid::from_raw(0)).unwrap(), CpuSet::new());
+        let first = (0..CpuSet::count()).filter(|&core| allowed.is_set(core).unwrap()).take(count);
+        first.for_each(|core| cores.set(core).unwrap());
+        let threads = |id| fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten();
+        for thread in self.processes.iter().flat_map(threads) {
+            let id = thread.file_name().to_str().unwrap().parse().unwrap();
+            sched_setaffinity(Pid::from_raw(id), &cores).unwrap();
+        }
     }
 }
 
@@ -231,8 +182,4 @@ impl Field {
             "renewals that we were timed on reached Kea"
         );
     }
-}
-
-fn program_on(host: &Host, interface: &str) -> u64 {
-    host.xdp(interface)["prog"]["id"].as_u64().expect("a program is attached")
 }

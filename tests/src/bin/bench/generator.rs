@@ -1,71 +1,55 @@
-//! Sends renewals down each link, from a thread each, and checks what comes back.
+//! A contender's clients, and the socket that sends their renewals at a steady pace. For all that a
+//! contender can take, see [`Flood`].
 
 use std::{
     collections::HashMap,
-    io::{IoSlice, IoSliceMut},
     mem::MaybeUninit,
     net::Ipv4Addr,
-    os::fd::{AsFd, AsRawFd},
     thread,
     time::{Duration, Instant},
 };
 
-use dhcp_lab::{Client, Frame, Host, Kea, Lab, Request, SERVED};
-use nix::{
-    poll::{PollFd, PollFlags, poll},
-    sys::socket::{MsgFlags, MultiHeaders, recvmmsg, sendmmsg, setsockopt, sockopt},
-};
+use dhcp_ebpf::flood::{OP, REQUEST_LEN};
+use dhcp_lab::{Client, Frame, Host, Kea, Lab, MessageType, Request, SERVED};
 use socket2::Socket;
 
 use crate::{
     contenders::Kind,
+    flood::Flood,
     links::{self, LINKS, Link, RECEIVER, SENDER},
+    population::client_id,
 };
 
-/// Requests under way at once on a link: few enough for Kea's queues to drop none.
-const WINDOW: usize = 32;
-const MAX_REPLY: usize = 640;
-const LOST_AFTER_MS: u16 = 1000;
 /// The latency of a failed renewal, in seconds.
-pub const LOST: f64 = LOST_AFTER_MS as f64 / 1000.0;
+pub const LOST: f64 = 1.0;
+/// An option for private use. No server here acts on it, so its bytes may vary.
+pub const IDLE_OPTION: u8 = 224;
 /// A capture of more renewals is read while they are sent.
 const CAPTURE_HOLDS: usize = 10_000;
-/// Every reply's fields are checked. One in this many is also decoded whole, with its checksums.
-const DECODE_ONE_IN: usize = 1024;
 
-/// Offsets in a frame.
-const IP_DESTINATION: usize = 30;
-const OP: usize = 42;
-const XID: usize = OP + 4;
-const YIADDR: usize = OP + 16;
-pub const CHADDR: usize = OP + 28;
-const OPTIONS: usize = OP + 240;
-
-pub struct Generator([Lane; LINKS.len()]);
-
-/// One link's share of the clients.
-struct Lane {
-    end: Host,
-    socket: Socket,
-    /// A renewal's transaction id is its place in this list.
-    renewals: Vec<(Request, Vec<u8>)>,
-    /// The other end is the reflector, so a request that comes back is right.
-    expects_echo: bool,
+pub struct Generator {
+    pub kind: Kind,
+    pub lanes: [Lane; LINKS.len()],
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Tally {
-    pub right: u64,
-    pub wrong: u64,
-    pub missing: u64,
-    /// Until the last reply, and so without the wait for those that never come.
-    pub took: Duration,
+/// One link's share of the clients.
+pub struct Lane {
+    /// The link's two ends, each with its interface.
+    pub end: Host,
+    pub server: Host,
+    /// A renewal's transaction id is its place in this list.
+    pub renewals: Vec<(Request, Vec<u8>)>,
+    /// Where they are sent.
+    address: Ipv4Addr,
+    socket: Socket,
+    /// The other end is the reflector, so a request that comes back is right.
+    expects_echo: bool,
 }
 
 impl Generator {
     pub fn new(lab: &Lab, host: &Host, kind: Kind, clients: u32) -> Self {
         let share = clients / LINKS.len() as u32;
-        Self(LINKS.each_ref().map(|link| Lane::new(link.connect(lab, host), link, kind, share)))
+        Self { kind, lanes: LINKS.each_ref().map(|link| Lane::new(lab, host, link, kind, share)) }
     }
 
     /// For the first of `keas`, which are one server or a pair.
@@ -80,13 +64,8 @@ impl Generator {
     }
 
     /// Renews every client once. Kea creates the leases that it lacks.
-    pub fn warm_up(&self) -> Tally {
-        self.on_every_lane(|lane| lane.run(|sent| lane.renewals.len() - sent))
-    }
-
-    pub fn flood(&self, duration: Duration) -> Tally {
-        let start = Instant::now();
-        self.on_every_lane(|lane| lane.run(|_| if start.elapsed() < duration { WINDOW } else { 0 }))
+    pub fn warm_up(&self) {
+        Flood::attach(self).warm_up().assert_all_right("the first renewals");
     }
 
     /// Sends `count` renewals at a steady `rate` down the first link, and returns their latencies.
@@ -101,58 +80,46 @@ impl Generator {
         count: usize,
         before_each: impl FnMut(usize),
     ) -> Vec<f64> {
-        self.0[0].latencies(rate, count, before_each)
+        self.lanes[0].latencies(rate, count, before_each)
     }
 
     /// The renewals that [`Generator::latencies`] sends, in turn.
     pub fn paced_clients(&self) -> impl Iterator<Item = &Request> {
-        self.0[0].renewals.iter().map(|renewal| &renewal.0)
+        self.lanes[0].renewals.iter().map(|renewal| &renewal.0)
     }
 
     /// A socket that sends down the link that [`Generator::latencies`] leaves free.
     pub fn spare_link(&self) -> Socket {
-        self.0[1].socket.try_clone().unwrap()
-    }
-
-    fn on_every_lane(&self, work: impl Fn(&Lane) -> Tally + Sync) -> Tally {
-        let [a, b] = thread::scope(|scope| {
-            self.0
-                .each_ref()
-                .map(|lane| scope.spawn(|| work(lane)))
-                .map(|thread| thread.join().unwrap())
-        });
-        Tally {
-            right: a.right + b.right,
-            wrong: a.wrong + b.wrong,
-            missing: a.missing + b.missing,
-            took: a.took.max(b.took),
-        }
+        self.lanes[1].socket.try_clone().unwrap()
     }
 }
 
 impl Lane {
-    fn new(end: Host, link: &Link, kind: Kind, clients: u32) -> Self {
-        let socket = links::socket(&end);
-        let server = if kind == Kind::Kea { link.address } else { SERVED };
-        setsockopt(&socket, sockopt::RcvBufForce, &(4 << 20)).unwrap();
+    fn new(lab: &Lab, host: &Host, link: &Link, kind: Kind, clients: u32) -> Self {
+        let (end, mut server) = (link.connect(lab, host), host.clone());
+        server.interface = link.name;
+        let address = if kind == Kind::Kea { link.address } else { SERVED };
         let mut order: Vec<u32> = (0..clients).collect();
         order.sort_by_key(|&n| dhcp_ebpf::digest::mix(0, n.into()));
-        let renewal = |(xid, n): (u32, u32)| {
-            let address = Ipv4Addr::from_bits(link.clients.to_bits() + 256 + n);
-            let client = Client::new(address.to_bits());
-            let id = [&[1], &client.mac.0[..]].concat();
-            // Padded to the 300 bytes that most clients send.
-            let mut request = Request { xid, ..client.with(61, id).renew(address) };
-            request.trailer.resize(301 - request.payload().len(), 0);
-            let frame = request.frame(SENDER, RECEIVER, server);
+        let with_frame = |(xid, n): (u32, u32)| {
+            let request = Request { xid, ..renewal((link.clients.to_bits() + 256 + n).into()) };
+            let frame = request.frame(SENDER, RECEIVER, address);
             (request, frame)
         };
         Self {
+            socket: links::socket(&end),
             end,
-            socket,
-            renewals: (0..).zip(order).map(renewal).collect(),
+            server,
+            renewals: (0..).zip(order).map(with_frame).collect(),
+            address,
             expects_echo: kind == Kind::Reflector,
         }
+    }
+
+    /// The frames as [`Flood`] wants them.
+    pub fn script(&self) -> impl Iterator<Item = Vec<u8>> {
+        let requests = self.renewals.iter().map(|renewal| Request { xid: 0, ..renewal.0.clone() });
+        requests.map(|request| request.frame(SENDER, RECEIVER, self.address))
     }
 
     /// The time of each frame is the kernel's, as in a capture, so the generator's own system calls
@@ -183,8 +150,7 @@ impl Lane {
             if frame.destination_mac == RECEIVER {
                 asked_at.insert(n, frame.at);
             } else if let Some(at) = asked_at.remove(&n)
-                && frame.checksums_ok
-                && self.is_right(n, *frame.destination.ip(), &frame.payload)
+                && self.is_right(&self.renewals[n].0, &frame)
             {
                 latencies.push(frame.at - at);
             }
@@ -193,69 +159,24 @@ impl Lane {
         latencies
     }
 
-    /// Keeps the window full while `more` allows for the number sent so far.
-    fn run(&self, more: impl Fn(usize) -> usize) -> Tally {
-        let fd = self.socket.as_raw_fd();
-        let (mut sending, mut receiving) = (
-            MultiHeaders::<()>::preallocate(WINDOW, None),
-            MultiHeaders::<()>::preallocate(WINDOW, None),
-        );
-        let mut buffers = vec![[0; MAX_REPLY]; WINDOW];
-        let mut awaited = vec![false; self.renewals.len()];
-        let (mut tally, mut sent, mut under_way) = (Tally::default(), 0, 0);
-        let start = Instant::now();
-        loop {
-            let next =
-                (sent..).map(|n| n % self.renewals.len()).take(more(sent).min(WINDOW - under_way));
-            let batch: Vec<_> = next.clone().map(|n| [IoSlice::new(&self.renewals[n].1)]).collect();
-            if !batch.is_empty() {
-                let count =
-                    sendmmsg(fd, &mut sending, &batch, [None; WINDOW], [], MsgFlags::empty())
-                        .map_or(0, Iterator::count);
-                next.take(count).for_each(|n| {
-                    under_way += usize::from(!std::mem::replace(&mut awaited[n], true))
-                });
-                sent += count;
-            } else if under_way == 0 {
-                return tally;
-            }
-
-            if poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], LOST_AFTER_MS)
-                == Ok(0)
-            {
-                tally.missing += std::mem::take(&mut under_way) as u64;
-                awaited.fill(false);
-                continue;
-            }
-            tally.took = start.elapsed();
-            let mut slices: Vec<_> =
-                buffers.iter_mut().map(|buffer| [IoSliceMut::new(buffer)]).collect();
-            let replies =
-                recvmmsg(fd, &mut receiving, &mut slices, MsgFlags::MSG_DONTWAIT, None).unwrap();
-            for reply in replies
-                .filter_map(|message| message.iovs().next())
-                .filter(|reply| reply.len() > OPTIONS + 3)
-            {
-                let n = u32::from_be_bytes(*reply[XID..].first_chunk().unwrap()) as usize;
-                let was_awaited = awaited.get_mut(n).is_some_and(std::mem::take);
-                under_way -= usize::from(was_awaited);
-                let to: [u8; 4] = *reply[IP_DESTINATION..].first_chunk().unwrap();
-                let is_whole = || Frame::decode(reply).is_some_and(|frame| frame.checksums_ok);
-                let is_right = was_awaited
-                    && self.is_right(n, to.into(), &reply[OP..])
-                    && (!n.is_multiple_of(DECODE_ONE_IN) || is_whole());
-                *if is_right { &mut tally.right } else { &mut tally.wrong } += 1;
-            }
-        }
+    fn is_right(&self, request: &Request, reply: &Frame) -> bool {
+        let is_ack =
+            reply.is_reply() && reply.is(MessageType::Ack) && reply.yiaddr() == request.ciaddr;
+        reply.checksums_ok
+            && (*reply.destination.ip(), reply.client()) == (request.ciaddr, request.mac)
+            && is_ack != self.expects_echo
     }
+}
 
-    fn is_right(&self, n: usize, to: Ipv4Addr, message: &[u8]) -> bool {
-        let request = &self.renewals[n].0;
-        let has = |at: usize, bytes: &[u8]| {
-            message.get(at - OP..).is_some_and(|rest| rest.starts_with(bytes))
-        };
-        let address = request.ciaddr.octets();
-        let is_ack = has(OP, &[2]) && has(YIADDR, &address) && has(OPTIONS, &[53, 1, 5]);
-        to == request.ciaddr && has(CHADDR, &request.mac.0) && is_ack != self.expects_echo
-    }
+pub fn host_name(address: Ipv4Addr) -> String {
+    format!("node-{}", address.to_bits() & 0xffff)
+}
+
+fn renewal(address: Ipv4Addr) -> Request {
+    let client = Client::new(address.to_bits());
+    let id = client_id(client.mac);
+    let mut request = client.with(61, id).with(12, host_name(address)).renew(address);
+    request.options.insert(1, (IDLE_OPTION, vec![0; 3]));
+    request.trailer.resize(REQUEST_LEN - OP + 1 - request.payload().len(), 0);
+    request
 }

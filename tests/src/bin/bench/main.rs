@@ -6,11 +6,14 @@ mod boot;
 mod chart;
 mod contenders;
 mod control_api;
+mod estate;
 mod feeds;
 mod fleet;
+mod flood;
 mod generator;
 mod kea_cpu;
 mod large_config;
+mod latency;
 mod links;
 mod meters;
 mod mock_sibling;
@@ -38,6 +41,12 @@ struct Args {
     /// Run fewer and shorter rounds, with fewer leases
     #[arg(long)]
     quick: bool,
+    /// Measure the last released commit too; it is built once
+    #[arg(long)]
+    released: bool,
+    /// Leave Kea and latency out of the renewals, which then take seconds
+    #[arg(long)]
+    without_kea: bool,
     /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
@@ -51,7 +60,7 @@ struct Args {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Subject {
-    /// Rate, CPU and latency over veth
+    /// Rate and latency over veth
     Renewals,
     /// The XDP program alone, by test runs
     Program,
@@ -84,7 +93,7 @@ impl Args {
 fn main() {
     let args = Args::parse();
     if cfg!(debug_assertions) {
-        eprintln!("This is a debug build: its figures mean nothing.");
+        eprintln!("This is a debug build: only the XDP programs' and Kea's figures mean anything.");
     }
     let mut usual = Subject::value_variants().to_vec();
     usual.retain(|subject| !matches!(subject, Subject::KeaCpu | Subject::ManySubnets));

@@ -1,146 +1,196 @@
 //! The program's own time, by test runs on fresh requests.
 
-use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use aya::programs::{TestRun, TestRunOptions, Xdp};
 use dhcp_datapath::REFERENCE_PROGRAMS;
-use dhcp_lab::bytecode::{Bytecode, XDP_PASS, XDP_TX, test_run};
-use dhcp_lab::{Client, Lab, Request};
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::unistd::Pid;
-use serde_json::{Value, json};
+use dhcp_lab::bytecode::{XDP_PASS, XDP_TX, take_core, test_run};
+use dhcp_lab::{Lab, Request};
+use serde_json::{Map, json};
 
 use crate::Args;
+use crate::estate::{self, HOSTS_A_SUBNET, SUBNETS, firmware, renewal};
+use crate::generator::IDLE_OPTION;
 use crate::report::{Part, Spread, Target, table};
 
-const CLASSES: u32 = 64;
-/// The leases fill 10.0.0.0/12, with this many in each /24.
-const HOSTS_A_SUBNET: u32 = 245;
 const RUNS_A_ROUND: usize = 20_000;
+/// How many requests one client sends in turn.
+const REPEATS: u16 = 64;
+
+/// The columns of [`Requests::time`]: a name for the table, and one for JSON.
+const CASES: [(&str, &str); 7] = [
+    ("A hot renewal", "hot_renewal"),
+    ("The same as a first hit", "hot_first_hit"),
+    ("A random lease", "random_renewal"),
+    ("The same as a first hit", "random_first_hit"),
+    ("One lease from each subnet in turn", "one_in_each_subnet"),
+    ("A PXE lookup", "pxe_lookup"),
+    ("The same as a first hit", "pxe_first_hit"),
+];
+
+type Frames = Vec<Vec<u8>>;
+
+/// One round's. Where there are two lists, the first repeats what each client sent last, and the
+/// second never does.
+struct Requests {
+    hot: [Frames; 2],
+    pxe: [Frames; 2],
+    random: [Frames; 2],
+    spread: Frames,
+    /// Takes the clients of the second random list back to their usual request.
+    restoring: Frames,
+}
 
 pub fn measure(args: &Args) -> Part {
     let (lab, leases) = (&Lab::new(), args.pick(1_000_000, 100_000));
+    let released = args.released.then(|| estate::in_the_released_commit(lab, leases));
     // The same leases in few subnets tell the cost of the leases from that of the config.
-    let [bytecode, in_few_subnets] = [4096, 16].map(|subnets| {
-        let mut bytecode = Bytecode::load(lab, &config(subnets), leases);
-        (0..leases).for_each(|n| bytecode.lease(&client(n), address(n), 86_400, 86_400));
-        bytecode
-    });
+    let [ours, in_few] = [SUBNETS, 16].map(|subnets| estate::in_our_program(lab, subnets, leases));
+    let (ours, in_few) = (&ours.program, &in_few.program);
+    for frame in (0..leases).map(|n| repeated(renewal(n))) {
+        assert_eq!([ours, in_few].map(|program| test_run(program, &frame).action), [XDP_TX; 2]);
+    }
     let mut reference = aya::Ebpf::load(REFERENCE_PROGRAMS).unwrap();
-    reference
-        .programs_mut()
-        .for_each(|(_, program)| <&mut Xdp>::try_from(program).unwrap().load().unwrap());
-    let [reflect, pass] =
-        ["reflect", "pass"].map(|name| <&Xdp>::try_from(reference.program(name).unwrap()).unwrap());
+    let names = ["reflect", "pass"];
+    for name in names {
+        <&mut Xdp>::try_from(reference.program_mut(name).unwrap()).unwrap().load().unwrap();
+    }
+    let [reflect, pass] = names.map(|it| <&Xdp>::try_from(reference.program(it).unwrap()).unwrap());
 
-    let renewal = |n| client(n).renew(address(n)).arriving();
-    let hot = [renewal(0)];
-    let pxe = [firmware(0, CLASSES as u16 - 1).arriving()];
-    let ours = &bytecode.program;
-    let dns_query = Request { port: 53, ..client(0).renew(address(0)) }.arriving();
-    let spread: Vec<_> = (0..leases).step_by(HOSTS_A_SUBNET as usize).map(renewal).collect();
-    let both = [renewal(0), renewal(1)];
-    let round = |_| {
-        let random: Vec<_> = (0..RUNS_A_ROUND).map(|_| renewal(fastrand::u32(..leases))).collect();
-        let [one, two] = [&hot[..], &both].map(|frames| rates(ours, frames));
-        [
-            time(pass, &hot, XDP_PASS),
-            time(reflect, &hot, XDP_TX),
-            time(ours, &hot, XDP_TX),
-            time(ours, &random, XDP_TX),
-            time(&in_few_subnets.program, &random, XDP_TX),
-            time(ours, &spread, XDP_TX),
-            time(ours, &pxe, XDP_TX),
+    let dns_query = Request { port: 53, ..renewal(0) }.arriving();
+    let both = [0, 1].map(|n| repeated(renewal(n)));
+    let (mut our_rounds, mut released_rounds, mut other_rounds) = (vec![], vec![], vec![]);
+    for _ in 0..args.pick(15, 3) {
+        let requests = Requests::new(leases);
+        let clock = time(pass, &both, XDP_PASS);
+        let own_time = |program| requests.time(program).map(|time| time - clock);
+        our_rounds.push(own_time(ours));
+        released_rounds.extend(released.as_ref().map(own_time));
+        other_rounds.push([
+            clock,
+            time(reflect, &both, XDP_TX) - clock,
+            time(in_few, &requests.random[0], XDP_TX) - clock,
             passing_time(ours, &dns_query),
             passing_time(pass, &dns_query),
-            two[0] / one[0],
-            rates(reflect, &both)[0] / rates(reflect, &hot)[0],
-            two[1] / one[1],
-        ]
-    };
-    let figures = Spread::of_columns(&(0..args.pick(21, 3)).map(round).collect::<Vec<_>>());
-    let [
-        empty,
-        reflector,
-        hot,
-        random,
-        random_in_few,
-        spread,
-        pxe,
-        other,
-        other_empty,
-        two_cores,
-        two_cores_reflector,
-        two_cores_program,
-    ] = figures.map(|figure| figure.median);
-    let names = [
+            rate(ours, &both) / rate(ours, &both[..1]),
+        ]);
+    }
+
+    let (ours, others) = (Spread::of_columns(&our_rounds), Spread::of_columns(&other_rounds));
+    let released = args.released.then(|| Spread::of_columns(&released_rounds));
+    let rows = CASES.iter().enumerate().map(|(i, (name, _))| {
+        let released = released.map_or("not measured".into(), |times| times[i].to_string());
+        [name.to_string(), ours[i].to_string(), released]
+    });
+    let other_names = [
         "An empty program: the test run's own clock, ns",
-        "The reflector, ns",
-        "A hot renewal, ns",
-        &format!("A random one of {leases} leases, ns"),
-        "The same in 16 subnets, ns",
-        "One lease from each subnet in turn, ns",
-        "A PXE lookup, ns",
+        "The reflector, less that clock, ns",
+        "A random lease in 16 subnets, less that clock, ns",
         "Other traffic, by a repeated run, ns",
         "The same with an empty program, ns",
         "Runs on two cores, times one",
-        "The same with the reflector",
-        "Ours again, by the time in the program alone",
     ];
-    let rows = names.iter().zip(figures).map(|(name, figure)| {
+    let other_rows = other_names.iter().zip(others).map(|(name, figure)| {
         [name.to_string(), format!("{figure:.*}", if name.ends_with("ns") { 0 } else { 2 })]
     });
+    let by_case = |times: [Spread; 7]| {
+        Map::from_iter(CASES.iter().zip(times).map(|(case, it)| (case.1.into(), it.median.into())))
+    };
+    let [clock, reflector, in_few, other, other_empty, two_cores] = others.map(|it| it.median);
+    let [hot, _, random, ..] = ours.map(|it| it.median);
+
+    let mut targets = vec![
+        Target::at_most(200.0, "A hot renewal's test run, ns", hot),
+        Target::at_most(2.5, format!("A random one of {leases}, times the hot one"), random / hot),
+        Target::at_most(5.0, "Other traffic, ns more than an empty program", other - other_empty),
+        Target::at_least(1.8, "Test runs on two cores, times one", two_cores),
+    ];
+    if let Some(released) = released {
+        let [_, first, random, random_first, _, pxe, pxe_first] =
+            std::array::from_fn(|i| released[i].median / ours[i].median);
+        let floors = [
+            (1.0, "a hot lease's first hit", first),
+            (2.0, "a random lease", random),
+            (1.0, "a random lease's first hit", random_first),
+            (1.5, "a PXE lookup", pxe),
+            (1.5, "a PXE lookup as a first hit", pxe_first),
+        ];
+        targets.extend(floors.map(|(bound, case, times)| {
+            Target::at_least(bound, format!("Times as fast as released: {case}"), times)
+        }));
+    }
     Part {
-        text: table(["Test runs", "Median (min to max)"], rows).to_string(),
+        text: format!(
+            "{leases} leases; medians (min to max)\n\n{}\n\n{}",
+            table(["Test runs, ns less their clock", "dhcp-fastpath", "The released commit"], rows),
+            table(["Other test runs", ""], other_rows),
+        ),
         json: json!({
             "test_runs": {
                 "leases": leases,
-                "empty_program_ns": empty,
+                "clock_ns": clock,
                 "reflector_ns": reflector,
-                "hot_renewal_ns": hot,
-                "random_renewal_ns": random,
-                "random_renewal_in_16_subnets_ns": random_in_few,
-                "one_in_each_subnet_ns": spread,
-                "pxe_lookup_ns": pxe,
+                "ours_ns": by_case(ours),
+                "released_ns": released.map(by_case),
+                "random_renewal_in_16_subnets_ns": in_few,
                 "two_cores_over_one": two_cores,
-                "two_cores_over_one_reflector": two_cores_reflector,
-                "two_cores_over_one_in_program": two_cores_program,
             },
             "other_traffic_ns": {"ours": other, "empty_program": other_empty},
         }),
-        targets: vec![
-            Target::at_most(
-                5.0,
-                "A hot renewal's test run, times the reflector's",
-                hot / reflector,
-            ),
-            Target::at_most(200.0, "The same less the test run's clock, ns", hot - empty),
-            Target::at_most(
-                2.5,
-                format!("A random one of {leases}, times the hot one"),
-                (random - empty) / (hot - empty),
-            ),
-            Target::at_most(
-                2.5,
-                "The same in 16 subnets, not 4096",
-                (random_in_few - empty) / (hot - empty),
-            ),
-            Target::at_most(2.0, "A PXE lookup, times a renewal", (pxe - empty) / (hot - empty)),
-            Target::at_most(
-                10.0,
-                "Other traffic, ns more than an empty program",
-                other - other_empty,
-            ),
-            Target::at_least(1.8, "Test runs on two cores, times one", two_cores),
-            Target::at_least(1.8, "The same by the time in the program alone", two_cores_program),
-        ],
+        targets,
     }
+}
+
+impl Requests {
+    fn new(leases: u32) -> Self {
+        let of_one_client = |request: Request| {
+            let turns = || (1..=REPEATS).map(|turn| (request.anew(), turn));
+            [
+                turns().map(|(request, _)| repeated(request)).collect(),
+                turns().map(|(request, turn)| variant(request, turn)).collect(),
+            ]
+        };
+        let random = || (0..RUNS_A_ROUND).map(|_| renewal(fastrand::u32(..leases)));
+        let changing: Vec<_> = random().collect();
+        Self {
+            hot: of_one_client(renewal(0)),
+            pxe: of_one_client(firmware(2)),
+            random: [
+                random().map(repeated).collect(),
+                changing.iter().zip(1..).map(|(it, turn)| variant(it.clone(), turn)).collect(),
+            ],
+            spread: (1..leases)
+                .step_by(HOSTS_A_SUBNET as usize)
+                .map(renewal)
+                .map(repeated)
+                .collect(),
+            restoring: changing.into_iter().map(repeated).collect(),
+        }
+    }
+
+    fn time(&self, program: &Xdp) -> [f64; CASES.len()] {
+        let Self { hot, pxe, random, spread, restoring } = self;
+        let cases = [&hot[0], &hot[1], &random[0], &random[1], spread, &pxe[0], &pxe[1]];
+        let times = cases.map(|frames| time(program, frames, XDP_TX));
+        time(program, restoring, XDP_TX);
+        times
+    }
+}
+
+fn repeated(request: Request) -> Vec<u8> {
+    variant(request, 0)
+}
+
+/// The frame with `number` in an option that means nothing, and with any `secs`.
+fn variant(request: Request, number: u16) -> Vec<u8> {
+    Request { secs: fastrand::u16(..8), ..request }
+        .with(IDLE_OPTION, number.to_be_bytes())
+        .arriving()
 }
 
 /// The mean of all but the slowest hundredth of the runs, which an interrupt has hit. It is in
 /// nanoseconds, and includes the test run's own clock.
-fn time(program: &Xdp, frames: &[Vec<u8>], action: u32) -> f64 {
+pub fn time(program: &Xdp, frames: &[Vec<u8>], action: u32) -> f64 {
     let runs = frames.iter().cycle().take(RUNS_A_ROUND).map(|frame| test_run(program, frame));
     let mut times: Vec<_> =
         runs.inspect(|run| assert_eq!(run.action, action)).map(|run| run.took).collect();
@@ -158,82 +208,20 @@ fn passing_time(program: &Xdp, frame: &[u8]) -> f64 {
     result.duration.as_nanos() as f64
 }
 
-/// Runs a second, with a core for each frame: by the wall clock, which is mostly the system call's
-/// time, and by the kernel's timing of the program alone.
-fn rates(program: &Xdp, frames: &[Vec<u8>]) -> [f64; 2] {
-    let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap();
-    let cores = (0..CpuSet::count()).filter(|&core| allowed.is_set(core).unwrap()).cycle();
+/// Runs a second, with a core for each frame, by the kernel's timing of the program alone.
+fn rate(program: &Xdp, frames: &[Vec<u8>]) -> f64 {
     let run = |core: usize, frame: &[u8]| {
-        let mut only = CpuSet::new();
-        only.set(core).unwrap();
-        sched_setaffinity(Pid::from_raw(0), &only).unwrap();
+        take_core(core);
         let (start, mut runs, mut took) = (Instant::now(), 0.0, Duration::ZERO);
         while start.elapsed() < Duration::from_millis(100) {
             let batch = (0..100).map(|_| test_run(program, frame));
             took += batch.inspect(|run| assert_eq!(run.action, XDP_TX)).map(|run| run.took).sum();
             runs += 100.0;
         }
-        [start.elapsed(), took].map(|time| runs / time.as_secs_f64())
+        runs / took.as_secs_f64()
     };
     std::thread::scope(|scope| {
-        let threads = cores.zip(frames).map(|(core, frame)| scope.spawn(move || run(core, frame)));
-        let each = threads.collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap());
-        each.fold([0.0; 2], |sum, rates| [sum[0] + rates[0], sum[1] + rates[1]])
+        let threads = (0..).zip(frames).map(|(core, frame)| scope.spawn(move || run(core, frame)));
+        threads.collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).sum()
     })
-}
-
-fn address(n: u32) -> Ipv4Addr {
-    in_subnet(n / HOSTS_A_SUBNET, 10 + n % HOSTS_A_SUBNET)
-}
-
-fn in_subnet(subnet: u32, host: u32) -> Ipv4Addr {
-    Ipv4Addr::from_bits(10 << 24 | subnet << 8 | host)
-}
-
-/// A client with dhclient's options.
-fn client(n: u32) -> Client {
-    let client = Client::new(n).with(55, [1, 28, 2, 3, 15, 6, 119, 12, 44, 47, 26, 121, 42]);
-    Client { gateway: in_subnet(n / HOSTS_A_SUBNET, 1), ..client.with(12, format!("node-{n}")) }
-}
-
-/// The same machine's DISCOVER, with the options of UEFI firmware.
-fn firmware(n: u32, architecture: u16) -> Request {
-    let asked = [
-        1, 2, 3, 4, 5, 6, 12, 13, 15, 17, 18, 22, 23, 28, 40, 41, 42, 43, 50, 51, 54, 58, 59, 60,
-        66, 67, 97,
-    ];
-    let discover = client(n)
-        .discover()
-        .without(12)
-        .with(57, [5, 192])
-        .with(55, asked)
-        .with(97, [0; 17])
-        .with(94, [1, 3, 16]);
-    discover
-        .with(93, architecture.to_be_bytes())
-        .with(60, format!("PXEClient:Arch:{architecture:05}:UNDI:003016"))
-}
-
-fn config(subnets: u32) -> Value {
-    let mut config = dhcp_lab::site::config(1200);
-    let class = |n: u32| {
-        let test = match n % 2 {
-            0 => format!("option[93].hex == 0x{n:04x}"),
-            _ => format!("substring(option[60].hex,0,20) == 'PXEClient:Arch:{n:05}'"),
-        };
-        json!({"name": format!("arch-{n}"), "test": test, "boot-file-name": format!("boot-{n}.efi")})
-    };
-    let subnet = |n: u32| {
-        let (first, last) = (n * 4096 / subnets, (n + 1) * 4096 / subnets - 1);
-        let mut subnet = config["subnet4"][0].clone();
-        subnet["id"] = (n + 1).into();
-        subnet["subnet"] = format!("{}/{}", in_subnet(first, 0), 12 + subnets.ilog2()).into();
-        subnet["pools"] =
-            json!([{"pool": format!("{} - {}", in_subnet(first, 10), in_subnet(last, 254))}]);
-        subnet["option-data"][0]["data"] = json!(in_subnet(first, 1));
-        subnet
-    };
-    config["subnet4"] = (0..subnets).map(subnet).collect();
-    config["client-classes"] = (0..CLASSES).map(class).collect();
-    config
 }

@@ -1,4 +1,4 @@
-//! Renewals over veth: rate, CPU and latency of every contender. Times are in seconds until printed.
+//! Renewals over veth: rate and latency of every contender. Times are in seconds until printed.
 
 use std::{fs, time::Duration};
 
@@ -7,155 +7,161 @@ use serde_json::{Value, json};
 
 use crate::{
     Args, chart,
-    contenders::{self, Contender, Kind, Round},
-    generator::Tally,
-    report::{Part, Spread, Target, median, quantile, table},
+    contenders::{self, Contender, Kind},
+    flood::{Flood, Load, Round, Tally},
+    latency,
+    report::{Part, Spread, Target, table},
 };
 
-const IDLE_RATE: f64 = 100.0;
-
+/// One contender under one load.
 struct Row<'a> {
     contender: &'a Contender,
+    load: Load,
     rounds: Vec<Round>,
-    /// Latencies at [`IDLE_RATE`], and at half of Kea's limit.
-    idle: Vec<f64>,
-    loaded: Vec<f64>,
 }
 
-pub fn measure(args: &Args) -> Part {
-    let (rounds, round) = args.pick((9, Duration::from_secs(2)), (3, Duration::from_millis(300)));
-    let lab = Lab::new();
-    let field = contenders::start(&lab, args.clients);
-    let row = |contender| Row { contender, rounds: vec![], idle: vec![], loaded: vec![] };
-    let mut rows: Vec<Row> = field.contenders.iter().map(row).collect();
-    for _ in 0..rounds {
-        rows.iter_mut().for_each(|row| row.rounds.push(row.contender.round(round)));
-    }
-    let best_kea = best(&rows, Kind::Kea, Row::rate, f64::max);
-    for _ in 0..args.pick(5, 1) {
-        for row in &mut rows {
-            // A slower Kea gets half of its own limit.
-            let (generator, half) = (&row.contender.generator, row.rate().min(best_kea) / 2.0);
-            row.idle.extend(generator.latencies(IDLE_RATE, args.pick(200, 50)));
-            row.loaded.extend(generator.latencies(half, (half / 4.0) as usize));
-        }
-    }
-    field.assert_the_kernel_answered();
+struct Rows<'a>(Vec<Row<'a>>);
 
+pub fn measure(args: &Args) -> Part {
+    let (rounds, round) = args.pick((11, 400), (5, 100));
+    let (lab, round) = (Lab::new(), Duration::from_millis(round));
+    let field = contenders::start(&lab, args);
+    let rows = Rows::flood(&field.contenders, rounds, round);
     if let Some(path) = &args.chart {
-        let bars = rows.iter().map(|row| (row.contender, row.spread(|round| round.rate)));
+        let on_one_core = rows.0.iter().filter(|row| row.load.cores == 1);
+        let bars = on_one_core.map(|row| (row.name(), row.contender.kind, row.rates()));
         fs::write(path, chart::draw(&bars.collect::<Vec<_>>())).expect("cannot write the chart");
     }
-    let [times_kea, of_reflector] = [Kind::Kea, Kind::Reflector].map(|other| {
-        best(&rows, Kind::Us, Row::rate, f64::max) / best(&rows, other, Row::rate, f64::max)
-    });
-    let mut targets = vec![
-        Target::at_least(90.0, "Renewals a second, % of the reflector's", of_reflector * 100.0),
-        Target::at_least(30.0, "Renewals a second, times Kea's best", times_kea),
-    ];
-    let names = [
-        "p50 at 100 a second",
-        "p99 at 100 a second",
-        "p50 at half of Kea's limit",
-        "p99 at half of Kea's limit",
-    ];
-    targets.extend(names.iter().enumerate().map(|(i, name)| {
-        let [ours, keas] =
-            [Kind::Us, Kind::Kea].map(|kind| best(&rows, kind, |row| row.latencies()[i], f64::min));
-        Target::at_most(10.0, format!("Latency, {name}, % of Kea's best"), ours / keas * 100.0)
-    }));
 
-    let header = [
-        "",
-        "Renewals/s",
-        "Min to max",
-        "Server CPU µs",
-        "Machine CPU µs",
-        "Idle µs",
-        "Loaded µs",
-        "Failed",
-    ];
-    Part {
+    let header = ["", "Cores", "Renewals/s", "Min to max", "ns each", "Undisturbed", "Failed"];
+    let mut part = Part {
         text: format!(
             "{} clients over veth; medians of {rounds} rounds of {round:?}\n\n{}\n\n\
-            CPU is per renewal. The server's is the XDP program and the daemon, or Kea's processes;\n\
-            the machine's adds the generator and the veth. Latency is p50 / p99, at 100 renewals a second\n\
-            and at half of Kea's limit. Failed replies are wrong or missing, and not counted.",
+            The time includes the generator and the veth. Undisturbed is the median over short stretches,\n\
+            which other work on the machine hardly moves. Failed replies are wrong or missing, and not counted.",
             args.clients,
-            table(header, rows.iter().map(Row::cells)),
+            table(header, rows.0.iter().map(Row::cells)),
         ),
         json: json!({
             "clients": args.clients,
             "rounds": rounds,
             "round_seconds": round.as_secs_f64(),
-            "contenders": rows.iter().map(Row::json).collect::<Value>(),
-            "times_best_kea": times_kea,
-            "share_of_best_reflector": of_reflector,
+            "contenders": rows.0.iter().map(Row::json).collect::<Value>(),
         }),
-        targets,
+        targets: rows.targets(),
+    };
+    if !args.without_kea {
+        let limits = field.contenders.iter().map(|it| (it, rows.limit_of(it)));
+        part.append(latency::measure(args, &limits.collect::<Vec<_>>()));
     }
+    field.assert_the_kernel_answered();
+    part
 }
 
-fn best<'a>(
-    rows: &[Row<'a>],
-    kind: Kind,
-    figure: impl Fn(&Row<'a>) -> f64,
-    better: fn(f64, f64) -> f64,
-) -> f64 {
-    rows.iter().filter(|row| row.contender.kind == kind).map(figure).reduce(better).unwrap()
+impl<'a> Rows<'a> {
+    fn flood(contenders: &'a [Contender], rounds: u32, round: Duration) -> Self {
+        let attach = |contender: &'a Contender| {
+            let mut flood = Flood::attach(&contender.generator);
+            flood.warm_up().assert_all_right(&contender.name);
+            let rows = contender.loads.iter().map(|&load| Row { contender, load, rounds: vec![] });
+            (flood, rows.collect::<Vec<_>>())
+        };
+        let mut all: Vec<_> = contenders.iter().map(attach).collect();
+        for _ in 0..rounds {
+            for (flood, rows) in &mut all {
+                for Row { contender, load, rounds } in rows {
+                    contender.keep_to_cores(load.cores);
+                    rounds.push(flood.round(*load, round));
+                    if load.varies {
+                        // So that the next round repeats what each client sent last.
+                        flood.warm_up().assert_all_right(&contender.name);
+                    }
+                }
+            }
+        }
+        Self(all.into_iter().flat_map(|(_, rows)| rows).collect())
+    }
+
+    fn targets(&self) -> Vec<Target> {
+        let (one, ours) = (Load::ONE_CORE, |load| self.best(Kind::Us, load).unwrap());
+        let times = |load, kind| Some(ours(load) / self.best(kind, one)?);
+        let failed = self.0.iter().filter(|row| row.contender.kind != Kind::Kea).map(Row::failed);
+        let of_reflector = times(one, Kind::Reflector).map(|share| share * 100.0);
+        let floors = [
+            (40.0, "Renewals on one core, % of the reflector's", of_reflector),
+            (300.0, "The same, times Kea's best on one core", times(one, Kind::Kea)),
+            (1.0, "The same, times the released commit's", times(one, Kind::Released)),
+            (
+                1.0,
+                "First hits, times the released commit's hits",
+                times(Load::FIRST_HITS, Kind::Released),
+            ),
+            (1.8, "Renewals on two cores, times one", times(Load::TWO_CORES, Kind::Us)),
+        ];
+        let measured = floors
+            .into_iter()
+            .filter_map(|(bound, measure, figure)| Some(Target::at_least(bound, measure, figure?)));
+        let failed = failed.sum::<u64>() as f64;
+        measured
+            .chain([Target::at_most(0.0, "Wrong or missing replies from XDP", failed)])
+            .collect()
+    }
+
+    fn best(&self, kind: Kind, load: Load) -> Option<f64> {
+        let rows = self.0.iter().filter(|row| row.contender.kind == kind && row.load == load);
+        rows.map(|row| row.rates().median).reduce(f64::max)
+    }
+
+    fn limit_of(&self, contender: &Contender) -> f64 {
+        let rows = self.0.iter().filter(|row| row.contender.name == contender.name);
+        rows.map(|row| row.rates().median).fold(0.0, f64::max)
+    }
 }
 
 impl Row<'_> {
-    fn rate(&self) -> f64 {
-        self.spread(|round| round.rate).median
+    fn name(&self) -> String {
+        format!("{}{}", self.contender.name, if self.load.varies { ", first hits" } else { "" })
     }
 
-    fn spread(&self, figure: fn(&Round) -> f64) -> Spread {
-        Spread::of(&self.rounds.iter().map(figure).collect::<Vec<_>>())
+    fn rates(&self) -> Spread {
+        Spread::of(&Vec::from_iter(self.rounds.iter().map(|round| round.rate)))
     }
 
-    fn latencies(&self) -> [f64; 4] {
-        let (idle, loaded) = (&self.idle, &self.loaded);
-        [median(idle), quantile(idle, 0.99), median(loaded), quantile(loaded, 0.99)]
+    fn undisturbed_ns(&self) -> f64 {
+        let rates = Vec::from_iter(self.rounds.iter().map(|round| round.undisturbed_rate));
+        1e9 / Spread::of(&rates).median
     }
 
-    fn total(&self, count: fn(&Tally) -> u64) -> u64 {
-        self.rounds.iter().map(|round| count(&round.tally)).sum()
+    fn tally(&self) -> Tally {
+        self.rounds.iter().map(|round| round.tally).sum()
     }
 
-    fn cells(&self) -> [String; 8] {
-        let Spread { min, median: rate, max } = self.spread(|round| round.rate);
-        let [idle_p50, idle_p99, loaded_p50, loaded_p99] = self.latencies().map(|time| time * 1e6);
+    fn failed(&self) -> u64 {
+        self.tally().wrong + self.tally().missing
+    }
+
+    fn cells(&self) -> [String; 7] {
+        let Spread { min, median, max } = self.rates();
         [
-            self.contender.name.clone(),
-            format!("{rate:.0}"),
+            self.name(),
+            self.load.cores.to_string(),
+            format!("{median:.0}"),
             format!("{min:.0} to {max:.0}"),
-            format!("{:.2}", self.spread(|round| round.server_cpu).median * 1e6),
-            format!("{:.1}", self.spread(|round| round.machine_cpu).median * 1e6),
-            format!("{idle_p50:.0} / {idle_p99:.0}"),
-            format!("{loaded_p50:.0} / {loaded_p99:.0}"),
-            self.total(|tally| tally.wrong + tally.missing).to_string(),
+            format!("{:.0}", 1e9 / median),
+            format!("{:.0}", self.undisturbed_ns()),
+            self.failed().to_string(),
         ]
     }
 
     fn json(&self) -> Value {
-        let spread = |figure| {
-            let Spread { min, median, max } = self.spread(figure);
-            json!({"min": min, "median": median, "max": max})
-        };
-        let [idle_p50, idle_p99, loaded_p50, loaded_p99] = self.latencies().map(|time| time * 1e9);
+        let (Spread { min, median, max }, Tally { right, wrong, missing }) =
+            (self.rates(), self.tally());
         json!({
-            "name": self.contender.name,
-            "renewals_per_second": spread(|round| round.rate),
-            "server_cpu_ns": spread(|round| round.server_cpu * 1e9),
-            "machine_cpu_ns": spread(|round| round.machine_cpu * 1e9),
-            "latency_ns": {"p50": idle_p50, "p99": idle_p99},
-            "loaded_latency_ns": {"p50": loaded_p50, "p99": loaded_p99},
-            "replies": {
-                "right": self.total(|tally| tally.right),
-                "wrong": self.total(|tally| tally.wrong),
-                "missing": self.total(|tally| tally.missing),
-            },
+            "name": self.name(),
+            "cores": self.load.cores,
+            "renewals_per_second": {"min": min, "median": median, "max": max},
+            "undisturbed_ns": self.undisturbed_ns(),
+            "replies": {"right": right, "wrong": wrong, "missing": missing},
         })
     }
 }

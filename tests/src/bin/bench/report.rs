@@ -13,6 +13,14 @@ pub struct Part {
     pub targets: Vec<Target>,
 }
 
+impl Part {
+    pub fn append(&mut self, mut other: Self) {
+        self.text = format!("{}\n\n{}", self.text, other.text);
+        self.json.as_object_mut().unwrap().append(other.json.as_object_mut().unwrap());
+        self.targets.append(&mut other.targets);
+    }
+}
+
 pub struct Target {
     measure: String,
     figure: f64,

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use dhcp_ebpf::flood::{CHADDR, UDP_CHECKSUM};
 use dhcp_lab::{Client, Daemon, Kea, Lab, Node, SERVED, Server, Version};
 use nix::sys::socket::{MsgFlags, MultiHeaders, sendmmsg};
 use serde_json::json;
@@ -15,7 +16,7 @@ use socket2::Socket;
 use crate::{
     Args,
     contenders::{Kind, config},
-    generator::{CHADDR, Generator, LOST},
+    generator::{Generator, LOST},
     links::{LINKS, RECEIVER, RELAY, SENDER},
     meters::process_memory,
     report::{Part, Target, table},
@@ -24,7 +25,6 @@ use crate::{
 const MISSES_A_SECOND: f64 = 200_000.0;
 const RENEWALS_A_SECOND: f64 = 1000.0;
 const BATCH: usize = 64;
-const UDP_CHECKSUM: usize = 40;
 
 struct Storm {
     name: &'static str,

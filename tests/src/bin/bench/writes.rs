@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     Args,
     contenders::{Kind, config},
-    generator::{Generator, LOST},
+    generator::{Generator, LOST, host_name},
     links::LINKS,
     report::{Part, Target, table},
 };
@@ -79,6 +79,7 @@ impl Clients {
                 "ip-address": request.ciaddr,
                 "hw-address": request.mac.to_string(),
                 "client-id": format!("01:{}", request.mac),
+                "hostname": host_name(request.ciaddr),
                 "valid-lft": hold,
                 "expire": (start - age) as u64 + u64::from(hold),
             });

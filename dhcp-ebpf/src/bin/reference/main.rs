@@ -1,6 +1,9 @@
-//! Two programs that the benchmark measures beside ours: the least that a reply, and a pass, can cost.
+//! The benchmark's programs: its load generator, and the least that a reply, and a pass, can cost.
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
+
+#[cfg(target_arch = "bpf")]
+mod flood;
 
 #[cfg(target_arch = "bpf")]
 #[allow(unsafe_code)]
