@@ -110,6 +110,28 @@ impl BatchMap {
         self.run(bpf_cmd::BPF_MAP_DELETE_BATCH, keys, &[]);
     }
 
+    /// How many entries it has.
+    pub fn count(&self) -> usize {
+        let (mut key, mut count) = (vec![0_u8; self.key_size], 0);
+        loop {
+            // SAFETY: zeros are a valid `bpf_attr`. The kernel reads one key, unless the pointer is
+            // null, and then writes one.
+            let result = unsafe {
+                let mut attr: bpf_attr = std::mem::zeroed();
+                let (element, key) = (&mut attr.__bindgen_anon_2, key.as_mut_ptr() as u64);
+                element.map_fd = self.map.fd().as_fd().as_raw_fd() as u32;
+                element.key = if count == 0 { 0 } else { key };
+                element.__bindgen_anon_1.next_key = key;
+                let command = bpf_cmd::BPF_MAP_GET_NEXT_KEY as u32;
+                libc::syscall(libc::SYS_bpf, command, &raw mut attr, size_of::<bpf_attr>())
+            };
+            if result < 0 {
+                return count;
+            }
+            count += 1;
+        }
+    }
+
     fn run(&self, command: bpf_cmd, keys: &[u8], values: &[u8]) {
         // SAFETY: zeros are a valid `bpf_attr`. The kernel reads `count` keys and, for an update,
         // as many values, which both slices hold.

@@ -22,12 +22,13 @@ mod population;
 mod program;
 mod renewals;
 mod report;
+mod reservations;
 mod scale;
 mod standing;
 mod storm;
 mod writes;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Instant};
 
 use clap::{Parser, ValueEnum};
 
@@ -74,6 +75,8 @@ enum Subject {
     Feeds,
     /// Memory, sync and restart with up to a million leases
     Scale,
+    /// Memory and the time of an OFFER with 160,000 reservations
+    Reservations,
     /// Forwarding and memory while a config of 16,000 subnets is compiled
     LargeConfig,
     /// 200,000 misses a second
@@ -100,7 +103,8 @@ fn main() {
     let subjects = if args.parts.is_empty() { &usual } else { &args.parts };
     let parts = subjects.iter().map(|subject| {
         eprintln!("Measuring: {subject:?}");
-        match subject {
+        let start = Instant::now();
+        let part = match subject {
             Subject::Renewals => renewals::measure(&args),
             Subject::Program => program::measure(&args),
             Subject::NewClients => newcomers::measure(&args),
@@ -108,11 +112,14 @@ fn main() {
             Subject::Writes => writes::measure(&args),
             Subject::Feeds => feeds::measure(&args),
             Subject::Scale => scale::measure(&args),
+            Subject::Reservations => reservations::measure(&args),
             Subject::LargeConfig => large_config::measure(&args),
             Subject::Storm => storm::measure(&args),
             Subject::KeaCpu => kea_cpu::measure(&args),
             Subject::ManySubnets => kea_cpu::measure_with_many_subnets(&args),
-        }
+        };
+        eprintln!("That took {} s.", start.elapsed().as_secs());
+        part
     });
     let report = Report(parts.collect());
     if args.json { println!("{:#}", report.json()) } else { println!("{report}") }

@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 
 use aya::programs::{TestRun, TestRunOptions, Xdp};
-use dhcp_datapath::REFERENCE_PROGRAMS;
 use dhcp_lab::bytecode::{XDP_PASS, XDP_TX, take_core, test_run};
-use dhcp_lab::{Lab, Request};
+use dhcp_lab::{Lab, Request, reference};
 use serde_json::{Map, json};
 
 use crate::Args;
@@ -13,9 +12,9 @@ use crate::estate::{self, HOSTS_A_SUBNET, SUBNETS, firmware, renewal};
 use crate::generator::IDLE_OPTION;
 use crate::report::{Part, Spread, Target, table};
 
-const RUNS_A_ROUND: usize = 20_000;
+pub const RUNS_A_ROUND: usize = 20_000;
 /// How many requests one client sends in turn.
-const REPEATS: u16 = 64;
+pub const REPEATS: u16 = 64;
 
 /// The columns of [`Requests::time`]: a name for the table, and one for JSON.
 const CASES: [(&str, &str); 7] = [
@@ -50,12 +49,9 @@ pub fn measure(args: &Args) -> Part {
     for frame in (0..leases).map(|n| repeated(renewal(n))) {
         assert_eq!([ours, in_few].map(|program| test_run(program, &frame).action), [XDP_TX; 2]);
     }
-    let mut reference = aya::Ebpf::load(REFERENCE_PROGRAMS).unwrap();
     let names = ["reflect", "pass"];
-    for name in names {
-        <&mut Xdp>::try_from(reference.program_mut(name).unwrap()).unwrap().load().unwrap();
-    }
-    let [reflect, pass] = names.map(|it| <&Xdp>::try_from(reference.program(it).unwrap()).unwrap());
+    let reference = reference::load(&names);
+    let [reflect, pass] = names.map(|name| reference::program(&reference, name));
 
     let dns_query = Request { port: 53, ..renewal(0) }.arriving();
     let both = [0, 1].map(|n| repeated(renewal(n)));
@@ -182,7 +178,7 @@ fn repeated(request: Request) -> Vec<u8> {
 }
 
 /// The frame with `number` in an option that means nothing, and with any `secs`.
-fn variant(request: Request, number: u16) -> Vec<u8> {
+pub fn variant(request: Request, number: u16) -> Vec<u8> {
     Request { secs: fastrand::u16(..8), ..request }
         .with(IDLE_OPTION, number.to_be_bytes())
         .arriving()

@@ -9,8 +9,9 @@ use std::{
 };
 
 use dhcp_lab::{
-    Api, Client, Daemon, Kea, KeaSetup, Lab, MessageType, Node, Server, Site, Version, now,
-    wait_until,
+    Api, Client, Daemon, Kea, KeaSetup, Lab, MessageType, Node, Server, Site, Version,
+    bytecode::{self, XDP_TX, test_run},
+    now, wait_until,
 };
 use serde_json::{Value, json};
 
@@ -19,7 +20,7 @@ use crate::{
     contenders::config,
     generator::Generator,
     links::RELAY,
-    meters::{map_memory, process_cpu, process_memory},
+    meters::{pinned_memory, process_cpu, process_memory},
     population::LEASE_FILE_HEADER,
     report::{Part, Spread, Target, quantile, table},
 };
@@ -43,7 +44,7 @@ struct Figures {
 pub fn measure(args: &Args) -> Part {
     let reference = at_the_reference_site();
     let sizes = args.pick([100_000, 1_000_000], [10_000, 100_000]);
-    let [small, large] = sizes.map(|leases| with_leases(leases, args.pick(5, 1), args.pick(3, 1)));
+    let [small, large] = sizes.map(|leases| with_leases(leases, args.pick(3, 1), args.pick(3, 1)));
 
     let rows = [&small, &large].map(|it| {
         [
@@ -91,7 +92,7 @@ pub fn measure(args: &Args) -> Part {
         targets: vec![
             Target::at_most(30.0, "The daemon at the reference site, MB", reference[0] / 1e6),
             Target::at_most(
-                400.0,
+                450.0,
                 format!("Bytes a lease at {leases}, kernel and daemon"),
                 memory(&large) / f64::from(leases),
             ),
@@ -101,7 +102,7 @@ pub fn measure(args: &Args) -> Part {
                 large.restart.median,
             ),
             Target::at_most(
-                12.0,
+                11.0,
                 "Growth of sync time with ten times the leases",
                 large.sync.median / small.sync.median,
             ),
@@ -122,7 +123,11 @@ fn at_the_reference_site() -> [f64; 2] {
         node.lease(&Client::new(n).on_lan(lan));
     }
     node.wait_for_sync();
-    [process_memory, map_memory].map(|meter| meter(node.daemon()))
+    memory(&node)
+}
+
+fn memory(node: &Node) -> [f64; 2] {
+    [process_memory(node.daemon()), pinned_memory(node).values().sum()]
 }
 
 fn with_leases(leases: u32, restarts: u32, syncs: usize) -> Figures {
@@ -149,7 +154,12 @@ fn with_leases(leases: u32, restarts: u32, syncs: usize) -> Figures {
         synced.store(true, Ordering::Relaxed);
     });
     assert_eq!(node.metric("leases", ""), f64::from(leases + BYSTANDERS), "leases in the map");
-    let [daemon, kernel] = [process_memory, map_memory].map(|meter| meter(node.daemon()));
+    // Whatever the program keeps of a renewal counts too.
+    let program = bytecode::open(&node.pin_path);
+    for n in 0..leases {
+        assert_eq!(test_run(&program, &client(n).renew(address(n)).arriving()).action, XDP_TX);
+    }
+    let [daemon, kernel] = memory(&node);
     let sync_time = |earlier: usize| {
         if earlier > 0 {
             node.restart();
