@@ -155,6 +155,10 @@ impl Node {
         assert!(status.success(), "the daemon ended with {status}");
     }
 
+    pub fn is_listening(&self) -> bool {
+        self.host.http_get(HTTP, "/healthz").is_some()
+    }
+
     pub fn is_ready(&self) -> bool {
         Self::is_ready_on(&self.host)
     }

@@ -38,6 +38,8 @@ enum Chore {
     Lint,
     /// Run the core scenarios on each version of Kea and of Linux
     Matrix,
+    /// Upgrade from the last released binary, and roll back to it
+    Upgrade,
     /// Show that memory, descriptors and maps stay flat under churn, for --minutes N (20)
     Soak(PassedOn),
     /// Fuzz the parsers and the decision
@@ -90,6 +92,7 @@ impl Chore {
             Self::Cluster(_) => &[Core, Peers, Kubernetes, Cluster],
             Self::Test(_) => &Tools::LAB,
             Self::Survey(_) => &[Core, Peers, NewerKea, Postgres],
+            Self::Upgrade => &[Core],
             Self::Lint => &[Linters],
             Self::Matrix => &[Core, Peers, NewerKea, Postgres, Qemu],
             Self::Bench(_) => &[Core, Peers, NewerKea],
@@ -112,6 +115,12 @@ impl Chore {
             Self::Test(PassedOn { args }) => shell::run(cargo::tests(&[])?.args(args)),
             Self::Lint => lint::run(),
             Self::Matrix => matrix::run(),
+            Self::Upgrade => {
+                released::build()?;
+                shell::run(
+                    cargo::tests(&["--test", "scenarios"])?.args(["--ignored", "upgrades::"]),
+                )
+            }
             Self::Soak(PassedOn { args }) => cargo::run_lab_program("soak", Profile::Debug, args),
             Self::Fuzz(args) => fuzz::run(args),
             Self::Bench(PassedOn { args }) => {

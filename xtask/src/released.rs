@@ -29,10 +29,11 @@ pub fn build() -> Result<()> {
     shell::run(Command::new("tar").arg("-xf").arg(&archive).arg("-C").arg(&source))?;
 
     // In our target folder, cargo would take its crates for ours, which have the same names.
-    let flags = "build --locked --release --package dhcp-fastpath --target-dir target";
+    let flags = "build --locked --release --package dhcp-fastpath --target-dir ../build";
     shell::run(cargo().current_dir(&source).args(flags.split(' ')))?;
-    fs::copy(source.join("target/release/dhcp-fastpath"), folder.join("dhcp-fastpath"))?;
+    fs::copy(folder.join("build/release/dhcp-fastpath"), folder.join("dhcp-fastpath"))?;
     fs::remove_dir_all(source)?;
+    fs::remove_dir_all(folder.join("build"))?;
     fs::remove_file(archive)?;
     Ok(fs::write(folder.join("commit"), COMMIT)?)
 }

@@ -31,6 +31,7 @@ mod siblings;
 mod staleness;
 mod stalls;
 mod storms;
+mod upgrades;
 mod watch;
 
 use dhcp_lab::*;
