@@ -6,11 +6,14 @@ mod boot;
 mod chart;
 mod contenders;
 mod control_api;
+mod estate;
 mod feeds;
 mod fleet;
+mod flood;
 mod generator;
 mod kea_cpu;
 mod large_config;
+mod latency;
 mod links;
 mod meters;
 mod mock_sibling;
@@ -19,12 +22,13 @@ mod population;
 mod program;
 mod renewals;
 mod report;
+mod reservations;
 mod scale;
 mod standing;
 mod storm;
 mod writes;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Instant};
 
 use clap::{Parser, ValueEnum};
 
@@ -38,6 +42,12 @@ struct Args {
     /// Run fewer and shorter rounds, with fewer leases
     #[arg(long)]
     quick: bool,
+    /// Measure the last released commit too; it is built once
+    #[arg(long)]
+    released: bool,
+    /// Leave Kea and latency out of the renewals, which then take seconds
+    #[arg(long)]
+    without_kea: bool,
     /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
@@ -51,7 +61,7 @@ struct Args {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Subject {
-    /// Rate, CPU and latency over veth
+    /// Rate and latency over veth
     Renewals,
     /// The XDP program alone, by test runs
     Program,
@@ -65,6 +75,8 @@ enum Subject {
     Feeds,
     /// Memory, sync and restart with up to a million leases
     Scale,
+    /// Memory and the time of an OFFER with 160,000 reservations
+    Reservations,
     /// Forwarding and memory while a config of 16,000 subnets is compiled
     LargeConfig,
     /// 200,000 misses a second
@@ -84,14 +96,15 @@ impl Args {
 fn main() {
     let args = Args::parse();
     if cfg!(debug_assertions) {
-        eprintln!("This is a debug build: its figures mean nothing.");
+        eprintln!("This is a debug build: only the XDP programs' and Kea's figures mean anything.");
     }
     let mut usual = Subject::value_variants().to_vec();
     usual.retain(|subject| !matches!(subject, Subject::KeaCpu | Subject::ManySubnets));
     let subjects = if args.parts.is_empty() { &usual } else { &args.parts };
     let parts = subjects.iter().map(|subject| {
         eprintln!("Measuring: {subject:?}");
-        match subject {
+        let start = Instant::now();
+        let part = match subject {
             Subject::Renewals => renewals::measure(&args),
             Subject::Program => program::measure(&args),
             Subject::NewClients => newcomers::measure(&args),
@@ -99,11 +112,14 @@ fn main() {
             Subject::Writes => writes::measure(&args),
             Subject::Feeds => feeds::measure(&args),
             Subject::Scale => scale::measure(&args),
+            Subject::Reservations => reservations::measure(&args),
             Subject::LargeConfig => large_config::measure(&args),
             Subject::Storm => storm::measure(&args),
             Subject::KeaCpu => kea_cpu::measure(&args),
             Subject::ManySubnets => kea_cpu::measure_with_many_subnets(&args),
-        }
+        };
+        eprintln!("That took {} s.", start.elapsed().as_secs());
+        part
     });
     let report = Report(parts.collect());
     if args.json { println!("{:#}", report.json()) } else { println!("{report}") }
