@@ -4,7 +4,7 @@ use core::ops::{BitAnd, BitOr, Not};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::verifier::reload;
+use crate::verifier::{opaque_word, reload};
 
 /// A set of option codes, or of class rules.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
@@ -49,7 +49,8 @@ impl Bits {
 
     #[inline(always)]
     pub fn meets(&self, other: &Self) -> bool {
-        !(*self & *other).is_empty()
+        let words = self.words.iter().zip(&other.words);
+        words.fold(0, |any, (ours, theirs)| opaque_word(any | reload(ours) & reload(theirs))) != 0
     }
 
     /// Combines `other` into this set a word at a time. The operators hold both sets in registers,

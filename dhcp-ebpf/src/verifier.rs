@@ -22,6 +22,19 @@ pub fn opaque(value: usize) -> usize {
     value
 }
 
+/// The same for a running sum. LLVM would otherwise load all of its terms first, and spill them.
+#[inline(always)]
+pub fn opaque_word(value: u64) -> u64 {
+    #[cfg(target_arch = "bpf")]
+    let value = {
+        let mut value = value;
+        // SAFETY: moves a register to itself.
+        unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
+        value
+    };
+    value
+}
+
 /// Reads a loop's state from memory, so that the verifier sees every round as the same.
 #[inline(always)]
 pub fn reload<T: Copy>(place: &T) -> T {
@@ -73,9 +86,9 @@ pub fn copy<T: FromBytes + IntoBytes + Immutable>(to: &mut T, from: &T) {
         let (to_words, to_rest) = to.as_mut_bytes().as_chunks_mut::<8>();
         let (from_words, from_rest) = from.as_bytes().as_chunks::<8>();
         for (to, from) in to_words.iter_mut().zip(from_words) {
-            let (to, word) = (to.as_mut_ptr().cast(), u64::from_ne_bytes(*from));
-            // SAFETY: `to` is eight writable bytes. (A packed `write_volatile` goes by the stack.)
-            unsafe { core::intrinsics::unaligned_volatile_store(to, word) };
+            let (to, from) = (to.as_mut_ptr().cast::<u64>(), from.as_ptr().cast());
+            // SAFETY: both are eight bytes. (A packed `write_volatile` goes by the stack.)
+            unsafe { core::intrinsics::unaligned_volatile_store(to, core::ptr::read_unaligned(from)) };
         }
         to_rest.copy_from_slice(from_rest);
     }
@@ -97,10 +110,14 @@ pub fn set_chunk<const N: usize, const SIZE: usize>(
     at: usize,
     to: [u8; N],
 ) {
-    let at = wrap::<N, SIZE>(at);
-    if let Some(place) = bytes[at..].first_chunk_mut() {
+    if let Some(place) = chunk_mut(bytes, at) {
         copy(place, &to);
     }
+}
+
+#[inline(always)]
+pub fn chunk_mut<const N: usize, const SIZE: usize>(bytes: &mut [u8; SIZE], at: usize) -> Option<&mut [u8; N]> {
+    bytes[wrap::<N, SIZE>(at)..].first_chunk_mut()
 }
 
 #[inline(always)]
@@ -111,7 +128,11 @@ fn wrap<const N: usize, const SIZE: usize>(at: usize) -> usize {
 /// The little-endian word at `at`, with only its first `len` bytes kept.
 #[inline(always)]
 pub fn word<const SIZE: usize>(bytes: &[u8; SIZE], at: usize, len: usize) -> u64 {
-    let whole = u64::from_le_bytes(chunk(bytes, at));
+    first_bytes(u64::from_le_bytes(chunk(bytes, at)), len)
+}
+
+#[inline(always)]
+pub fn first_bytes(whole: u64, len: usize) -> u64 {
     // Without a branch, which would double the verifier's paths: two shifts, as 64 is too far.
     let excess = (len.wrapping_sub(8) as i64 >> 63) as usize & 8_usize.wrapping_sub(len);
     whole & (u64::MAX >> (excess * 4) >> (excess * 4))

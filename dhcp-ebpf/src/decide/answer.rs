@@ -76,9 +76,7 @@ fn push_own(work: &mut Work) {
         reply.push_option(code::REBINDING_TIME, time.to_be_bytes());
     }
     if work.terms.is(Terms::NAMED) {
-        let end = reply.options_len;
-        reply.push(work.lease.names);
-        reply.options_len = end + work.lease.names_len() as u32;
+        reply.push_start(&work.lease.names, work.lease.names_len() as u32);
     }
 }
 

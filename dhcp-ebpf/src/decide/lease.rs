@@ -4,7 +4,7 @@ use super::{Kind, Maps, Work};
 use crate::digest::mix;
 use crate::maps::{ClientKey, Control, Host, Lease, MAX_CLIENT_ID, Subnet};
 use crate::reason::{Outcome, Reason, require};
-use crate::verifier::word;
+use crate::verifier::{opaque, opaque_word, word};
 use crate::wire::{ETHERNET, UNSET, code, same_mac};
 
 /// Copies the lease in question into `work.lease`, unless it is there, and sets `work.has_lease`.
@@ -53,8 +53,11 @@ pub fn check_client(work: &mut Work, subnet: &Subnet) -> Outcome {
         let stored: &[[u8; 8]] = lease.client_id.as_chunks().0;
         let mut difference = id.len as u64 ^ u64::from(lease.client_id_len);
         for (i, stored) in stored.iter().enumerate() {
-            difference |= word(options, id.at + i * 8, id.len.saturating_sub(i * 8))
-                ^ u64::from_le_bytes(*stored);
+            if i * 8 >= opaque(id.len) {
+                break;
+            }
+            let sent = word(options, id.at + i * 8, id.len - i * 8);
+            difference = opaque_word(difference | sent ^ u64::from_le_bytes(*stored));
         }
         same_id = difference == 0 && (1..=MAX_CLIENT_ID).contains(&id.len);
 

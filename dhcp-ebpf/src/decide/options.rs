@@ -6,7 +6,7 @@ use super::{Maps, Work};
 use crate::bits::Bits;
 use crate::maps::{Key, MAX_NAMES, MAX_OPTION_BYTES, OptionSet, Subnet, Terms};
 use crate::reason::{Outcome, Reason, require};
-use crate::verifier::{chunk, copy, opaque, repeat, repeat_hot, word};
+use crate::verifier::{chunk, copy, first_bytes, opaque, opaque_word, repeat, repeat_hot, word};
 use crate::wire::code;
 
 /// What Kea sends without being asked.
@@ -25,10 +25,8 @@ pub fn push_lease(work: &mut Work, subnet: &Subnet) {
     // So that machines with reserved names can share a plan.
     if is_learnt || (reserved != 0 && has_reserved_name(work)) {
         work.terms.marks |= Terms::NAMED;
-    } else if reserved != 0 {
-        let end = work.reply.options_len;
-        work.reply.push::<MAX_NAMES>(chunk(&work.reservation.host.text, 0));
-        work.reply.options_len = end + u32::from(reserved);
+    } else if let Some(name) = work.reservation.host.text.first_chunk::<MAX_NAMES>().filter(|_| reserved != 0) {
+        work.reply.push_start(name, reserved.into());
     }
     let has_name = if is_learnt { work.lease.names[0] == code::HOST_NAME } else { reserved != 0 };
     if has_name {
@@ -43,8 +41,11 @@ fn has_reserved_name(work: &Work) -> bool {
     let mut difference = (len ^ lease.names_len()) as u64;
     let words = host.text.as_chunks::<8>().0.iter().zip(lease.names.as_chunks::<8>().0);
     for (i, (ours, theirs)) in words.enumerate() {
+        if i * 8 >= opaque(len) {
+            break;
+        }
         let both = u64::from_le_bytes(*ours) ^ u64::from_le_bytes(*theirs);
-        difference |= word(&both.to_le_bytes(), 0, len.saturating_sub(i * 8));
+        difference = opaque_word(difference | first_bytes(both, len - i * 8));
     }
     work.has_lease != 0 && difference == 0
 }
@@ -55,11 +56,7 @@ pub fn push_answer(work: &mut Work, maps: &impl Maps) -> Outcome {
     require(maps.read_answer(work.lease.names_digest, &mut work.answer), Reason::NotWitnessed)?;
     let (reply, answer) = (&mut work.reply, &work.answer);
     reply.frame.dhcp.set_boot(&answer.boot);
-    let end = reply.options_len;
-    if let Some(place) = reply.frame.options[opaque(end as usize) % 256..].first_chunk_mut() {
-        copy(place, &answer.options);
-    }
-    reply.options_len = end + answer.len;
+    reply.push_start(&answer.options, answer.len);
     copy(&mut work.involved, &UNASKED);
     Ok(())
 }

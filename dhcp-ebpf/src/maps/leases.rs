@@ -4,6 +4,7 @@ use core::mem::offset_of;
 
 use super::{Boot, Ipv4, Lifetime, Mac, Memo, plain};
 use crate::digest;
+use crate::verifier::{opaque_word, reload};
 
 pub const MAX_CLIENT_ID: usize = 32;
 pub const MAX_NAMES: usize = 64;
@@ -87,7 +88,9 @@ impl Lease {
         // Each word has a multiplier of its own, so that the products need not wait for each other.
         let mut sum = 0_u64;
         for (i, word) in words.iter().enumerate().skip(offset_of!(Lease, address) / 8) {
-            sum = sum.wrapping_add((word ^ word >> 32).wrapping_mul(digest::mix(0, i as u64) | 1));
+            let word = reload(word);
+            let product = (word ^ word >> 32).wrapping_mul(digest::mix(0, i as u64) | 1);
+            sum = opaque_word(sum.wrapping_add(product));
         }
         (sum >> 32) as u32 ^ sum as u32
     }

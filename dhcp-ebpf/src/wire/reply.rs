@@ -10,7 +10,7 @@ use super::{
     PROTOCOL_UDP, UDP_LEN, UNSET, Udp,
 };
 use crate::maps::{Ipv4, Mac, plain};
-use crate::verifier::{barrier, chunk, copy, opaque, repeat, repeat_hot, set_chunk};
+use crate::verifier::{barrier, chunk, chunk_mut, copy, opaque, repeat, repeat_hot, set_chunk};
 
 /// Some relays drop a message under 300 bytes (RFC 1542, section 2.1).
 const MIN_OPTIONS_LEN: usize = 300 - HEADER_LEN;
@@ -85,6 +85,15 @@ impl Reply {
     pub fn push<const N: usize>(&mut self, bytes: [u8; N]) {
         set_chunk(&mut self.frame.options, self.options_len as usize, bytes);
         self.options_len += N as u32;
+    }
+
+    /// Appends the first `len` of `bytes`.
+    #[inline(always)]
+    pub fn push_start<const N: usize>(&mut self, bytes: &[u8; N], len: u32) {
+        if let Some(place) = chunk_mut(&mut self.frame.options, self.options_len as usize) {
+            copy(place, bytes);
+        }
+        self.options_len += len;
     }
 
     #[inline(always)]

@@ -11,6 +11,7 @@ use dhcp_ebpf::limit::CLIENT_BUCKETS;
 use dhcp_ebpf::maps::*;
 use dhcp_ebpf::reason::Counters;
 use dhcp_ebpf::verifier::{barrier, copy};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// A hash map that takes memory only for the entries that it has.
 type Sparse<K, V, const MAX: usize> = HashMap<K, V, MAX, { BPF_F_NO_PREALLOC as usize }>;
@@ -103,6 +104,13 @@ pub fn lookup<'m, K, V, const MAX: usize, const FLAGS: usize>(
     unsafe { map.get(key) }
 }
 
+/// Afterwards only the copy is read, which is what a lease's seal is checked on.
+#[inline(always)]
+fn copy_out<T: FromBytes + IntoBytes + Immutable>(to: &mut T, stored: &T) {
+    copy(to, stored);
+    barrier();
+}
+
 pub struct Kernel;
 
 impl Maps for Kernel {
@@ -153,21 +161,17 @@ impl Maps for Kernel {
 
     #[inline(always)]
     fn read_lease(&self, address: Ipv4, lease: &mut Lease) -> bool {
-        let Some(stored) = lookup(&leases, &address) else { return false };
-        copy(lease, stored);
-        // From here on only the copy may be read: it is what the seal is checked on.
-        barrier();
-        true
+        lookup(&leases, &address).map(|stored| copy_out(lease, stored)).is_some()
     }
 
     #[inline(always)]
     fn read_host(&self, key: &HostKey, host: &mut Host) -> bool {
-        lookup(&hosts, key).map(|stored| copy(host, stored)).is_some()
+        lookup(&hosts, key).map(|stored| copy_out(host, stored)).is_some()
     }
 
     #[inline(always)]
     fn read_answer(&self, digest: u64, answer: &mut Answer) -> bool {
-        lookup(&answers, &digest).map(|stored| copy(answer, stored)).is_some()
+        lookup(&answers, &digest).map(|stored| copy_out(answer, stored)).is_some()
     }
 
     #[inline(always)]

@@ -77,9 +77,9 @@ fn answer(packet: &Xdp<'_>, work: &mut Work, control: &Control, now_ms: u64) -> 
     Ok(())
 }
 
-/// A function of its own, so that its many values do not crowd the registers of a remembered hit.
-#[inline(never)]
+#[inline(always)]
 fn plan_anew(work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
+    barrier();
     (work.subnet, work.known_client) = (0, 0);
     decide::plan::<false>(work, &Kernel, control, now_ms)?;
     barrier();

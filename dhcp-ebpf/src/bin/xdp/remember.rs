@@ -14,7 +14,7 @@ use dhcp_ebpf::maps::{
     Boot, Control, Kind, Lease, LooseMemo, MAX_PLANNED_OPTIONS, MEMOS_A_PLAN, Plan, Setup,
 };
 use dhcp_ebpf::reason::Reason;
-use dhcp_ebpf::verifier::{barrier, copy, opaque, reload, repeat, set_chunk};
+use dhcp_ebpf::verifier::{barrier, copy, opaque, opaque_word, reload, repeat, set_chunk};
 use dhcp_ebpf::wire::code::port;
 use dhcp_ebpf::wire::{Frame, HEADER_LEN, UDP_LEN, UNSET, same_mac};
 use zerocopy::{IntoBytes, transmute_ref};
@@ -167,7 +167,7 @@ fn digest(work: &mut Work, control: &Control) -> u64 {
     };
     let mut sum = 0_u64;
     for (i, word) in fields.into_iter().enumerate() {
-        sum = sum.wrapping_add(term(i, word));
+        sum = opaque_word(sum.wrapping_add(term(i, word)));
     }
     let strides = options.as_chunks::<STRIDE>().0.iter().take(MAX_PLANNED_OPTIONS / STRIDE);
     for (i, stride) in strides.enumerate() {
@@ -175,7 +175,7 @@ fn digest(work: &mut Work, control: &Control) -> u64 {
             break;
         }
         for (j, word) in stride.as_chunks().0.iter().enumerate() {
-            sum = sum.wrapping_add(term(8 + i * STRIDE / 8 + j, u64::from_ne_bytes(*word)));
+            sum = opaque_word(sum.wrapping_add(term(8 + i * STRIDE / 8 + j, u64::from_ne_bytes(*word))));
         }
     }
     sum | 1
@@ -224,11 +224,7 @@ fn find_or_write(plan: &mut Plan, work: &Work, now: u32) -> Option<u64> {
 fn is_same(plan: &Plan, work: &Work) -> bool {
     let differences = |ours: &[u8], theirs: &[u8]| {
         let words = ours.as_chunks().0.iter().zip(theirs.as_chunks().0);
-        words.fold(0, |all, (a, b)| {
-            // Or LLVM loads every word first, and spills most of them.
-            barrier();
-            opaque((all as u64 | u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)) as usize)
-        })
+        words.fold(0, |all, (a, b)| opaque_word(all | u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)))
     };
     let (Boot { next_server, server_name, file }, frame) = (&plan.boot, &work.reply.frame);
     let mut all = differences(plan.terms.as_bytes(), work.terms.as_bytes())
