@@ -34,10 +34,14 @@ pub fn run(args: &Args) -> Result<()> {
     ensure!(args.all || !args.only.is_empty(), "name the leases to flush, or give --all");
     let mut maps = LeaseMaps::pinned(&args.pins.pin_path)?;
     let leases = Selector::leases(&args.only, maps.iter());
-    for lease in &leases {
-        if lease.is(Lease::RESERVED) {
-            maps.set_withheld(lease.address, Some((now_ms() / 1000) as u32));
-        }
+    let since = Some((now_ms() / 1000) as u32);
+    for (flushed, lease) in leases.iter().enumerate() {
+        // Or the kernel would take the address for free, and offer it.
+        let is_safe = !lease.is(Lease::RESERVED) || maps.set_withheld(lease.address, since);
+        ensure!(
+            is_safe,
+            "flushed only {flushed} leases, as no more reserved addresses fit the map withheld; flush the rest after a sync"
+        );
         maps.remove(lease.address);
     }
     Ok(writeln!(io::stdout(), "Flushed {}.", count(leases.len(), "lease"))?)

@@ -118,6 +118,9 @@ fn what_was_witnessed_outlives_a_restart_but_not_a_config_that_the_last_daemon_o
     let mut config = site::config(LONG);
     config["subnet4"][0]["reservations"] =
         json!([{"hw-address": client.mac.to_string(), "hostname": "one"}]);
+    // Kea finds both, so the client must be witnessed.
+    config["reservations-global"] = true.into();
+    config["reservations"] = json!([{"hw-address": client.mac.to_string()}]);
     let mut site = Site::with_config(config.clone(), &[]);
     let renewal = site.node.settle(&client);
     site.node.ack(&renewal);

@@ -82,6 +82,8 @@ fn a_reserved_address_is_not_offered_while_it_is_anothers_or_declined() {
     let ack = nodes[0].lease(&owner);
     nodes[0].tell(&owner.decline(&ack));
     wait_until("Kea to take the decline", || kea.statistic("declined-addresses") == 1);
+    nodes[0].tell(&owner.release(&ack));
+    wait_until("Kea to get the release", || kea.statistic("pkt4-release-received") == 1);
     assert!(!nodes.iter().any(is_offered));
     assert_ne!(nodes[1].ask(&owner.discover()).yiaddr(), RESERVED);
 

@@ -19,6 +19,8 @@ use crate::options::Definitions;
 
 /// In [`Host::classes`]. The lists follow.
 const NO_CLASSES: u32 = 1;
+/// That leaves as many sets for the subnets, and as many again for the next generation.
+const MAX_OWN_OPTIONS: usize = MAX_OPTION_SETS / 4;
 /// With more, the classes' rules would not fit.
 const MAX_CLASS_LISTS: usize = 4096;
 
@@ -27,6 +29,16 @@ const MAX_CLASS_LISTS: usize = 4096;
 pub struct Reservations(BTreeSet<(u32, Ipv4Addr)>);
 
 impl Reservations {
+    /// Those that the kernel may offer without a lease.
+    pub fn offered_in(hosts: &Hosts) -> Self {
+        let offered = hosts.iter().filter(|(_, host)| host.marks & Host::OFFERED != 0);
+        Self(offered.map(|(_, host)| (host.subnet, host.address.into())).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn contains(&self, subnet: u32, address: Ipv4Addr) -> bool {
         self.0.contains(&(subnet, address))
     }
@@ -283,8 +295,7 @@ impl Collector<'_> {
         hosts::add_text(&mut host, entry, place.suffix)?;
         host.classes = self.class_list(entry, place.has_late_classes)?;
         if !entry.option_data.is_empty() {
-            // The other half is for the next generation.
-            if self.sets.count() >= MAX_OPTION_SETS / 2 {
+            if self.sets.count() >= MAX_OWN_OPTIONS {
                 return Err("too many have options of their own: move those into classes".into());
             }
             let options = self.no_options.with(&entry.option_data, Level::Host, self.definitions);

@@ -7,7 +7,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Arrived, Context, Errand, Forwarder};
+use dhcp_ebpf::wire::code::message;
+use dhcp_ebpf::wire::layers;
+
+use super::{Arrived, Context, Errand, Forwarder, message_in};
 use crate::Instant;
 use crate::leases::LeaseMap;
 
@@ -40,9 +43,15 @@ impl Waiting {
     }
 }
 
+/// If it waited, the client's next REQUEST could overtake it through another node.
+fn ends_a_lease(frame: &[u8]) -> bool {
+    let kind = layers(frame).and_then(|layers| message_in(frame, layers.udp_at)?.kind());
+    matches!(kind, Some(message::RELEASE | message::DECLINE))
+}
+
 impl Forwarder {
     pub fn request<M: LeaseMap>(&mut self, arrived: Arrived<'_>, cx: &mut Context<'_, M>) {
-        if self.pace.queue.is_empty() && self.may_send(cx.now) {
+        if (self.pace.queue.is_empty() && self.may_send(cx.now)) || ends_a_lease(arrived.frame) {
             return self.take_request(arrived, cx);
         }
         let Arrived { frame, interface, udp_is_vouched_for, waited } = arrived;

@@ -5,6 +5,7 @@ use dhcp_config::site::Site;
 use dhcp_ebpf::maps::Lease;
 
 use super::record::Marks;
+use super::table::is_reserved;
 use super::{LeaseMap, Leases, Record};
 use crate::siblings::{Acked, End, Ended};
 use crate::{Instant, host};
@@ -16,7 +17,7 @@ impl<M: LeaseMap> Leases<M> {
         if let Some(mac) = holder.mac.filter(|_| holder.id == 0) {
             self.moved(subnet.link, mac, address, now);
         }
-        let is_reserved = site.reservations.contains(subnet.id, address);
+        let is_reserved = is_reserved(site, address);
         if is_reserved {
             self.withhold(address, now);
         }
@@ -53,8 +54,7 @@ impl<M: LeaseMap> Leases<M> {
     /// the map had.
     pub fn ended(&mut self, site: &Site, ended: Ended, now: Instant) -> Option<Lease> {
         let Ended { address, holder, how } = ended;
-        let subnet = host::link_of(&site.tables, address).map(|link| link.subnet);
-        let is_reserved = subnet.is_some_and(|subnet| site.reservations.contains(subnet, address));
+        let is_reserved = is_reserved(site, address);
         if is_reserved && how == End::Refused {
             self.withhold(address, now);
         }
@@ -66,8 +66,9 @@ impl<M: LeaseMap> Leases<M> {
         }
         if how == End::Released {
             self.records.get_mut(address)?.marks.insert(Marks::RELEASED);
-            // Kea ignores a RELEASE under another client id.
-            if is_reserved && (record.id == 0 || holder.id == 0 || record.id == holder.id) {
+            // Kea ignores a RELEASE under another client id, or of an address that was declined.
+            let is_own = record.id == 0 || holder.id == 0 || record.id == holder.id;
+            if is_reserved && is_own && !record.is(Marks::EVICTED) {
                 self.map.set_withheld(address.octets(), None);
             }
         }

@@ -8,7 +8,7 @@ use dhcp_config::site::Site;
 
 use super::record::Marks;
 use super::table::record_of;
-use super::{KeaLease, Learnt, LeaseMap, Leases, Range, Record};
+use super::{ALL_ADDRESSES, KeaLease, Learnt, LeaseMap, Leases, Range, Record};
 use crate::{Instant, Seconds};
 
 /// Two syncs place the same expiry this far apart, as Kea tells its time in whole seconds.
@@ -27,6 +27,9 @@ impl<M: LeaseMap> Leases<M> {
     }
 
     pub fn begin_sync(&mut self, range: Range) {
+        if range == ALL_ADDRESSES {
+            self.begin_withholding();
+        }
         self.records.around_mut(range).for_each(|record| record.marks.remove(Marks::SEEN));
     }
 
@@ -92,8 +95,8 @@ impl<M: LeaseMap> Leases<M> {
     }
 
     /// Every address has been synced and swept.
-    pub fn end_full_sync(&mut self, began: Instant, now: Instant) {
-        self.complete_withholding(began);
+    pub fn end_full_sync(&mut self, now: Instant) {
+        self.complete_withholding();
         self.drop_unused_answers();
         self.strays.expire(now);
         (self.complete, self.config_synced) = (true, self.config_changed);

@@ -12,7 +12,7 @@ use super::records::Records;
 use super::strays::Strays;
 use super::withholding::Withholding;
 use super::{KeaLease, Learnt, LeaseMap, Range, Record};
-use crate::{Instant, Seconds};
+use crate::{Instant, Seconds, host};
 use dhcp_config::site::{Site, Standing};
 
 /// Kea does not answer a RELEASE or a DECLINE, so it gets this long to act on one.
@@ -87,7 +87,7 @@ impl<M: LeaseMap> Leases<M> {
     /// How many leases are in the map, and how long the median one has left.
     pub fn outlook(&self, now: Instant) -> (usize, Duration) {
         let mapped = self.records.all().filter(|record| record.is(Marks::MAPPED));
-        let mut ends: Vec<_> = mapped.map(|record| record.mapped_until).collect();
+        let mut ends: Vec<_> = mapped.map(|it| if it.is(Marks::BARRED) { 0 } else { it.mapped_until }).collect();
         match ends.len() {
             0 => (0, Duration::ZERO),
             count => (count, Instant::from_seconds(*ends.select_nth_unstable(count / 2).1) - now),
@@ -177,6 +177,7 @@ impl<M: LeaseMap> Leases<M> {
 
     pub fn config_changed(&mut self, now: Instant) {
         self.config_changed = now;
+        self.stop_offers();
     }
 
     pub(super) fn awaits_sync_of_config(&self) -> bool {
@@ -279,8 +280,7 @@ impl<M: LeaseMap> Leases<M> {
         let entry = entry.sealed();
         self.set_mapped(address, true);
         if let Some(record) = self.records.get_mut(address) {
-            record.mapped_until =
-                if record.is(Marks::BARRED) { 0 } else { whole_seconds(entry.expires_ms) };
+            record.mapped_until = whole_seconds(entry.expires_ms);
         }
         if current == Some(entry) {
             return;
@@ -313,7 +313,14 @@ impl<M: LeaseMap> Leases<M> {
 pub(super) fn record_of(site: &Site, lease: &KeaLease) -> Record {
     let subnet = site.tables.subnets.get(&lease.subnet);
     let mut record = Record::of_lease(lease, subnet.map_or(lease.subnet, |subnet| subnet.link));
-    record.marks |= Marks::reserved_if(site.reservations.contains(lease.subnet, lease.address));
-    record.marks.set(Marks::BARRED, site.is_barred(lease.subnet, lease.address));
+    let is_reserved = is_reserved(site, lease.address);
+    record.marks |= Marks::reserved_if(is_reserved);
+    record.marks.set(Marks::BARRED, !is_reserved && site.is_barred(lease.subnet, lease.address));
     record
+}
+
+/// By the address alone, as Kea finds a conflict: the lease may have the id of a subnet that is gone.
+pub(super) fn is_reserved(site: &Site, address: Ipv4Addr) -> bool {
+    !site.reservations.is_empty()
+        && host::link_of(&site.tables, address).is_some_and(|link| site.reservations.contains(link.subnet, address))
 }

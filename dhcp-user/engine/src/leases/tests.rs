@@ -48,7 +48,7 @@ impl Table {
         self.0.begin_sync(ALL_ADDRESSES);
         page.iter().for_each(|lease| self.0.synced(&self.1, lease.clone(), at(at_s)).unwrap());
         assert_eq!(self.0.sweep(ALL_ADDRESSES, at(at_s)), None);
-        self.0.end_full_sync(at(at_s), at(at_s));
+        self.0.end_full_sync(at(at_s));
     }
 
     fn entry(&self, host: u8) -> Option<Lease> {

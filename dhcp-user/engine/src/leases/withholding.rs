@@ -13,8 +13,8 @@ use crate::Instant;
 pub(super) struct Withholding {
     /// `None` until this daemon has a view of its own.
     is_complete: Option<bool>,
-    /// When an address last found the map full.
-    overflowed: Option<Instant>,
+    /// Since the last full sync began, some address may have been left out.
+    has_gap: bool,
 }
 
 impl<M: LeaseMap> Leases<M> {
@@ -25,9 +25,17 @@ impl<M: LeaseMap> Leases<M> {
 
     pub(super) fn withhold(&mut self, address: Ipv4Addr, now: Instant) {
         if !self.map.set_withheld(address.octets(), Some(now.as_seconds())) {
-            let overflowed = self.withholding.overflowed.max(Some(now));
-            self.withholding = Withholding { is_complete: Some(false), overflowed };
+            self.stop_offers();
         }
+    }
+
+    /// Until a full sync that begins later has ended.
+    pub fn stop_offers(&mut self) {
+        self.withholding = Withholding { is_complete: Some(false), has_gap: true };
+    }
+
+    pub(super) fn begin_withholding(&mut self) {
+        self.withholding.has_gap = false;
     }
 
     /// A sync that began at `began` has read `range`.
@@ -45,7 +53,7 @@ impl<M: LeaseMap> Leases<M> {
     }
 
     /// It has read all addresses.
-    pub(super) fn complete_withholding(&mut self, began: Instant) {
-        self.withholding.is_complete = Some(self.withholding.overflowed < Some(began));
+    pub(super) fn complete_withholding(&mut self) {
+        self.withholding.is_complete = Some(!self.withholding.has_gap);
     }
 }

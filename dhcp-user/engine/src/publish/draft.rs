@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dhcp_config::resources::Finding;
-use dhcp_config::site::{RELAY_PREFIX, Site, Tables};
+use dhcp_config::site::{RELAY_PREFIX, Reservations, Site, Tables};
 use dhcp_ebpf::maps::Subnet;
 
 use super::Coverage;
@@ -59,11 +59,19 @@ impl Ingredients {
 
 /// While the resources are unknown, serves no more than was served when they were known.
 fn keep_limits_of(before: &Tables, same_config: bool, site: &mut Site) {
-    if same_config {
+    let hosts = |tables: &Tables| tables.settings.classifier.hosts_version;
+    // The tables of layout 1 have no reservations, and so cannot serve beside our view of the leases.
+    let lacks_hosts = same_config && hosts(before) != hosts(&site.tables);
+    if same_config && !lacks_hosts {
         // A class that disagreed with its resource may have added rules.
         let subnets =
             site.tables.subnets.clone().into_iter().chain(before.subnets.clone()).collect();
         site.tables = Tables { subnets, ..before.clone() };
+    }
+    if lacks_hosts {
+        for (id, before) in &before.subnets {
+            site.tables.edit_subnet(*id, |subnet| subnet.drift.include(&before.drift));
+        }
     }
     let unserved = site
         .subnets
@@ -82,5 +90,6 @@ pub(super) fn inherited(tables: Tables) -> Site {
     let relays = tables.links.iter().filter(|((_, prefix), _)| *prefix == RELAY_PREFIX);
     let relays =
         relays.map(|((address, _), link)| ((*address).into(), vec![link.subnet])).collect();
-    Site { tables, relays, ..Site::default() }
+    let reservations = Arc::new(Reservations::offered_in(&tables.hosts));
+    Site { tables, relays, reservations, ..Site::default() }
 }

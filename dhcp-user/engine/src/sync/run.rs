@@ -216,7 +216,7 @@ impl Syncer {
         };
         let is_done = match (run.stage, &published) {
             (Stage::ConfigInForce(_), Some(Ok(()))) => !self.choose_leases(&mut run, cx),
-            (Stage::Sweep(from), _) => !sweep(&mut run, from, cx),
+            (Stage::Sweep(from), _) => !sweep(&mut run, from, self.reads_every_origin(), cx),
             (Stage::MakeRoom(from), _) => {
                 match cx.leases.make_room(from, run.began) {
                     Some(next) => run.stage = Stage::MakeRoom(next),
@@ -270,9 +270,12 @@ impl Syncer {
     }
 }
 
-/// Returns whether there is more to do.
-fn sweep<M: LeaseMap>(run: &mut Run, from: Ipv4Addr, cx: &mut Context<'_, M>) -> bool {
+/// Returns whether there is more to do. `has_read_all` is false if some Kea has not answered.
+fn sweep<M: LeaseMap>(run: &mut Run, from: Ipv4Addr, has_read_all: bool, cx: &mut Context<'_, M>) -> bool {
     let range = run.ranges[run.range];
+    if !has_read_all {
+        cx.leases.stop_offers();
+    }
     let next = cx.leases.sweep((from, range.1), run.began).or_else(|| {
         cx.holds.outdate(range);
         cx.leases.lift_withholding(range, run.began);
@@ -283,7 +286,7 @@ fn sweep<M: LeaseMap>(run: &mut Run, from: Ipv4Addr, cx: &mut Context<'_, M>) ->
         Some(next) => run.stage = Stage::Sweep(next),
         None if run.subnets.is_some() => {}
         None => {
-            cx.leases.end_full_sync(run.began, cx.now);
+            cx.leases.end_full_sync(cx.now);
             cx.holds.count_all(cx.publisher.site(), cx.leases, cx.now);
         }
     }
