@@ -88,7 +88,9 @@ pub fn copy<T: FromBytes + IntoBytes + Immutable>(to: &mut T, from: &T) {
         for (to, from) in to_words.iter_mut().zip(from_words) {
             let (to, from) = (to.as_mut_ptr().cast::<u64>(), from.as_ptr().cast());
             // SAFETY: both are eight bytes. (A packed `write_volatile` goes by the stack.)
-            unsafe { core::intrinsics::unaligned_volatile_store(to, core::ptr::read_unaligned(from)) };
+            unsafe {
+                core::intrinsics::unaligned_volatile_store(to, core::ptr::read_unaligned(from))
+            };
         }
         to_rest.copy_from_slice(from_rest);
     }
@@ -116,7 +118,10 @@ pub fn set_chunk<const N: usize, const SIZE: usize>(
 }
 
 #[inline(always)]
-pub fn chunk_mut<const N: usize, const SIZE: usize>(bytes: &mut [u8; SIZE], at: usize) -> Option<&mut [u8; N]> {
+pub fn chunk_mut<const N: usize, const SIZE: usize>(
+    bytes: &mut [u8; SIZE],
+    at: usize,
+) -> Option<&mut [u8; N]> {
     bytes[wrap::<N, SIZE>(at)..].first_chunk_mut()
 }
 

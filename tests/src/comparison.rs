@@ -119,6 +119,12 @@ impl<'a> Comparison<'a> {
         let Run { action, frame: output, .. } = test_run(&self.program, &frame);
         let fault = |fault: &str| Verdict::Differs(vec![format!("{fault}: {output:02x?}")]);
         if action == XDP_TX {
+            // A second may pass between the first two runs, and change the lease time.
+            let [second, third] = [(); 2].map(|()| test_run(&self.program, &frame).frame);
+            let times = |frame: &[u8]| Frame::decode(frame).map(|it| it.number(51));
+            if second != output && (second != third || times(&second) == times(&output)) {
+                return Err(fault("the remembered reply differs from the first"));
+            }
             return Frame::decode(&output).ok_or_else(|| fault("the reply is not DHCP"));
         }
         let counted = before.into_iter().zip(self.counts()).position(|(old, new)| old != new);

@@ -10,12 +10,14 @@ use crate::wire::{ETHERNET, UNSET, code, same_mac};
 /// Copies the lease in question into `work.lease`, unless it is there, and sets `work.has_lease`.
 #[inline(always)]
 pub fn read(work: &mut Work, maps: &impl Maps) -> Outcome {
-    if work.has_lease != 0 && work.lease.address == work.state.address {
-        return Ok(());
-    }
+    let is_there = work.has_lease != 0 && work.lease.address == work.state.address;
     work.has_lease = 0;
-    if maps.read_lease(work.state.address, &mut work.lease) {
-        require(work.lease.is_whole(work.state.address), Reason::Changing)?;
+    if is_there || maps.read_lease(work.state.address, &mut work.lease) {
+        let lease = &work.lease;
+        require(
+            lease.seal == lease.digest() && lease.address == work.state.address,
+            Reason::Changing,
+        )?;
         work.has_lease = 1;
     }
     Ok(())
@@ -112,4 +114,3 @@ pub fn names_digest(work: &mut Work, subnet: &Subnet) -> u64 {
         digest => digest,
     }
 }
-

@@ -20,7 +20,7 @@ mod state;
 pub use answer::answer;
 pub use classes::{Classes, apply as apply_classes, classify};
 pub use hosts::{Reservation, find as find_reservation, settle as settle_reservation};
-pub use lease::{names_digest, read as read_lease};
+pub use lease::names_digest;
 pub use link::find_link;
 pub use scope::{Scope, check_guards, enter as enter_scope};
 pub use state::State;
@@ -29,8 +29,8 @@ pub use crate::maps::Kind;
 
 use crate::bits::Bits;
 use crate::maps::{
-    Answer, Class, ClassKey, ClientKey, Control, Echoes, Host, HostKey, Ipv4, Key, Lease, Lengths, Link,
-    LinkKey, MatchKey, Memo, OptionSet, Settings, Subnet, Terms, plain,
+    Answer, Class, ClassKey, ClientKey, Control, Echoes, Host, HostKey, Ipv4, Key, Lease, Lengths,
+    Link, LinkKey, MatchKey, Memo, OptionSet, Settings, Subnet, Terms, plain,
 };
 use crate::reason::{Outcome, Reason, index_of, require};
 use crate::verifier::{copy, reload};
@@ -70,6 +70,9 @@ plain! {
         /// For the kernel's memory of plans.
         pub memo: Memo,
         pub request_digest: u64,
+        /// The kernel's last reading of the clock.
+        pub tick: u64,
+        pub tick_ms: u64,
         pub reservation: Reservation,
         pub scope: Scope,
         answer: Answer,
@@ -245,7 +248,11 @@ fn plan_reply(work: &mut Work, maps: &impl Maps, subnet: &Subnet) -> Outcome {
 
     let reply = &mut work.reply;
     reply.options_len = 0;
-    reply.push([code::MESSAGE_TYPE, 1, if kind == Kind::DISCOVER { message::OFFER } else { message::ACK }]);
+    reply.push([
+        code::MESSAGE_TYPE,
+        1,
+        if kind == Kind::DISCOVER { message::OFFER } else { message::ACK },
+    ]);
     reply.push_option(code::SERVER_ID, work.state.server_id);
     copy(&mut work.wanted, &!Bits::NONE);
     if kind != Kind::INFORM {
@@ -256,11 +263,14 @@ fn plan_reply(work: &mut Work, maps: &impl Maps, subnet: &Subnet) -> Outcome {
     } else {
         options::push_configured(work, maps)?;
     }
+    work.reply.sum_names();
     work.terms.options_len = work.reply.options_len;
     work.terms.marks |= mark(work.involved.meets(&subnet.drift), Terms::DRIFTED);
 
     let request = &work.request;
-    let echoed = |code, is: bool| u16::from(request.has(code) & is) * (request.starts[usize::from(code)].wrapping_add(2));
+    let echoed = |code, is: bool| {
+        u16::from(request.has(code) & is) * (request.starts[usize::from(code)].wrapping_add(2))
+    };
     work.echoes = Echoes([
         echoed(code::CLIENT_ID, subnet.echo_client_id != 0),
         echoed(code::SUBNET_SELECTION, true),

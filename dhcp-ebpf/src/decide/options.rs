@@ -25,7 +25,9 @@ pub fn push_lease(work: &mut Work, subnet: &Subnet) {
     // So that machines with reserved names can share a plan.
     if is_learnt || (reserved != 0 && has_reserved_name(work)) {
         work.terms.marks |= Terms::NAMED;
-    } else if let Some(name) = work.reservation.host.text.first_chunk::<MAX_NAMES>().filter(|_| reserved != 0) {
+    } else if let Some(name) =
+        work.reservation.host.text.first_chunk::<MAX_NAMES>().filter(|_| reserved != 0)
+    {
         work.reply.push_start(name, reserved.into());
     }
     let has_name = if is_learnt { work.lease.names[0] == code::HOST_NAME } else { reserved != 0 };

@@ -95,11 +95,6 @@ impl Lease {
         (sum >> 32) as u32 ^ sum as u32
     }
 
-    #[inline(always)]
-    pub fn is_whole(&self, address: Ipv4) -> bool {
-        self.seal == self.digest() && self.address == address
-    }
-
     pub fn sealed(self) -> Self {
         Self { seal: self.digest(), ..self }
     }

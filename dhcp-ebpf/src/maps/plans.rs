@@ -3,7 +3,7 @@
 
 use super::{Boot, Ipv4, Timers, plain};
 
-/// A request with more options than this, or a plan, is not remembered.
+/// A request or a plan with more bytes of options than this is not remembered.
 pub const MAX_PLANNED_OPTIONS: usize = 256;
 /// `memos` has this many places for each one in `plans`.
 pub const MEMOS_A_PLAN: u32 = 8;
@@ -31,7 +31,8 @@ plain! {
         pub stamp: u64,
         pub terms: Terms,
         pub boot: Boot,
-        pub zero: u32,
+        /// As [`Reply::names_sum`](crate::wire::Reply::names_sum).
+        pub names_sum: u32,
         pub options: [u8; MAX_PLANNED_OPTIONS],
     }
 
@@ -58,7 +59,7 @@ plain! {
     /// What the loader chooses for each program.
     pub struct Setup {
         /// Keeps a client from finding two requests with one digest.
-        pub secret: [u64; 8 + MAX_PLANNED_OPTIONS / 8],
+        pub secret: [u64; 64],
         /// The size of `plans`, less 1. That is a power of two.
         pub plan_mask: u64,
     }

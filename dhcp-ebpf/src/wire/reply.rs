@@ -1,8 +1,9 @@
 //! A reply under construction, and the headers that send it on its way.
 
+use core::mem::offset_of;
 use core::ops::ControlFlow::Continue;
 
-use zerocopy::transmute_ref;
+use zerocopy::{IntoBytes, transmute_ref};
 
 use super::code::{self, port};
 use super::{
@@ -25,6 +26,9 @@ plain! {
         pub options_len: u32,
         link_len: u32,
         sum: u64,
+        /// What `sname` and `file` add to the checksum. It is 0 only if both are empty.
+        pub names_sum: u32,
+        zero: u32,
     }
 }
 
@@ -140,8 +144,21 @@ impl Reply {
         len
     }
 
+    /// Sets [`Reply::names_sum`].
+    #[inline(always)]
+    pub fn sum_names(&mut self) {
+        let Header { sname, file, .. } = &self.frame.dhcp;
+        // A part at a time: in one expression LLVM loads every word first, and spills most of them.
+        self.sum = sum(sname);
+        for part in file.as_chunks::<64>().0 {
+            barrier();
+            self.sum += sum(part);
+        }
+        self.names_sum = fold(fold(self.sum)) as u32;
+    }
+
     /// Ends and pads the options, and writes the UDP, IP and Ethernet headers. The request's VLAN
-    /// tags are kept.
+    /// tags are kept. [`Reply::names_sum`] must be set.
     #[inline(always)]
     pub fn finish(&mut self, request: &Frame, arrival: &Arrival, to: Destination) {
         self.push([code::END]);
@@ -188,15 +205,13 @@ impl Reply {
             + sum(&ip.destination)
             + sum(&[0, PROTOCOL_UDP, udp.len[0], udp.len[1]])
             + sum::<UDP_LEN>(transmute_ref!(udp));
-        // A part at a time: in one expression LLVM loads every word first, and spills most of them.
-        let header: &[[u8; HEADER_LEN / 5]; 5] = transmute_ref!(dhcp);
-        for part in header {
-            self.sum += sum(part);
-            barrier();
-        }
+        barrier();
+        let before_names = dhcp.as_bytes().first_chunk::<{ offset_of!(Header, sname) }>();
+        self.sum += before_names.map_or(0, sum) + u64::from(self.names_sum) + sum(&dhcp.cookie);
+        barrier();
         self.sum += options.first_chunk::<FIRST>().map_or(0, sum);
         if self.options_len as usize > FIRST {
-            repeat_hot::<1>(
+            repeat_hot::<2>(
                 (self.options_len as usize - FIRST).div_ceil(STRIDE),
                 #[inline(always)]
                 |i| {
@@ -220,7 +235,7 @@ impl Reply {
 
     /// The finished frame.
     pub fn bytes(&self) -> &[u8] {
-        let frame = &zerocopy::IntoBytes::as_bytes(&self.frame)[link_start(self.link_len)..];
+        let frame = &self.frame.as_bytes()[link_start(self.link_len)..];
         &frame[..self.frame_len().min(frame.len())]
     }
 }
@@ -232,7 +247,11 @@ fn sum<const N: usize>(bytes: &[u8; N]) -> u64 {
 }
 
 #[inline(always)]
+fn fold(sum: u64) -> u64 {
+    (sum & 0xffff) + (sum >> 16)
+}
+
+#[inline(always)]
 fn complement(sum: u64) -> [u8; 2] {
-    let fold = |sum: u64| (sum & 0xffff) + (sum >> 16);
     (!(fold(fold(fold(sum))) as u16)).to_ne_bytes()
 }

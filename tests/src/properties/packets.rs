@@ -97,12 +97,15 @@ impl Property for Packets {
         if frame[0] & 1 != 0 {
             mend_lengths(&mut frame);
         }
+        // So that the frame meets the memo of one that it may have been made from.
+        self.bytecode.run(&client().renew(ADDRESS).arriving());
         let (outcome, reply) = self.bytecode.on_host(&frame);
         let (run, counted) = self.bytecode.run_counted(&frame);
         assert_eq!(counted, outcome);
         let hit = outcome == Some(Ok(()));
         if hit {
             assert_eq!((run.action, &run.frame), (XDP_TX, &reply));
+            assert_eq!(self.bytecode.run(&frame).frame, reply, "once it is remembered");
             check_reply(&frame, &reply);
         } else {
             assert_eq!((run.action, &run.frame), (XDP_PASS, &frame));

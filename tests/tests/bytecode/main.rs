@@ -4,6 +4,7 @@ mod hits;
 mod misses;
 mod properties;
 mod races;
+mod remembered;
 
 use std::net::Ipv4Addr;
 

@@ -13,7 +13,7 @@ use dhcp_engine::leases::LeaseMap;
 use dhcp_lab::bytecode::BatchMap;
 use dhcp_lab::*;
 use serde_json::Value;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use crate::LONG;
 use crate::lifecycle::assert_each_is_answered;
@@ -162,6 +162,7 @@ impl Outage {
         old.update(&[198, 18, 13, 200], &torn);
         maps.set_control(&Control { layout_version, ..maps.control().unwrap() }).unwrap();
         (self.expected.granted_until, self.expected.ordinary) = (0, 0);
+        self.expected.memo.zero();
     }
 
     fn assert_a_start_keeps_the_leases(&mut self) {

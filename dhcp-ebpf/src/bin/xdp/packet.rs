@@ -2,25 +2,31 @@
 
 #![allow(unsafe_code)]
 
+use core::mem::offset_of;
+
 use aya_ebpf::helpers::{
     bpf_xdp_adjust_head, bpf_xdp_adjust_tail, bpf_xdp_load_bytes, bpf_xdp_store_bytes,
 };
 use aya_ebpf::programs::XdpContext;
-use dhcp_ebpf::maps::TRACED_LEN;
+use dhcp_ebpf::maps::{MAX_PLANNED_OPTIONS, TRACED_LEN};
 use dhcp_ebpf::reason::{Outcome, Reason, require};
 use dhcp_ebpf::verifier::{copy, opaque};
-use dhcp_ebpf::wire::{Arrival, Frame, Packet, Reply, Request, link_start};
+use dhcp_ebpf::wire::{
+    Arrival, Frame, Header, IP_LEN, LINK_ROOM, Packet, Reply, Request, UDP_LEN, link_start,
+};
+use zerocopy::IntoBytes;
+
+use crate::keyed::{self, Keyed};
 
 const PART: usize = 72;
+const STRIDE: usize = 32;
 
 pub struct Xdp<'a>(pub &'a XdpContext);
 
 impl Packet for Xdp<'_> {
     #[inline(always)]
     fn get<const N: usize>(&self, at: usize) -> Option<[u8; N]> {
-        let start = opaque(self.0.data() + at);
-        // SAFETY: the bytes are before the packet's end.
-        (start + N <= self.0.data_end()).then(|| unsafe { (start as *const [u8; N]).read() })
+        self.part(at).copied()
     }
 }
 
@@ -30,19 +36,67 @@ impl Xdp<'_> {
         opaque(self.0.data_end() - self.0.data())
     }
 
-    /// The kernel's [`Request::load`].
+    /// The kernel's [`Request::load`], which may leave out `sname` and `file`. Returns the digest of
+    /// the options, or 0 if they are not of a usual length.
     #[inline(always)]
-    pub fn copy_to(&self, request: &mut Request, arrival: Arrival) {
+    pub fn copy_to(&self, request: &mut Request, arrival: Arrival) -> u64 {
         let link_len = arrival.link_len as usize;
         let len = helper_len(self.len().min(link_len + Request::MAX_IP_LEN));
         request.arrival = arrival;
-        let start = start_of(&raw mut request.frame, arrival.link_len);
-        // SAFETY: `Frame` has room for any `helper_len` after any `link_start`.
-        let failed = unsafe {
-            self.usual_parts(len, |at, part| copy(&mut *start.add(at).cast(), part)).is_none()
-                && bpf_xdp_load_bytes(self.0.ctx, 0, start.cast(), len) != 0
+        request.ip_len = len - arrival.link_len;
+        self.copy_in_line(request).unwrap_or_else(|| {
+            let start = start_of(&raw mut request.frame, request.arrival.link_len);
+            // SAFETY: `Frame` has room for any `helper_len` after any `link_start`.
+            if unsafe { bpf_xdp_load_bytes(self.0.ctx, 0, start.cast(), len) } != 0 {
+                request.ip_len = 0;
+            }
+            0
+        })
+    }
+
+    /// Each word goes to an aligned place, from which a load need not wait for two stores.
+    #[inline(always)]
+    fn copy_in_line(&self, request: &mut Request) -> Option<u64> {
+        /// From the IP header on: up to `sname`, and up to the cookie.
+        const HEADERS: usize = IP_LEN + UDP_LEN + offset_of!(Header, sname);
+        const COOKIE: usize = IP_LEN + UDP_LEN + offset_of!(Header, cookie);
+        const STRIDES: usize = MAX_PLANNED_OPTIONS / STRIDE;
+
+        let last = opaque((request.ip_len as usize).wrapping_sub(COOKIE + STRIDE));
+        (last <= MAX_PLANNED_OPTIONS).then_some(())?;
+        let ip_at = opaque(request.arrival.link_len as usize) & 31;
+        let start = start_of(&raw mut request.frame, request.arrival.link_len);
+        // SAFETY: `Frame` has that much room after any `link_start`.
+        copy(unsafe { &mut *start.cast() }, self.part::<LINK_ROOM>(0)?);
+        let from_ip = &mut request.frame.as_mut_bytes()[LINK_ROOM..];
+        copy(from_ip.first_chunk_mut()?, self.part::<HEADERS>(ip_at)?);
+
+        let mut digest = Keyed(0);
+        let mut take = |stride: usize, at: usize| {
+            let from = self.part::<STRIDE>(ip_at + COOKIE + at)?.as_chunks::<8>().0;
+            let to = from_ip[COOKIE + at..].first_chunk_mut::<STRIDE>()?.as_chunks_mut().0;
+            for (i, (to, from)) in to.iter_mut().zip(from).enumerate() {
+                copy(to, from);
+                digest.add(keyed::OPTIONS + stride * STRIDE / 8 + i, u64::from_ne_bytes(*from));
+            }
+            Some(())
         };
-        request.ip_len = if failed { 0 } else { len - arrival.link_len };
+        // The last one ends with the packet, and so may overlap the one before.
+        take(STRIDES, last)?;
+        for stride in 0..STRIDES {
+            if stride * STRIDE >= opaque(last) {
+                break;
+            }
+            take(stride, stride * STRIDE)?;
+        }
+        Some(digest.0 | 1)
+    }
+
+    #[inline(always)]
+    fn part<const N: usize>(&self, at: usize) -> Option<&[u8; N]> {
+        let start = opaque(self.0.data() + at);
+        // SAFETY: the bytes are before the packet's end.
+        (start + N <= self.0.data_end()).then(|| unsafe { &*(start as *const [u8; N]) })
     }
 
     /// Copies as much of the packet as fits, and returns how much that is.
@@ -69,7 +123,7 @@ impl Xdp<'_> {
         require(resized, Reason::NoRoom)?;
         let start = start_of(&raw mut reply.frame, link_len);
         let len = helper_len(reply.frame_len());
-        // SAFETY: as in `copy_to`.
+        // SAFETY: `Frame` has room for any `helper_len` after any `link_start`.
         let stored = unsafe {
             self.usual_parts(len, |at, part| copy(part, &*start.add(at).cast())).is_some()
                 || bpf_xdp_store_bytes(self.0.ctx, 0, start.cast(), len) == 0

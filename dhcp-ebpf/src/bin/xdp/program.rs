@@ -3,7 +3,6 @@
 #![allow(unsafe_code)]
 
 use aya_ebpf::bindings::xdp_action;
-use aya_ebpf::helpers::bpf_ktime_get_boot_ns;
 use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
 use dhcp_ebpf::decide::{self, Kind, Work};
@@ -13,6 +12,7 @@ use dhcp_ebpf::reason::{Outcome, Reason, index_of, require};
 use dhcp_ebpf::verifier::{barrier, copy, reload};
 use dhcp_ebpf::wire::{layers, recognise, same_mac};
 
+use crate::clock;
 use crate::maps::{self, Kernel, lookup};
 use crate::observe;
 use crate::packet::Xdp;
@@ -35,24 +35,22 @@ fn serve(context: &XdpContext) -> Option<u32> {
 
     // SAFETY: the value is this CPU's own, and the program runs to its end before the next packet.
     let work = unsafe { &mut *maps::scratch.get_ptr_mut(0)? };
-    packet.copy_to(&mut work.request, arrival);
-    // SAFETY: the helper takes no arguments.
-    let now_ns = unsafe { bpf_ktime_get_boot_ns() };
-    let now_ms = now_ns / 1_000_000;
+    work.request_digest = packet.copy_to(&mut work.request, arrival);
+    let now_ms = clock::lately_ms(work);
     observe::before(&packet, now_ms);
     barrier();
 
     // Kept in memory, so that the verifier checks the rest once, and not once for each reason.
-    work.outcome = index_of(answer(&packet, work, control, now_ms)) as u32;
+    work.outcome = index_of(answer(&packet, work, control, now_ms + clock::MAX_LAG_MS)) as u32;
     barrier();
-    let action =
-        if work.is(Ok(())) { xdp_action::XDP_TX } else { miss(context, work, control, now_ns) };
+    let action = if work.is(Ok(())) { xdp_action::XDP_TX } else { miss(context, work, control) };
     observe::after(&packet, work, control, now_ms);
     Some(action)
 }
 
 #[inline(never)]
-fn miss(context: &XdpContext, work: &mut Work, control: &Control, now_ns: u64) -> u32 {
+fn miss(context: &XdpContext, work: &mut Work, control: &Control) -> u32 {
+    let now_ns = clock::now_ns();
     if work.is(Err(Reason::NoRoom)) {
         aya_log_ebpf::debug!(context, "no room for a reply of {} bytes", work.reply.frame_len());
     }
@@ -65,7 +63,7 @@ fn miss(context: &XdpContext, work: &mut Work, control: &Control, now_ns: u64) -
 #[inline(always)]
 fn answer(packet: &Xdp<'_>, work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
     decide::begin(work, control);
-    if !(remember::recall(work, control)? && now_ms < control.sync_deadline_ms) {
+    if !(remember::recall(work, control) && now_ms < control.sync_deadline_ms) {
         plan_anew(work, control, now_ms)?;
     }
     barrier();
@@ -80,7 +78,8 @@ fn answer(packet: &Xdp<'_>, work: &mut Work, control: &Control, now_ms: u64) -> 
 #[inline(always)]
 fn plan_anew(work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
     barrier();
-    (work.subnet, work.known_client) = (0, 0);
+    // A plan that fails may leave anything in `sname` and `file`.
+    (work.subnet, work.known_client, work.reply.names_sum) = (0, 0, 1);
     decide::plan::<false>(work, &Kernel, control, now_ms)?;
     barrier();
     remember::remember(work, now_ms);

@@ -8,17 +8,17 @@
 
 use core::ops::ControlFlow::{Break, Continue};
 
-use dhcp_ebpf::decide::{Work, read_lease};
+use dhcp_ebpf::decide::{Maps, Work};
 use dhcp_ebpf::digest::mix;
 use dhcp_ebpf::maps::{
-    Boot, Control, Kind, Lease, LooseMemo, MAX_PLANNED_OPTIONS, MEMOS_A_PLAN, Plan, Setup,
+    Boot, Control, Kind, Lease, LooseMemo, MAX_PLANNED_OPTIONS, MEMOS_A_PLAN, Plan,
 };
-use dhcp_ebpf::reason::Reason;
-use dhcp_ebpf::verifier::{barrier, copy, opaque, opaque_word, reload, repeat, set_chunk};
+use dhcp_ebpf::verifier::{barrier, copy, opaque, opaque_word, reload, repeat_hot, set_chunk};
 use dhcp_ebpf::wire::code::port;
-use dhcp_ebpf::wire::{Frame, HEADER_LEN, UDP_LEN, UNSET, same_mac};
+use dhcp_ebpf::wire::{Frame, LINK_ROOM, UNSET, same_mac};
 use zerocopy::{IntoBytes, transmute_ref};
 
+use crate::keyed::{self, Keyed, SETUP};
 use crate::maps::{self, Kernel};
 
 /// Options are taken this many bytes at a time.
@@ -30,13 +30,14 @@ const KEPT_FOR_S: u32 = 600;
 /// The stamp while a plan is being written.
 const BUSY: u64 = u64::MAX;
 
-#[unsafe(no_mangle)]
-static SETUP: Setup = Setup { secret: [0; _], plan_mask: 0 };
-
-/// Puts the request's plan into `work`, if it has one. Any lease that it finds is in `work` too.
+/// Puts the request's plan into `work`, if it has one. Any lease that it finds is in `work` too,
+/// though perhaps torn. `work.request_digest` must be that of the options.
 #[inline(always)]
-pub fn recall(work: &mut Work, control: &Control) -> Result<bool, Reason> {
-    work.request_digest = digest(work, control);
+pub fn recall(work: &mut Work, control: &Control) -> bool {
+    if work.request_digest == 0 {
+        return false;
+    }
+    work.request_digest = with_headers(work, control);
     let address = match loose_memo(work) {
         // SAFETY: a map value, which the check vouches for.
         Some(loose) => unsafe {
@@ -46,10 +47,12 @@ pub fn recall(work: &mut Work, control: &Control) -> Result<bool, Reason> {
         None => work.request.frame.dhcp.ciaddr,
     };
     if address != UNSET {
-        work.state.address = address;
-        read_lease(work, &Kernel)?;
-        if work.has_lease == 0 || !same_mac(work.lease.mac, work.request.frame.dhcp.chaddr) {
-            return Ok(false);
+        if !Kernel.read_lease(address, &mut work.lease) {
+            return false;
+        }
+        work.has_lease = 1;
+        if !same_mac(work.lease.mac, work.request.frame.dhcp.chaddr) {
+            return false;
         }
         if names_its_lease(work) {
             copy(&mut work.memo, &work.lease.memo);
@@ -57,14 +60,19 @@ pub fn recall(work: &mut Work, control: &Control) -> Result<bool, Reason> {
     }
     barrier();
 
-    let Some(plan) = maps::plans.get(work.memo.plan.into()) else { return Ok(false) };
+    let Some(plan) = maps::plans.get(work.memo.plan.into()) else { return false };
     let stamp = reload(&plan.stamp);
-    if work.request_digest == 0 || work.memo.check != check(work, stamp) {
-        return Ok(false);
+    if work.memo.check != check(work, stamp) {
+        return false;
     }
     barrier();
     copy(&mut work.terms, &plan.terms);
-    work.reply.frame.dhcp.set_boot(&plan.boot);
+    // Most replies have neither, like the one before them.
+    if reload(&plan.names_sum) | work.reply.names_sum != 0 {
+        work.reply.frame.dhcp.set_boot(&plan.boot);
+        work.reply.names_sum = plan.names_sum;
+    }
+    work.reply.frame.dhcp.siaddr = plan.boot.next_server;
     let len = work.terms.options_len as usize;
     for (i, part) in plan.options.as_chunks::<{ 2 * STRIDE }>().0.iter().enumerate() {
         if i == 0 || len > i * 2 * STRIDE {
@@ -73,12 +81,13 @@ pub fn recall(work: &mut Work, control: &Control) -> Result<bool, Reason> {
     }
     barrier();
     if reload(&plan.stamp) != stamp {
-        return Ok(false);
+        return false;
     }
-    (work.echoes, work.subnet, work.known_client) = (work.memo.echoes, work.terms.subnet, work.has_lease);
+    (work.echoes, work.subnet, work.known_client) =
+        (work.memo.echoes, work.terms.subnet, work.has_lease);
     work.state.kind = work.terms.kind;
     work.state.address = if address == UNSET { work.request.frame.dhcp.ciaddr } else { address };
-    Ok(true)
+    true
 }
 
 /// Keeps the plan that `work` has just made.
@@ -95,14 +104,22 @@ pub fn remember(work: &mut Work, now_ms: u64) {
     set_chunk(&mut work.reply.frame.options, work.terms.options_len as usize, [0; STRIDE]);
     let (first, now) = (place_of(work), (now_ms / 1000) as u32);
     (work.memo.check, work.memo.echoes) = (0, work.echoes);
-    repeat(PLACES, |i| {
-        work.memo.plan = ((first + i as u64) & reload(&SETUP.plan_mask)) as u16;
-        let Some(plan) = maps::plans.get_ptr_mut(work.memo.plan.into()) else { return Break(()) };
-        // SAFETY: a map value. Its stamp orders all access to it.
-        let Some(stamp) = find_or_write(unsafe { &mut *plan }, work, now) else { return Continue(()) };
-        work.memo.check = check(work, stamp);
-        Break(())
-    });
+    repeat_hot::<1>(
+        PLACES,
+        #[inline(always)]
+        |i| {
+            work.memo.plan = ((first + i as u64) & reload(&SETUP.plan_mask)) as u16;
+            let Some(plan) = maps::plans.get_ptr_mut(work.memo.plan.into()) else {
+                return Break(());
+            };
+            // SAFETY: a map value. Its stamp orders all access to it.
+            let Some(stamp) = find_or_write(unsafe { &mut *plan }, work, now) else {
+                return Continue(());
+            };
+            work.memo.check = check(work, stamp);
+            Break(())
+        },
+    );
     if let Some(loose) = loose_memo(work) {
         // SAFETY: a map value.
         let loose = unsafe { &mut *loose };
@@ -131,54 +148,58 @@ fn loose_memo(work: &Work) -> Option<*mut LooseMemo> {
     maps::memos.get_ptr_mut((work.request_digest >> 32 & mask) as u32)
 }
 
+/// Besides the seal, it covers each field of the lease that the answer reads. So those are whole.
 #[inline(always)]
 fn check(work: &Work, stamp: u64) -> u64 {
+    const SHORT_NAMES: usize = 3;
+    let (lease, mut digest) = (&work.lease, Keyed(work.request_digest));
+    if work.has_lease != 0 {
+        let names = lease.names.as_chunks().0;
+        let name = |digest: &mut Keyed, i: usize| {
+            digest.add(keyed::LEASE + i, u64::from_ne_bytes(names[i]))
+        };
+        (0..SHORT_NAMES).for_each(|i| name(&mut digest, i));
+        if lease.names_len() > SHORT_NAMES * 8 {
+            (SHORT_NAMES..names.len() - 1).for_each(|i| name(&mut digest, i));
+        }
+        name(&mut digest, names.len() - 1);
+        digest.add(keyed::LEASE + 8, u64::from(lease.seal) << 32 | u64::from(lease.lifetime));
+        digest.add(keyed::LEASE + 9, lease.expires_ms);
+    }
     let [_, rest]: &[u64; 2] = transmute_ref!(&work.memo);
-    let lease = if work.has_lease != 0 { u64::from(work.lease.seal) | 1 << 32 } else { 0 };
-    mix(mix(mix(work.request_digest, *rest), lease), stamp)
+    mix(digest.0 ^ rest, stamp)
 }
 
-/// Of all that a plan depends on but the lease, or 0 if the request is too long. It is NH, as in
-/// RFC 4418: without the secret, two requests agree in it by a chance of at most 1 in 2^32.
+/// Adds all else that a plan depends on, but for the lease.
 #[inline(always)]
-fn digest(work: &mut Work, control: &Control) -> u64 {
-    let (request, number) = (&mut work.request, |bytes| u64::from(u32::from_ne_bytes(bytes)));
-    let Frame { ip, udp, dhcp, options, .. } = &mut request.frame;
-    let len = usize::from(u16::from_be_bytes(udp.len)).wrapping_sub(UDP_LEN + HEADER_LEN);
-    if len > MAX_PLANNED_OPTIONS {
-        return 0;
-    }
-    set_chunk(options, len, [0; STRIDE]);
-    let ([a, b, c, d, e, f], arrival) = (dhcp.chaddr, &request.arrival);
-    let ([g, h], [i, j], [k, l]) = (ip.total_len, udp.destination, udp.len);
-    let pair = |low, high| number(low) | number(high) << 32;
-    let fields = [
-        u64::from_ne_bytes([a, b, c, d, e, f, g, h]),
-        pair([dhcp.op, dhcp.htype, dhcp.hlen, ip.version_and_len], [i, j, k, l]),
-        pair(dhcp.ciaddr, dhcp.giaddr),
-        pair(arrival.served, arrival.on_link),
-        pair(dhcp.cookie, work.generation.to_ne_bytes()),
-        u64::from(request.ip_len) | u64::from(arrival.tag_hidden) << 32,
-        u64::from(control.max_hold) | u64::from(control.max_hold_leases) << 32,
+fn with_headers(work: &Work, control: &Control) -> u64 {
+    const X: u8 = 0xff;
+    /// By the word, from the IP header on.
+    const READ: [(usize, [u8; 8]); 6] = [
+        // The version and the lengths.
+        (0, [X, 0, X, X, 0, 0, 0, 0]),
+        // The destination's address and port.
+        (2, [X, X, X, X, 0, 0, X, X]),
+        // UDP's length, `op`, `htype` and `hlen`.
+        (3, [X, X, 0, 0, X, X, X, 0]),
+        // From `ciaddr` to `chaddr`.
+        (5, [X; 8]),
+        (6, [X; 8]),
+        (7, [X; 8]),
     ];
-    let term = |i: usize, word: u64| {
-        let word = word.wrapping_add(reload(&SETUP.secret[i]));
-        (word >> 32) * u64::from(word as u32)
-    };
-    let mut sum = 0_u64;
-    for (i, word) in fields.into_iter().enumerate() {
-        sum = opaque_word(sum.wrapping_add(term(i, word)));
+    let (request, mut digest) = (&work.request, Keyed(work.request_digest));
+    let words = request.frame.as_bytes()[LINK_ROOM..].as_chunks().0;
+    for (i, (word, mask)) in READ.into_iter().enumerate() {
+        digest.add(keyed::HEADERS + i, u64::from_ne_bytes(words[word]) & u64::from_ne_bytes(mask));
     }
-    let strides = options.as_chunks::<STRIDE>().0.iter().take(MAX_PLANNED_OPTIONS / STRIDE);
-    for (i, stride) in strides.enumerate() {
-        if opaque(len) <= i * STRIDE {
-            break;
-        }
-        for (j, word) in stride.as_chunks().0.iter().enumerate() {
-            sum = opaque_word(sum.wrapping_add(term(8 + i * STRIDE / 8 + j, u64::from_ne_bytes(*word))));
-        }
-    }
-    sum | 1
+    let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+    let arrival = &request.arrival;
+    let small = request.ip_len
+        | u32::from(arrival.tag_hidden) << 16
+        | u32::from(control.max_hold_leases) << 24;
+    digest.add(keyed::HEADERS + 6, pair(u32::from_ne_bytes(arrival.on_link), work.generation));
+    digest.add(keyed::HEADERS + 7, pair(small, control.max_hold));
+    digest.0 | 1
 }
 
 /// It only spreads the plans. Two that share a place are still told apart.
@@ -189,7 +210,7 @@ fn place_of(work: &Work) -> u64 {
         let words = bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
         words.fold(0_u64, |sum, word| sum.rotate_left(7).wrapping_add(word))
     };
-    let mut sum = mix(mix(words(&terms[0]), words(&terms[3])), words(&frame.dhcp.file[..64]));
+    let mut sum = mix(mix(words(&terms[0]), words(&terms[3])), work.reply.names_sum.into());
     sum ^= words(&frame.options[..STRIDE]);
     if work.terms.options_len as usize > STRIDE {
         sum = mix(sum, words(&frame.options[STRIDE..2 * STRIDE]));
@@ -212,7 +233,7 @@ fn find_or_write(plan: &mut Plan, work: &Work, now: u32) -> Option<u64> {
     swap(&mut plan.stamp, stamp, BUSY).then_some(())?;
     let header = &work.reply.frame.dhcp;
     copy(&mut plan.terms, &work.terms);
-    plan.boot.next_server = header.siaddr;
+    (plan.boot.next_server, plan.names_sum) = (header.siaddr, work.reply.names_sum);
     copy(&mut plan.boot.server_name, &header.sname);
     copy(&mut plan.boot.file, &header.file);
     copy(&mut plan.options, work.reply.frame.options.first_chunk()?);
@@ -224,13 +245,17 @@ fn find_or_write(plan: &mut Plan, work: &Work, now: u32) -> Option<u64> {
 fn is_same(plan: &Plan, work: &Work) -> bool {
     let differences = |ours: &[u8], theirs: &[u8]| {
         let words = ours.as_chunks().0.iter().zip(theirs.as_chunks().0);
-        words.fold(0, |all, (a, b)| opaque_word(all | u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)))
+        words.fold(0, |all, (a, b)| {
+            opaque_word(all | u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b))
+        })
     };
     let (Boot { next_server, server_name, file }, frame) = (&plan.boot, &work.reply.frame);
-    let mut all = differences(plan.terms.as_bytes(), work.terms.as_bytes())
-        | differences(server_name, &frame.dhcp.sname)
-        | differences(file, &frame.dhcp.file);
-    let strides = plan.options.as_chunks::<STRIDE>().0.iter().zip(frame.options.as_chunks::<STRIDE>().0);
+    let mut all = differences(plan.terms.as_bytes(), work.terms.as_bytes());
+    if plan.names_sum | work.reply.names_sum != 0 {
+        all |= differences(server_name, &frame.dhcp.sname) | differences(file, &frame.dhcp.file);
+    }
+    let strides =
+        plan.options.as_chunks::<STRIDE>().0.iter().zip(frame.options.as_chunks::<STRIDE>().0);
     for (i, (ours, theirs)) in strides.enumerate() {
         if opaque(work.terms.options_len as usize) <= i * STRIDE {
             break;

@@ -198,6 +198,7 @@ impl Forwarder {
         if to.port == port::SERVER && miss.message.relay_option(relay::SOURCE_PORT).is_some() {
             to.port = u16::from_be_bytes(request.frame.udp.source);
         }
+        out.sum_names();
         out.finish(&request.frame, &request.arrival, to);
         Ok(out.bytes().to_vec())
     }

@@ -87,7 +87,8 @@ impl<M: LeaseMap> Leases<M> {
     /// How many leases are in the map, and how long the median one has left.
     pub fn outlook(&self, now: Instant) -> (usize, Duration) {
         let mapped = self.records.all().filter(|record| record.is(Marks::MAPPED));
-        let mut ends: Vec<_> = mapped.map(|it| if it.is(Marks::BARRED) { 0 } else { it.mapped_until }).collect();
+        let mut ends: Vec<_> =
+            mapped.map(|it| if it.is(Marks::BARRED) { 0 } else { it.mapped_until }).collect();
         match ends.len() {
             0 => (0, Duration::ZERO),
             count => (count, Instant::from_seconds(*ends.select_nth_unstable(count / 2).1) - now),
@@ -322,5 +323,6 @@ pub(super) fn record_of(site: &Site, lease: &KeaLease) -> Record {
 /// By the address alone, as Kea finds a conflict: the lease may have the id of a subnet that is gone.
 pub(super) fn is_reserved(site: &Site, address: Ipv4Addr) -> bool {
     !site.reservations.is_empty()
-        && host::link_of(&site.tables, address).is_some_and(|link| site.reservations.contains(link.subnet, address))
+        && host::link_of(&site.tables, address)
+            .is_some_and(|link| site.reservations.contains(link.subnet, address))
 }

@@ -271,7 +271,12 @@ impl Syncer {
 }
 
 /// Returns whether there is more to do. `has_read_all` is false if some Kea has not answered.
-fn sweep<M: LeaseMap>(run: &mut Run, from: Ipv4Addr, has_read_all: bool, cx: &mut Context<'_, M>) -> bool {
+fn sweep<M: LeaseMap>(
+    run: &mut Run,
+    from: Ipv4Addr,
+    has_read_all: bool,
+    cx: &mut Context<'_, M>,
+) -> bool {
     let range = run.ranges[run.range];
     if !has_read_all {
         cx.leases.stop_offers();
