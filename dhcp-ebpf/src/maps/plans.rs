@@ -3,7 +3,7 @@
 
 use super::{Boot, Ipv4, Timers, plain};
 
-/// A request or a plan with more bytes of options than this is not remembered.
+/// A plan with more bytes of options than this is not remembered, nor a request with many more.
 pub const MAX_PLANNED_OPTIONS: usize = 256;
 /// `memos` has this many places for each one in `plans`.
 pub const MEMOS_A_PLAN: u32 = 8;

@@ -122,10 +122,11 @@ fn a_lease_records_the_end_of_the_longest_time_that_an_ack_gave() {
     let bytecode = reference_site(&lab);
     let granted_until = || bytecode.leases.map.get(ADDRESS.octets()).unwrap().granted_until;
     let assert_raises = |request: &Request, seconds: u32| {
-        let end = || now_ms().div_ceil(1000) as u32 + seconds;
-        let earliest = end();
+        let end = |ahead_ms: u64| (now_ms() + ahead_ms).div_ceil(1000) as u32 + seconds;
+        let earliest = end(0);
         assert_eq!(hit(&bytecode, request).lease_time(), seconds);
-        let (found, latest) = (granted_until(), end());
+        // The kernel allows for a tick by which its clock may lag.
+        let (found, latest) = (granted_until(), end(10));
         assert!((earliest..=latest).contains(&found), "{found} is not {earliest} to {latest}");
     };
     let assert_leaves = |request: &Request, seconds: u32| {

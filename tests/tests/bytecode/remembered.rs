@@ -78,7 +78,11 @@ fn edit_lease(bytecode: &mut Bytecode, edit: fn(&mut Lease)) {
 fn whatever_changes_an_answer_changes_a_remembered_one() {
     type Change = (&'static str, fn(&mut Bytecode));
     let changes: [Change; 11] = [
-        ("the config", |it| it.configure(&site::config(600))),
+        ("the config", |it| {
+            let mut config = site::config(1200);
+            config["subnet4"][0]["next-server"] = "10.0.0.1".into();
+            it.configure(&config);
+        }),
         ("drift", |it| {
             let mut site = site::compile(&site::config(1200));
             site.tables.edit_subnet(13, |subnet| subnet.drift.insert(3));

@@ -62,8 +62,8 @@ impl Xdp<'_> {
         const COOKIE: usize = IP_LEN + UDP_LEN + offset_of!(Header, cookie);
         const STRIDES: usize = MAX_PLANNED_OPTIONS / STRIDE;
 
-        let last = opaque((request.ip_len as usize).wrapping_sub(COOKIE + STRIDE));
-        (last <= MAX_PLANNED_OPTIONS).then_some(())?;
+        let len = opaque((request.ip_len as usize).wrapping_sub(COOKIE));
+        (len <= MAX_PLANNED_OPTIONS + STRIDE).then_some(())?;
         let ip_at = opaque(request.arrival.link_len as usize) & 31;
         let start = start_of(&raw mut request.frame, request.arrival.link_len);
         // SAFETY: `Frame` has that much room after any `link_start`.
@@ -73,8 +73,8 @@ impl Xdp<'_> {
 
         let mut digest = Keyed(0);
         let mut take = |stride: usize, at: usize| {
-            let from = self.part::<STRIDE>(ip_at + COOKIE + at)?.as_chunks::<8>().0;
-            let to = from_ip[COOKIE + at..].first_chunk_mut::<STRIDE>()?.as_chunks_mut().0;
+            let from = self.part::<STRIDE>(ip_at + at)?.as_chunks::<8>().0;
+            let to = from_ip[at..].first_chunk_mut::<STRIDE>()?.as_chunks_mut().0;
             for (i, (to, from)) in to.iter_mut().zip(from).enumerate() {
                 copy(to, from);
                 digest.add(keyed::OPTIONS + stride * STRIDE / 8 + i, u64::from_ne_bytes(*from));
@@ -82,12 +82,12 @@ impl Xdp<'_> {
             Some(())
         };
         // The last one ends with the packet, and so may overlap the one before.
-        take(STRIDES, last)?;
+        take(STRIDES, COOKIE - STRIDE + len)?;
         for stride in 0..STRIDES {
-            if stride * STRIDE >= opaque(last) {
+            if (stride + 1) * STRIDE >= opaque(len) {
                 break;
             }
-            take(stride, stride * STRIDE)?;
+            take(stride, COOKIE + stride * STRIDE)?;
         }
         Some(digest.0 | 1)
     }
