@@ -22,7 +22,13 @@ pub fn opaque(value: usize) -> usize {
     value
 }
 
-/// The same for a running sum. LLVM would otherwise load all of its terms first, and spill them.
+/// For neighbouring fields, which LLVM would clear by calling `memset`.
+#[inline(always)]
+pub fn zero() -> u32 {
+    opaque(0) as u32
+}
+
+/// [`opaque`] for a running sum. LLVM would otherwise load all of its terms first, and spill them.
 #[inline(always)]
 pub fn opaque_word(value: u64) -> u64 {
     #[cfg(target_arch = "bpf")]

@@ -4,7 +4,7 @@ use super::{Kind, Maps, Work};
 use crate::digest::mix;
 use crate::maps::{ClientKey, Control, Host, Lease, MAX_CLIENT_ID, Subnet};
 use crate::reason::{Outcome, Reason, require};
-use crate::verifier::{opaque, opaque_word, word};
+use crate::verifier::{opaque, opaque_word, word, zero};
 use crate::wire::{ETHERNET, UNSET, code, same_mac};
 
 /// Copies the lease in question into `work.lease`, unless it is there, and sets `work.has_lease`.
@@ -88,7 +88,7 @@ pub fn check_client(work: &mut Work, subnet: &Subnet) -> Outcome {
 #[inline(always)]
 pub fn check_learnt(work: &mut Work, subnet: &Subnet) -> Outcome {
     if work.has_lease == 0 {
-        (work.lease.witnessed, work.lease.names_digest) = (0, 0);
+        [work.lease.witnessed, work.lease.names_digest] = [zero().into(); 2];
     }
     if work.lease.witnessed != 0 || work.reservation.is(Host::UNCLEAR) {
         require(work.request.fingerprint() == work.lease.witnessed, Reason::NotWitnessed)?;

@@ -33,7 +33,7 @@ use crate::maps::{
     Link, LinkKey, MatchKey, Memo, OptionSet, Settings, Subnet, Terms, plain,
 };
 use crate::reason::{Outcome, Reason, index_of, require};
-use crate::verifier::{copy, reload};
+use crate::verifier::{copy, reload, zero};
 use crate::wire::code::{self, message};
 use crate::wire::{Reply, Request};
 
@@ -138,7 +138,7 @@ pub fn decide_parsed(work: &mut Work, maps: &impl Maps, control: &Control, now_m
 #[inline(always)]
 pub fn begin(work: &mut Work, control: &Control) {
     work.generation = reload(&control.generation);
-    (work.subnet, work.known_client, work.granted, work.has_lease) = (0, 0, 0, 0);
+    [work.subnet, work.known_client, work.granted, work.has_lease] = [zero(); 4];
     work.state.kind = Kind::NONE;
 }
 

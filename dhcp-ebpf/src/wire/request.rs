@@ -11,7 +11,7 @@ use crate::bits::Bits;
 use crate::digest::mix;
 use crate::maps::{Ipv4, Lengths, plain};
 use crate::reason::{Outcome, Reason, require};
-use crate::verifier::{chunk, copy, reload, repeat, repeat_hot, word};
+use crate::verifier::{chunk, copy, reload, repeat, repeat_hot, word, zero};
 
 plain! {
     pub struct Request {
@@ -120,7 +120,8 @@ impl Request {
         /// RFC 6607. No other sub-option may be empty.
         const VSS_CONTROL: u8 = 152;
 
-        (self.link_selection, self.server_id_override, self.circuit_id) = (UNSET, UNSET, 0);
+        (self.link_selection, self.server_id_override, self.circuit_id) =
+            (UNSET, UNSET, zero().into());
         let Some(option) = self.option(code::RELAY_AGENT) else { return Ok(()) };
         self.cursor = option.at as u32;
         let end = option.at + option.len;
