@@ -26,15 +26,13 @@ fn an_upgrade_while_kea_is_down_keeps_every_lease_and_the_ride_out() {
     let keas = Vec::from_iter(renewals.iter().map(|renewal| site.kea.ack(renewal)));
     hold(site, &renewals);
     ride_out(site);
-    let (program, before) = (program_id(&site.node), leases(&site.node));
+    let before = leases(&site.node);
     assert_eq!((before.len(), control(&site.node, "layout_version")), (100, 1));
 
-    assert_each_is_answered(site, &renewals[0], |node| change_to(None, node));
+    assert_each_is_answered(site, &renewals[0], upgrade);
 
     let node = &site.node;
     let deadline = control(node, "sync_deadline_ms");
-    assert_ne!(program_id(node), program);
-    assert_eq!(control(node, "layout_version"), u64::from(LAYOUT_VERSION));
     assert_eq!(control(node, "ride_out"), 1);
     assert_eq!(leases(node), before);
     assert_eq!(node.status()["leases"], 100);
@@ -57,7 +55,7 @@ fn the_new_program_answers_as_kea_would_from_the_config_that_the_old_daemon_wrot
     let before = cases.hits(&site.node);
     assert!(before.len() >= 20, "only {before:?} hit");
 
-    change_to(None, &mut site.node);
+    upgrade(&mut site.node);
 
     cases.assert_still_hit(&site.node, &before);
     site.kea.restart();
@@ -121,7 +119,7 @@ fn an_upgrade_after_a_rollback_takes_nothing_from_the_maps_that_were_left_behind
     let before = cases.hits(&site.node);
     assert!(before.len() >= 20, "only {before:?} hit");
 
-    change_to(None, &mut site.node);
+    upgrade(&mut site.node);
 
     cases.assert_still_hit(&site.node, &before);
     site.kea.restart();
@@ -178,6 +176,13 @@ fn change_to(binary: Option<PathBuf>, node: &mut Node) {
         node.is_listening()
     });
     wait_until("a first try to sync", || node.metric("syncs_total", "") > 0.0);
+}
+
+fn upgrade(node: &mut Node) {
+    let program = program_id(node);
+    change_to(None, node);
+    assert_ne!(program_id(node), program, "the program was not swapped");
+    assert_eq!(control(node, "layout_version"), u64::from(LAYOUT_VERSION));
 }
 
 fn hold(site: &Site, renewals: &[Request]) {
@@ -240,6 +245,8 @@ impl Cases {
         let cases = Vec::from_iter(requests.map(|it| (it.clone(), site.kea.ask(&it))));
         let renewals = Vec::from_iter(leased.iter().map(|(client, at)| client.renew(*at)));
         hold(site, &renewals);
+        // Some hit only once Kea has answered them through the node.
+        renewals.iter().for_each(|renewal| drop(site.node.ack(renewal)));
         Self(cases)
     }
 
@@ -276,6 +283,7 @@ fn rich_config(edition: u8) -> Value {
     config["subnet4"][0]["reservations"] = json!([
         {"hw-address": Client::new(8).mac.to_string(), "ip-address": "198.18.13.228"},
         {"hw-address": Client::new(9).mac.to_string(), "ip-address": "198.18.13.229", "option-data": text("root-path", "/own")},
+        {"hw-address": Client::new(12).mac.to_string(), "client-classes": ["unused"]},
         {"hw-address": named_host().mac.to_string(), "ip-address": named_address(edition), "hostname": "rack1", "client-classes": ["compute"]},
     ]);
     if edition == 1 {
@@ -308,6 +316,7 @@ fn leased_clients(node: &Node) -> Vec<(Client, Ipv4Addr)> {
         client(7).on_lan(16).with(60, "phone-7"),
         client(8),
         client(9),
+        client(12),
     ];
     clients.map(|client| (client.clone(), node.lease(&client).yiaddr())).into()
 }

@@ -45,7 +45,7 @@ struct Args {
     /// Measure the last released commit too; it is built once
     #[arg(long)]
     released: bool,
-    /// Leave Kea and latency out of the renewals, which then take seconds
+    /// Leave Kea and latency out of the renewals, for work on the XDP program
     #[arg(long)]
     without_kea: bool,
     /// Print JSON instead of tables
