@@ -7,8 +7,8 @@ use crate::maps::{Ipv4, Mac, plain};
 pub const REQUEST_LEN: usize = 342;
 /// The most requests that are under way at once.
 pub const WINDOW: usize = 64;
-/// A frame of this type, which is for local experiments, makes the program send one request.
-pub const SEED_TYPE: [u8; 2] = [0x88, 0xb5];
+/// A packet of this protocol, TCP, is a seed: it makes the program send one request.
+pub const SEED_PROTOCOL: u8 = 6;
 
 /// One right reply in so many is kept whole, and the last [`SAMPLES`] of those can be read.
 pub const SAMPLE_ONE_IN: u64 = 256;
@@ -16,7 +16,7 @@ pub const SAMPLES: usize = 64;
 pub const SAMPLE_LEN: usize = 512;
 
 /// Offsets in a frame.
-pub const ETHERTYPE: usize = 12;
+pub const IP_PROTOCOL: usize = 23;
 pub const IP_DESTINATION: usize = 30;
 pub const UDP_CHECKSUM: usize = 40;
 pub const OP: usize = 42;
@@ -36,10 +36,8 @@ plain! {
         pub budget: u64,
         /// The budget is also given up this long after `started_ns`.
         pub lasts_ns: u64,
-        /// The clock starts at the last seed, as only then is the window full.
         pub started_ns: u64,
         pub ended_ns: u64,
-        pub right_at_start: u64,
         pub sent: u64,
         pub right: u64,
         pub wrong: u64,

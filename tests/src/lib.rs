@@ -50,6 +50,7 @@ pub use process::{Process, output, run};
 pub use request::{Client, Request};
 pub use server::{Endpoint, Server};
 pub use site::{SERVED, Site};
+pub use sys::enable_packet_option;
 pub use tools::setting;
 pub use wait::{PATIENCE, now, sleep_until, wait_for, wait_until, wait_within};
 pub use wire::Wire;

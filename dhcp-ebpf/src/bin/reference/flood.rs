@@ -35,8 +35,8 @@ fn turn(context: &XdpContext) -> Option<()> {
     // SAFETY: each link has its own maps, and its one queue is served by one CPU at a time.
     let state = unsafe { &mut *run.get_ptr_mut(0)? };
     let head: &Head = bytes(context)?;
-    let place = if field(head, ETHERTYPE) == SEED_TYPE {
-        take_seed(state)?
+    let place = if head[IP_PROTOCOL] == SEED_PROTOCOL {
+        take_seed(state)
     } else {
         take_reply(context, head, state)?
     };
@@ -47,11 +47,12 @@ fn turn(context: &XdpContext) -> Option<()> {
 
 /// Returns the place in the window that it opens.
 #[inline(always)]
-fn take_seed(state: &mut Run) -> Option<usize> {
-    (state.budget != 0).then_some(())?;
-    (state.started_ns, state.right_at_start) = (now(), state.right);
+fn take_seed(state: &mut Run) -> usize {
+    if state.seeds == 0 {
+        state.started_ns = now();
+    }
     state.seeds += 1;
-    Some(state.seeds as usize)
+    state.seeds as usize
 }
 
 /// Returns the place in the window that it frees.

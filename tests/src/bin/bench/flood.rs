@@ -5,6 +5,7 @@
 
 use std::{
     iter::Sum,
+    sync::Barrier,
     thread,
     time::{Duration, Instant},
 };
@@ -16,7 +17,7 @@ use aya::{
 };
 use dhcp_datapath::REFERENCE_PROGRAMS;
 use dhcp_ebpf::flood::*;
-use dhcp_lab::{Frame, Host, bytecode::take_core};
+use dhcp_lab::{Frame, Host, bytecode::take_core, enable_packet_option};
 use socket2::Socket;
 use zerocopy::{FromZeros, transmute};
 
@@ -30,7 +31,7 @@ use crate::{
 /// Requests under way at once on a link: few enough for Kea's queues to drop none.
 const KEA_WINDOW: usize = 24;
 /// A seed's buffer goes round for the whole run, so it has room for any reply, as a NIC's has.
-const SEED_LEN: usize = 1500;
+const SEED_PAYLOAD: u16 = 1000;
 /// The budget of a timed run, for each second. No link is that fast.
 const BUDGET_A_SECOND: f64 = 1e8;
 const POLL: Duration = Duration::from_millis(10);
@@ -116,29 +117,45 @@ impl Flood {
 
         let started = runs.iter().map(|run| run.started_ns).min().unwrap();
         let ended = runs.iter().map(|run| run.ended_ns).max().unwrap();
-        let timed: u64 = runs.iter().map(|run| run.right - run.right_at_start).sum();
+        let right: u64 = runs.iter().map(|run| run.right).sum();
         let each = [0, 1].map(|link| self.ends[link].examine(&runs[link]));
+        // The other link's last samples may be from when it had the core to itself.
+        let first_to_end = usize::from(runs[1].ended_ns < runs[0].ended_ns);
         Round {
             tally: each.iter().map(|link| link.0).sum(),
-            rate: timed as f64 * 1e9 / ended.saturating_sub(started).max(1) as f64,
-            undisturbed_rate: each.iter().map(|link| link.1).sum(),
+            rate: right as f64 * 1e9 / ended.saturating_sub(started).max(1) as f64,
+            undisturbed_rate: each[first_to_end].1 * LINKS.len() as f64,
         }
     }
 
     fn seed(&self, cores: usize) {
-        let mut seed = [0; SEED_LEN];
-        seed[ETHERTYPE..][..2].copy_from_slice(&SEED_TYPE);
+        let (seeds, all_ready) = (&seeds(self.window), &Barrier::new(cores));
         thread::scope(|scope| {
             for (core, ends) in self.ends.chunks(LINKS.len() / cores).enumerate() {
                 scope.spawn(move || {
                     take_core(core);
-                    for end in ends.iter().cycle().take(self.window * ends.len()) {
-                        end.seeder.send(&seed).unwrap();
+                    all_ready.wait();
+                    for end in ends {
+                        end.seeder.send(seeds).unwrap();
                     }
                 });
             }
         });
     }
+}
+
+/// One large TCP packet, which the kernel cuts into `count` seeds at once. If they were sent one
+/// by one, the first would keep the core busy and hold up the others.
+fn seeds(count: usize) -> Vec<u8> {
+    const TCP_AT: u16 = 14 + 20;
+    const PAYLOAD_AT: u16 = TCP_AT + 20;
+    let mut frame = vec![0; usize::from(PAYLOAD_AT) + count * usize::from(SEED_PAYLOAD)];
+    // IPv4, and the lengths of its header and of TCP's.
+    frame[12..15].copy_from_slice(&[8, 0, 0x45]);
+    (frame[IP_PROTOCOL], frame[usize::from(TCP_AT) + 12]) = (SEED_PROTOCOL, 0x50);
+    // A `virtio_net_hdr`: it needs a checksum, and is TCP over IPv4.
+    let offload = [PAYLOAD_AT, SEED_PAYLOAD, TCP_AT, 16].map(u16::to_ne_bytes);
+    [&[1, 1], offload.as_flattened(), &frame].concat()
 }
 
 impl End {
@@ -162,6 +179,7 @@ impl End {
             server: lane.server.clone(),
             _attached: object,
         };
+        enable_packet_option(&end.seeder, libc::PACKET_VNET_HDR).unwrap();
         // Without GRO or a native program, a veth drops what its peer sends by XDP_TX.
         end.set_gro("on");
         let expects_echo = (kind == Kind::Reflector).into();
