@@ -138,6 +138,7 @@ fn write_request(frame: &mut Request, state: &mut Run, place: usize) -> Option<(
 
 /// The packet at a request's length. A reply from a socket may have no room after it.
 #[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the context only points to the packet")]
 fn resized(context: &XdpContext) -> Option<&mut Request> {
     let growth = REQUEST_LEN as i32 - len(context) as i32;
     // SAFETY: no earlier pointer into the packet is used after this.

@@ -127,9 +127,10 @@ impl Row<'_> {
         Spread::of(&Vec::from_iter(self.rounds.iter().map(|round| round.rate)))
     }
 
-    fn undisturbed_ns(&self) -> f64 {
+    /// Not for Kea, which serves the two links unevenly.
+    fn undisturbed_ns(&self) -> Option<f64> {
         let rates = Vec::from_iter(self.rounds.iter().map(|round| round.undisturbed_rate));
-        1e9 / Spread::of(&rates).median
+        (self.contender.kind != Kind::Kea).then(|| 1e9 / Spread::of(&rates).median)
     }
 
     fn tally(&self) -> Tally {
@@ -148,7 +149,7 @@ impl Row<'_> {
             format!("{median:.0}"),
             format!("{min:.0} to {max:.0}"),
             format!("{:.0}", 1e9 / median),
-            format!("{:.0}", self.undisturbed_ns()),
+            self.undisturbed_ns().map_or(String::new(), |time| format!("{time:.0}")),
             self.failed().to_string(),
         ]
     }
