@@ -14,7 +14,8 @@ use crate::{QUICK_SYNC, hold_at};
 const LIFETIME: u32 = 60;
 const HOLD: u32 = 3600;
 /// The pins that layout 1 does not know.
-const NEWER_MAPS: [&str; 5] = ["hosts", "withheld", "answers", "keyed_classes", "lengths"];
+const NEWER_MAPS: [&str; 7] =
+    ["hosts", "withheld", "answers", "plans", "memos", "keyed_classes", "lengths"];
 
 #[test]
 #[ignore = "needs the released binary: run `cargo xtask upgrade`"]
