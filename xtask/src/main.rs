@@ -7,6 +7,7 @@ mod fuzz;
 mod image;
 mod lint;
 mod matrix;
+mod released;
 mod setup;
 mod shell;
 
@@ -37,11 +38,13 @@ enum Chore {
     Lint,
     /// Run the core scenarios on each version of Kea and of Linux
     Matrix,
+    /// Upgrade from the last released binary, and roll back to it
+    Upgrade,
     /// Show that memory, descriptors and maps stay flat under churn, for --minutes N (20)
     Soak(PassedOn),
     /// Fuzz the parsers and the decision
     Fuzz(fuzz::Args),
-    /// Measure speed and memory, beside Kea and a bare XDP reflector; takes --quick and --json
+    /// Measure speed and memory, beside Kea and a bare XDP reflector; takes --quick, --json and --released
     Bench(PassedOn),
     /// Compare our answers with Kea's for the clients in a folder of captures
     Replay(PassedOn),
@@ -89,6 +92,7 @@ impl Chore {
             Self::Cluster(_) => &[Core, Peers, Kubernetes, Cluster],
             Self::Test(_) => &Tools::LAB,
             Self::Survey(_) => &[Core, Peers, NewerKea, Postgres],
+            Self::Upgrade => &[Core],
             Self::Lint => &[Linters],
             Self::Matrix => &[Core, Peers, NewerKea, Postgres, Qemu],
             Self::Bench(_) => &[Core, Peers, NewerKea],
@@ -111,9 +115,18 @@ impl Chore {
             Self::Test(PassedOn { args }) => shell::run(cargo::tests(&[])?.args(args)),
             Self::Lint => lint::run(),
             Self::Matrix => matrix::run(),
+            Self::Upgrade => {
+                released::build()?;
+                shell::run(
+                    cargo::tests(&["--test", "scenarios"])?.args(["--ignored", "upgrades::"]),
+                )
+            }
             Self::Soak(PassedOn { args }) => cargo::run_lab_program("soak", Profile::Debug, args),
             Self::Fuzz(args) => fuzz::run(args),
             Self::Bench(PassedOn { args }) => {
+                if args.iter().any(|arg| arg == "--released") {
+                    released::build()?;
+                }
                 cargo::run_lab_program("bench", Profile::Release, args)
             }
             Self::Replay(PassedOn { args }) => {

@@ -4,17 +4,15 @@ use super::{Kind, Maps, Work};
 use crate::digest::mix;
 use crate::maps::{ClientKey, Control, Host, Lease, MAX_CLIENT_ID, Subnet};
 use crate::reason::{Outcome, Reason, require};
-use crate::verifier::word;
+use crate::verifier::{opaque, opaque_word, word, zero};
 use crate::wire::{ETHERNET, UNSET, code, same_mac};
 
-/// Below this a lease is not worth sending, even in an outage.
-const MIN_GRANT: u64 = 2;
-
-/// Copies the lease in question into `work.lease`, and sets `work.has_lease`.
+/// Copies the lease in question into `work.lease`, unless it is there, and sets `work.has_lease`.
 #[inline(always)]
 pub fn read(work: &mut Work, maps: &impl Maps) -> Outcome {
+    let is_there = work.has_lease != 0 && work.lease.address == work.state.address;
     work.has_lease = 0;
-    if maps.read_lease(work.state.address, &mut work.lease) {
+    if is_there || maps.read_lease(work.state.address, &mut work.lease) {
         let lease = &work.lease;
         require(
             lease.seal == lease.digest() && lease.address == work.state.address,
@@ -57,8 +55,11 @@ pub fn check_client(work: &mut Work, subnet: &Subnet) -> Outcome {
         let stored: &[[u8; 8]] = lease.client_id.as_chunks().0;
         let mut difference = id.len as u64 ^ u64::from(lease.client_id_len);
         for (i, stored) in stored.iter().enumerate() {
-            difference |= word(options, id.at + i * 8, id.len.saturating_sub(i * 8))
-                ^ u64::from_le_bytes(*stored);
+            if i * 8 >= opaque(id.len) {
+                break;
+            }
+            let sent = word(options, id.at + i * 8, id.len - i * 8);
+            difference = opaque_word(difference | sent ^ u64::from_le_bytes(*stored));
         }
         same_id = difference == 0 && (1..=MAX_CLIENT_ID).contains(&id.len);
 
@@ -87,7 +88,7 @@ pub fn check_client(work: &mut Work, subnet: &Subnet) -> Outcome {
 #[inline(always)]
 pub fn check_learnt(work: &mut Work, subnet: &Subnet) -> Outcome {
     if work.has_lease == 0 {
-        (work.lease.witnessed, work.lease.names_digest) = (0, 0);
+        [work.lease.witnessed, work.lease.names_digest] = [zero().into(); 2];
     }
     if work.lease.witnessed != 0 || work.reservation.is(Host::UNCLEAR) {
         require(work.request.fingerprint() == work.lease.witnessed, Reason::NotWitnessed)?;
@@ -112,35 +113,4 @@ pub fn names_digest(work: &mut Work, subnet: &Subnet) -> u64 {
         digest if is_named => mix(digest, found.client),
         digest => digest,
     }
-}
-
-/// The lease time to grant at `now_ms`. It never ends later than Kea's lease.
-#[inline(always)]
-pub fn grant(
-    work: &Work,
-    subnet: &Subnet,
-    ordinary: u32,
-    control: &Control,
-    now_ms: u64,
-) -> Result<u32, Reason> {
-    let (lease, kind) = (&work.lease, work.state.kind);
-    // An offer grants nothing, and Kea makes this one whatever is left of the lease.
-    if kind == Kind::DISCOVER && work.reservation.is(Host::OFFERED) {
-        return Ok(ordinary);
-    }
-    let left = lease.seconds_left(now_ms);
-    let granted = left.min(ordinary.into());
-    let daemon_is_gone = control.daemon_is_gone(now_ms);
-    require(control.failover == 0 || daemon_is_gone || kind != Kind::RENEW, Reason::Failover)?;
-    require(granted >= MIN_GRANT, Reason::LeaseShort)?;
-    if control.kea_answers(now_ms) {
-        // 75% is the share that Kea's own lease cache uses.
-        require(granted * 4 >= u64::from(ordinary) * 3, Reason::LeaseShort)?;
-        let renews = kind == Kind::RENEW || kind == Kind::REBIND;
-        require(!renews || left * 2 > u64::from(lease.lifetime), Reason::Refill)?;
-        // A client that starts afresh may have released this lease through another node.
-        let to_kea = subnet.is(Subnet::AFRESH_TO_KEA) | (control.shadow == Control::AFRESH_TO_KEA);
-        require(kind != Kind::CONFIRM || !to_kea, Reason::Refill)?;
-    }
-    Ok(granted as u32)
 }

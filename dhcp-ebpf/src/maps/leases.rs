@@ -2,8 +2,9 @@
 
 use core::mem::offset_of;
 
-use super::{Boot, Ipv4, Lifetime, Mac, plain};
+use super::{Boot, Ipv4, Lifetime, Mac, Memo, plain};
 use crate::digest;
+use crate::verifier::{opaque_word, reload};
 
 pub const MAX_CLIENT_ID: usize = 32;
 pub const MAX_NAMES: usize = 64;
@@ -26,6 +27,8 @@ plain! {
         /// What the client was told, if the lease is a hold that the fleet has asked for. Else 0.
         /// Only the daemon uses it.
         pub ordinary: u32,
+        /// Of the last renewal that the kernel has answered. Only the kernel writes it.
+        pub memo: Memo,
         pub address: Ipv4,
         pub subnet: u32,
         /// No later than Kea's expiry, but for Kea's rounding down to the second.
@@ -85,7 +88,9 @@ impl Lease {
         // Each word has a multiplier of its own, so that the products need not wait for each other.
         let mut sum = 0_u64;
         for (i, word) in words.iter().enumerate().skip(offset_of!(Lease, address) / 8) {
-            sum = sum.wrapping_add((word ^ word >> 32).wrapping_mul(digest::mix(0, i as u64) | 1));
+            let word = reload(word);
+            let product = (word ^ word >> 32).wrapping_mul(digest::mix(0, i as u64) | 1);
+            sum = opaque_word(sum.wrapping_add(product));
         }
         (sum >> 32) as u32 ^ sum as u32
     }

@@ -35,6 +35,7 @@ mod staleness;
 mod stalls;
 mod storms;
 mod survival;
+mod upgrades;
 mod watch;
 
 use dhcp_lab::*;

@@ -11,6 +11,7 @@ use dhcp_ebpf::limit::CLIENT_BUCKETS;
 use dhcp_ebpf::maps::*;
 use dhcp_ebpf::reason::Counters;
 use dhcp_ebpf::verifier::{barrier, copy};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// A hash map that takes memory only for the entries that it has.
 type Sparse<K, V, const MAX: usize> = HashMap<K, V, MAX, { BPF_F_NO_PREALLOC as usize }>;
@@ -52,6 +53,12 @@ pub static withheld: Sparse<Ipv4, u32, MAX_WITHHELD> = Sparse::new();
 pub static leases: HashMap<Ipv4, Lease, 1> = HashMap::new();
 #[btf_map]
 static clients: HashMap<ClientKey, Ipv4, 1> = HashMap::new();
+
+// And these two by `plans_for` that.
+#[btf_map]
+pub static plans: Array<Plan, 1> = Array::new();
+#[btf_map]
+pub static memos: Array<LooseMemo, 1> = Array::new();
 
 #[btf_map]
 pub static counters: PerCpuArray<Counters, 1> = PerCpuArray::new();
@@ -100,6 +107,13 @@ pub fn lookup<'m, K, V, const MAX: usize, const FLAGS: usize>(
     // SAFETY: the memory stays valid while the program runs. It may be reused for another entry
     // meanwhile, which a lease's seal and the check of `Control::retired` detect.
     unsafe { map.get(key) }
+}
+
+/// Afterwards only the copy is read, which is what a lease's seal is checked on.
+#[inline(always)]
+fn copy_out<T: FromBytes + IntoBytes + Immutable>(to: &mut T, stored: &T) {
+    copy(to, stored);
+    barrier();
 }
 
 pub struct Kernel;
@@ -152,21 +166,17 @@ impl Maps for Kernel {
 
     #[inline(always)]
     fn read_lease(&self, address: Ipv4, lease: &mut Lease) -> bool {
-        let Some(stored) = lookup(&leases, &address) else { return false };
-        copy(lease, stored);
-        // From here on only the copy may be read: it is what the seal is checked on.
-        barrier();
-        true
+        lookup(&leases, &address).map(|stored| copy_out(lease, stored)).is_some()
     }
 
     #[inline(always)]
     fn read_host(&self, key: &HostKey, host: &mut Host) -> bool {
-        lookup(&hosts, key).map(|stored| copy(host, stored)).is_some()
+        lookup(&hosts, key).map(|stored| copy_out(host, stored)).is_some()
     }
 
     #[inline(always)]
     fn read_answer(&self, digest: u64, answer: &mut Answer) -> bool {
-        lookup(&answers, &digest).map(|stored| copy(answer, stored)).is_some()
+        lookup(&answers, &digest).map(|stored| copy_out(answer, stored)).is_some()
     }
 
     #[inline(always)]

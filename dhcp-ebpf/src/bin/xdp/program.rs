@@ -3,19 +3,20 @@
 #![allow(unsafe_code)]
 
 use aya_ebpf::bindings::xdp_action;
-use aya_ebpf::helpers::bpf_ktime_get_boot_ns;
 use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
-use dhcp_ebpf::decide::{Kind, Work, decide};
+use dhcp_ebpf::decide::{self, Kind, Work};
 use dhcp_ebpf::limit::{self, CLIENT_BUCKETS};
 use dhcp_ebpf::maps::{Control, Lease};
 use dhcp_ebpf::reason::{Outcome, Reason, index_of, require};
-use dhcp_ebpf::verifier::{barrier, reload};
+use dhcp_ebpf::verifier::{barrier, copy, reload};
 use dhcp_ebpf::wire::{layers, recognise, same_mac};
 
+use crate::clock;
 use crate::maps::{self, Kernel, lookup};
 use crate::observe;
 use crate::packet::Xdp;
+use crate::remember;
 
 #[xdp]
 #[inline(always)]
@@ -34,24 +35,22 @@ fn serve(context: &XdpContext) -> Option<u32> {
 
     // SAFETY: the value is this CPU's own, and the program runs to its end before the next packet.
     let work = unsafe { &mut *maps::scratch.get_ptr_mut(0)? };
-    packet.copy_to(&mut work.request, arrival);
-    // SAFETY: the helper takes no arguments.
-    let now_ns = unsafe { bpf_ktime_get_boot_ns() };
-    let now_ms = now_ns / 1_000_000;
+    work.request_digest = packet.copy_to(&mut work.request, arrival);
+    let now_ms = clock::lately_ms(work);
     observe::before(&packet, now_ms);
     barrier();
 
     // Kept in memory, so that the verifier checks the rest once, and not once for each reason.
-    work.outcome = index_of(answer(&packet, work, control, now_ms)) as u32;
+    work.outcome = index_of(answer(&packet, work, control, now_ms + clock::MAX_LAG_MS)) as u32;
     barrier();
-    let action =
-        if work.is(Ok(())) { xdp_action::XDP_TX } else { miss(context, work, control, now_ns) };
+    let action = if work.is(Ok(())) { xdp_action::XDP_TX } else { miss(context, work, control) };
     observe::after(&packet, work, control, now_ms);
     Some(action)
 }
 
 #[inline(never)]
-fn miss(context: &XdpContext, work: &mut Work, control: &Control, now_ns: u64) -> u32 {
+fn miss(context: &XdpContext, work: &mut Work, control: &Control) -> u32 {
+    let now_ns = clock::now_ns();
     if work.is(Err(Reason::NoRoom)) {
         aya_log_ebpf::debug!(context, "no room for a reply of {} bytes", work.reply.frame_len());
     }
@@ -63,7 +62,12 @@ fn miss(context: &XdpContext, work: &mut Work, control: &Control, now_ns: u64) -
 
 #[inline(always)]
 fn answer(packet: &Xdp<'_>, work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
-    decide(work, &Kernel, control, now_ms)?;
+    decide::begin(work, control);
+    if !(remember::recall(work, control) && now_ms < control.sync_deadline_ms) {
+        plan_anew(work, control, now_ms)?;
+    }
+    barrier();
+    decide::answer(work, control, now_ms)?;
     barrier();
     require(work.generation > reload(&control.retired), Reason::Changing)?;
     packet.replace(&mut work.reply, work.request.arrival.link_len)?;
@@ -71,17 +75,32 @@ fn answer(packet: &Xdp<'_>, work: &mut Work, control: &Control, now_ms: u64) -> 
     Ok(())
 }
 
+#[inline(always)]
+fn plan_anew(work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
+    barrier();
+    // A plan that fails may leave anything in `sname` and `file`.
+    (work.subnet, work.known_client, work.reply.names_sum) = (0, 0, 1);
+    decide::plan::<false>(work, &Kernel, control, now_ms)?;
+    barrier();
+    remember::remember(work, now_ms);
+    Ok(())
+}
+
 /// It writes only what has risen, so that a busy lease stays shared between the CPUs' caches.
 #[inline(always)]
 fn note_answer(work: &Work, now_ms: u64) {
     let (now, until) = ((now_ms / 1000) as u32, work.granted_until(now_ms));
+    let is_new = remember::is_new_to(&work.lease, work);
     if work.granted != 0
-        && (work.lease.answered_at != now || work.lease.granted_until < until)
+        && (work.lease.answered_at != now || work.lease.granted_until < until || is_new)
         && let Some(lease) = maps::leases.get_ptr_mut(work.state.address)
     {
-        // SAFETY: a map value. Both fields are outside the seal, so a racing write leaves it whole.
+        // SAFETY: a map value. These fields are outside the seal, so a racing write leaves it whole.
         unsafe {
             (*lease).answered_at = now;
+            if is_new {
+                copy(&mut (*lease).memo, &work.memo);
+            }
             // The daemon or another CPU may have raised it since `work.lease` was copied.
             if (*lease).granted_until < until {
                 (*lease).granted_until = until;

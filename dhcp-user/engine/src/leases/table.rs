@@ -12,7 +12,7 @@ use super::records::Records;
 use super::strays::Strays;
 use super::withholding::Withholding;
 use super::{KeaLease, Learnt, LeaseMap, Range, Record};
-use crate::{Instant, Seconds};
+use crate::{Instant, Seconds, host};
 use dhcp_config::site::{Site, Standing};
 
 /// Kea does not answer a RELEASE or a DECLINE, so it gets this long to act on one.
@@ -87,7 +87,8 @@ impl<M: LeaseMap> Leases<M> {
     /// How many leases are in the map, and how long the median one has left.
     pub fn outlook(&self, now: Instant) -> (usize, Duration) {
         let mapped = self.records.all().filter(|record| record.is(Marks::MAPPED));
-        let mut ends: Vec<_> = mapped.map(|record| record.mapped_until).collect();
+        let mut ends: Vec<_> =
+            mapped.map(|it| if it.is(Marks::BARRED) { 0 } else { it.mapped_until }).collect();
         match ends.len() {
             0 => (0, Duration::ZERO),
             count => (count, Instant::from_seconds(*ends.select_nth_unstable(count / 2).1) - now),
@@ -177,6 +178,7 @@ impl<M: LeaseMap> Leases<M> {
 
     pub fn config_changed(&mut self, now: Instant) {
         self.config_changed = now;
+        self.stop_offers();
     }
 
     pub(super) fn awaits_sync_of_config(&self) -> bool {
@@ -270,15 +272,16 @@ impl<M: LeaseMap> Leases<M> {
         let reserved = if record.is(Marks::RESERVED) { Lease::RESERVED } else { 0 };
         entry.shares_mac = entry.shares_mac & Lease::HAS_ANSWER | u8::from(shares_mac) | reserved;
         self.answers.note_use(&entry);
-        entry.answered_at = current.map_or(0, |current| current.answered_at);
+        if let Some(current) = current {
+            (entry.answered_at, entry.memo) = (current.answered_at, current.memo);
+        }
         let by_kernel = current.map_or(0, |current| current.granted_until);
         (entry.granted_until, entry.ordinary) =
             (by_kernel.max(record.granted_until), record.ordinary.0);
         let entry = entry.sealed();
         self.set_mapped(address, true);
         if let Some(record) = self.records.get_mut(address) {
-            record.mapped_until =
-                if record.is(Marks::BARRED) { 0 } else { whole_seconds(entry.expires_ms) };
+            record.mapped_until = whole_seconds(entry.expires_ms);
         }
         if current == Some(entry) {
             return;
@@ -311,7 +314,15 @@ impl<M: LeaseMap> Leases<M> {
 pub(super) fn record_of(site: &Site, lease: &KeaLease) -> Record {
     let subnet = site.tables.subnets.get(&lease.subnet);
     let mut record = Record::of_lease(lease, subnet.map_or(lease.subnet, |subnet| subnet.link));
-    record.marks |= Marks::reserved_if(site.reservations.contains(lease.subnet, lease.address));
-    record.marks.set(Marks::BARRED, site.is_barred(lease.subnet, lease.address));
+    let is_reserved = is_reserved(site, lease.address);
+    record.marks |= Marks::reserved_if(is_reserved);
+    record.marks.set(Marks::BARRED, !is_reserved && site.is_barred(lease.subnet, lease.address));
     record
+}
+
+/// By the address alone, as Kea finds a conflict: the lease may have the id of a subnet that is gone.
+pub(super) fn is_reserved(site: &Site, address: Ipv4Addr) -> bool {
+    !site.reservations.is_empty()
+        && host::link_of(&site.tables, address)
+            .is_some_and(|link| site.reservations.contains(link.subnet, address))
 }
