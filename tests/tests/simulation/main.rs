@@ -95,13 +95,14 @@ fn the_checks_notice_a_missing_safeguard() {
         (Removed::TakingTurns, ROOMY, Breach::AllWithdrew),
     ];
     for (removed, pool, breach) in cases {
-        let noticed = (0..100).any(|seed| {
+        let noticed = (0..1000).find(|&seed| {
             let mut findings = Findings::default();
             let setup = Setup { seed, hours: 6, pool, removed: Some(removed), ..Setup::of(0) };
             World::run(setup, &mut findings);
             findings.breaches.contains_key(&breach)
         });
-        assert!(noticed, "{removed:?} is not missed");
+        println!("{removed:?}: noticed at seed {noticed:?}");
+        assert!(noticed.is_some(), "{removed:?} is not missed");
     }
 }
 

@@ -34,9 +34,8 @@ pub fn after(packet: &Xdp<'_>, work: &Work, control: &Control, now_ms: u64) {
     }
 }
 
-/// Keeps a hit for `history`.
 #[inline(always)]
-pub fn remember(answered: &Answered) {
+fn add_to_history(answered: &Answered) {
     if let Some(recent) = maps::recent_hits.get_ptr_mut(0) {
         // SAFETY: this CPU's own value.
         let recent = unsafe { &mut *recent };
@@ -59,7 +58,7 @@ fn trace(packet: &Xdp<'_>, work: &Work, traced: &mut Traced) {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn record(work: &Work, control: &Control, at_ms: u64) {
     let header = &work.request.frame.dhcp;
     let answered = Answered {
@@ -71,7 +70,7 @@ fn record(work: &Work, control: &Control, at_ms: u64) {
         mac: header.chaddr,
         is_offer: (work.state.kind == Kind::DISCOVER).into(),
     };
-    remember(&answered);
+    add_to_history(&answered);
     if control.audit != 0 && maps::audit.push(answered, 0).is_err() {
         note_drop(|drops| &mut drops.audit);
     }

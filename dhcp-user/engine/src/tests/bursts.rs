@@ -1,7 +1,7 @@
 use dhcp_ebpf::wire::code::{self, message};
 use dhcp_ebpf::wire::{BOOT_REPLY, Header};
 
-use super::misses::renewal;
+use super::misses::{renewal, unicast};
 use super::rig::{KEA, Rig, config};
 use crate::Event;
 use crate::forward::{LONGEST_WAIT, Message, WINDOW};
@@ -32,6 +32,15 @@ fn a_burst_reaches_kea_in_order_and_no_faster_than_kea_reads_it() {
     }
 
     assert_eq!(rig.to_clients.len(), 1000);
+}
+
+#[test]
+fn a_release_does_not_wait_behind_a_burst() {
+    let mut rig = Rig::after_burst(1000);
+
+    rig.arrive(&unicast(251, message::RELEASE), false);
+
+    assert_eq!(Message::parse(rig.to_kea.last().unwrap()).unwrap().kind(), Some(message::RELEASE));
 }
 
 #[test]

@@ -9,9 +9,13 @@ const UDP_AT: usize = 34;
 
 /// The renewal of 10.0.0.N, in a frame with good checksums.
 pub fn renewal(n: u8) -> Vec<u8> {
+    unicast(n, message::REQUEST)
+}
+
+pub fn unicast(n: u8, kind: u8) -> Vec<u8> {
     let mut request = Message::request([2, 0, 0, 0, 0, n]);
     request.header.ciaddr = [10, 0, 0, n];
-    request.push(code::MESSAGE_TYPE, &[message::REQUEST]);
+    request.push(code::MESSAGE_TYPE, &[kind]);
     // The builder of replies will make any frame.
     let mut work = host::new_work();
     let arrival = Arrival {
