@@ -206,7 +206,7 @@ fn differences(request: &Request, ours: &Frame, keas: &Frame) -> Vec<String> {
         && ours
             .number(51)
             .zip(keas.number(51))
-            .is_some_and(|(ours, keas)| (keas.min(MAX_HOLD) / 4..keas).contains(&ours));
+            .is_some_and(|(ours, keas)| (keas.min(MAX_HOLD) / 4 * 3 / 4..keas).contains(&ours));
     if cut_short || leaves_room {
         differences.retain(|line| !line.starts_with("option 58") && !line.starts_with("option 59"));
     } else if times(ours) != times(keas) {

@@ -45,7 +45,7 @@ pub fn is_free(work: &Work, maps: &impl Maps, control: &Control) -> bool {
 /// Kea goes by the client id when both sides have one, and otherwise by the MAC. This is stricter:
 /// it hits only where no other lease or reservation could be the one that Kea finds.
 #[inline(always)]
-pub fn check_client(work: &mut Work, subnet: &Subnet) -> Outcome {
+pub fn check_client(work: &mut Work, subnet: &Subnet, control: &Control) -> Outcome {
     let lease = &work.lease;
     require(same_mac(lease.mac, work.request.frame.dhcp.chaddr), Reason::OtherClient)?;
 
@@ -67,8 +67,13 @@ pub fn check_client(work: &mut Work, subnet: &Subnet) -> Outcome {
         let [a, b, c, d, e, f] = lease.mac;
         let made_of_mac = id.len == 7
             && word(options, id.at, 7) == u64::from_le_bytes([ETHERNET, a, b, c, d, e, f, 0]);
-        let ignored =
-            subnet.match_client_id == 0 && (!subnet.is(Subnet::PERSONAL) || lease.witnessed != 0);
+        // For an init-reboot Kea first looks for any lease with this id.
+        let may_find_another = (control.stale_ids != 0)
+            & (work.state.kind == Kind::CONFIRM)
+            & !work.request.has(code::SERVER_ID);
+        let ignored = subnet.match_client_id == 0
+            && !may_find_another
+            && (!subnet.is(Subnet::PERSONAL) || lease.witnessed != 0);
         // Even without `match-client-id`, Kea ignores an init-reboot whose id is not the stored one.
         require(
             same_id || (lease.client_id_len == 0 && (made_of_mac || ignored)),

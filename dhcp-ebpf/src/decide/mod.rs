@@ -232,7 +232,7 @@ fn find_subnet<'m>(
         work.has_lease = needs_lease.into();
     }
     if reload(&work.has_lease) != 0 {
-        lease::check_client(work, subnet)?;
+        lease::check_client(work, subnet, control)?;
     }
     Ok(subnet)
 }

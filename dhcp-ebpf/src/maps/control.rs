@@ -56,7 +56,8 @@ plain! {
         pub audit: u8,
         /// Not 0: `withheld` is complete, so a reserved address may be offered without a lease.
         pub offers: u8,
-        pub zero: u8,
+        /// Not 0: Kea has leases with a client id in a subnet without `match-client-id`.
+        pub stale_ids: u8,
         /// The longest hold is this many leases, or `max_hold` seconds if that is longer.
         pub max_hold_leases: u8,
         pub max_hold: u32,

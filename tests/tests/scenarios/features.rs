@@ -253,3 +253,18 @@ fn a_name_that_kea_makes_up_is_in_every_hit() {
     wait_until("the other lease", || node.metric("leases", "") == 2.0);
     assert!(node.kernel_answer(&synced).is_none());
 }
+
+#[test]
+fn without_match_client_id_a_reboot_under_the_id_of_an_older_lease_is_left_to_kea() {
+    let site = &mut start(Version::V2_2, config_with(json!({"match-client-id": false})));
+    let client = Client::new(1).with(61, "cloned");
+    let reboot = client.reboot(site.node.lease(&client).yiaddr());
+    site.node.hit(&reboot);
+
+    let older = json!({"ip-address": "198.18.13.99", "hw-address": "02:00:00:00:00:99", "client-id": hex::encode("cloned")});
+    site.kea.command("lease4-add", older);
+
+    assert!(site.kea.ask(&reboot).is(MessageType::Nak));
+    wait_until("the kernel to pass it on", || site.node.kernel_answer(&reboot).is_none());
+    site.node.hit(&client.renew(site.kea.ask(&client.discover()).yiaddr()));
+}

@@ -196,6 +196,7 @@ fn with_headers(work: &Work, control: &Control) -> u64 {
     let arrival = &request.arrival;
     let small = request.ip_len
         | u32::from(arrival.tag_hidden) << 16
+        | u32::from(control.stale_ids) << 17
         | u32::from(control.max_hold_leases) << 24;
     digest.add(keyed::HEADERS + 6, pair(u32::from_ne_bytes(arrival.on_link), work.generation));
     digest.add(keyed::HEADERS + 7, pair(small, control.max_hold));

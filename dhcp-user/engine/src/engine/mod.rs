@@ -323,6 +323,8 @@ impl<M: LeaseMap> Engine<M> {
             false => self.policy.miss_limits(self.forwarder.miss_limit()),
         };
         self.control.offers = self.leases.may_offer().map_or(self.control.offers, u8::from);
+        self.control.stale_ids =
+            self.leases.has_stale_ids().map_or(self.control.stale_ids, u8::from);
         self.probes.fill(&mut self.control);
         self.publisher.fill(&mut self.control);
         let rules = |it: Control| (it.generation, it.shadow, it.kea_answers(now.as_millis()));

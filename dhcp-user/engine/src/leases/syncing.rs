@@ -26,9 +26,15 @@ impl<M: LeaseMap> Leases<M> {
         self.forget((from, Ipv4Addr::BROADCAST), is_spare).1
     }
 
+    /// `None` while an earlier daemon's word stands.
+    pub fn has_stale_ids(&self) -> Option<bool> {
+        Some(self.stale_ids.contains(&true)).filter(|has| *has || self.complete)
+    }
+
     pub fn begin_sync(&mut self, range: Range) {
         if range == ALL_ADDRESSES {
             self.begin_withholding();
+            self.stale_ids = [self.stale_ids.contains(&true), false];
         }
         self.records.around_mut(range).for_each(|record| record.marks.remove(Marks::SEEN));
     }
@@ -36,6 +42,8 @@ impl<M: LeaseMap> Leases<M> {
     /// Takes in a lease from a page that was asked for at `asked`.
     pub fn synced(&mut self, site: &Site, mut lease: KeaLease, asked: Instant) -> Result<()> {
         let mut record = record_of(site, &lease);
+        let subnet = site.tables.subnets.get(&lease.subnet);
+        self.stale_ids[1] |= record.id != 0 && subnet.is_some_and(|it| it.match_client_id == 0);
         let mut still_true = false;
         match self.records.get_mut(lease.address) {
             Some(before) if before.touched >= asked => {
@@ -65,7 +73,7 @@ impl<M: LeaseMap> Leases<M> {
         }
         if !self.complete && self.record(lease.address).is_none() {
             // An earlier daemon may have had a grant on record that was in no entry.
-            let usual = site.tables.subnets.get(&lease.subnet).map_or(0, |it| it.lifetime.default);
+            let usual = subnet.map_or(0, |it| it.lifetime.default);
             record.granted_until =
                 lease.expires.min(asked + Seconds(usual).duration()).as_seconds();
         }
@@ -98,6 +106,7 @@ impl<M: LeaseMap> Leases<M> {
     pub fn end_full_sync(&mut self, now: Instant) {
         self.complete_withholding();
         self.drop_unused_answers();
+        self.stale_ids[0] = false;
         self.strays.expire(now);
         (self.complete, self.config_synced) = (true, self.config_changed);
     }

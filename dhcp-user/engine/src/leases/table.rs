@@ -27,6 +27,9 @@ pub struct Leases<M> {
     pub(crate) strays: Strays,
     pub(super) withholding: Withholding,
     pub(super) answers: Answers,
+    /// As [`Control::stale_ids`](dhcp_ebpf::maps::Control::stale_ids): by the last full sync, and by
+    /// what has been read since the next began.
+    pub(super) stale_ids: [bool; 2],
     /// What was learnt from Kea's answers before this was learnt under another config.
     pub(super) config_changed: Instant,
     /// The same, as of the last complete sync, which has dropped all that was older.
@@ -44,6 +47,7 @@ impl<M: LeaseMap> Leases<M> {
             map,
             records: Records::from_iter([]),
             mapped: 0,
+            stale_ids: [false; 2],
             strays: Strays::default(),
             withholding: Withholding::default(),
             max_records,
