@@ -95,7 +95,7 @@ fn the_checks_notice_a_missing_safeguard() {
         (Removed::TakingTurns, ROOMY, Breach::AllWithdrew),
     ];
     for (removed, pool, breach) in cases {
-        let noticed = (0..1000).find(|&seed| {
+        let noticed = (0..200).find(|&seed| {
             let mut findings = Findings::default();
             let setup = Setup { seed, hours: 6, pool, removed: Some(removed), ..Setup::of(0) };
             World::run(setup, &mut findings);

@@ -30,7 +30,7 @@ pub enum Removed {
     GivingBack,
     /// Every vote says that nothing was granted.
     Votes,
-    /// A node that has rebooted claims to remember what it granted.
+    /// A node that has just started claims to remember all that it granted, and votes that it was nothing.
     Forgetting,
     /// Every sibling says that it gets no answers from Kea, or that it has no leases.
     SiblingsAnswers,

@@ -47,11 +47,14 @@ impl World<'_> {
     }
 
     pub(super) fn publish(&mut self, from: usize, mut line: Line) {
+        let is_new =
+            self.now_ms < self.hosts[from].started_ms + u64::from(self.setup.lifetime) * 1000;
         match (self.setup.removed, &mut line) {
             (Some(Removed::AckHints), Line::Acked(_)) => line = Line::OtherAcks(1),
             (Some(Removed::EndHints), Line::Ended(_)) => return,
             (Some(Removed::Votes), Line::Vote(vote)) => vote.granted.clear(),
             (Some(Removed::Forgetting), Line::Pulse(pulse)) => pulse.remembers_ms = u64::MAX,
+            (Some(Removed::Forgetting), Line::Vote(vote)) if is_new => vote.granted.clear(),
             (Some(Removed::SiblingsAnswers), Line::Pulse(pulse)) => pulse.answered_ms_ago = None,
             (Some(Removed::SiblingsLeases), Line::Pulse(pulse)) => pulse.leases = 0,
             _ => {}
