@@ -4,7 +4,7 @@ use super::{Kind, Maps, Work};
 use crate::digest::mix;
 use crate::maps::{ClientKey, Control, Host, Lease, MAX_CLIENT_ID, Subnet};
 use crate::reason::{Outcome, Reason, require};
-use crate::verifier::{opaque, opaque_word, word, zero};
+use crate::verifier::{opaque, opaque_word, reload, word, zero};
 use crate::wire::{ETHERNET, UNSET, code, same_mac};
 
 /// Copies the lease in question into `work.lease`, unless it is there, and sets `work.has_lease`.
@@ -67,18 +67,19 @@ pub fn check_client(work: &mut Work, subnet: &Subnet, control: &Control) -> Outc
         let [a, b, c, d, e, f] = lease.mac;
         let made_of_mac = id.len == 7
             && word(options, id.at, 7) == u64::from_le_bytes([ETHERNET, a, b, c, d, e, f, 0]);
-        // For an init-reboot Kea first looks for any lease with this id.
-        let may_find_another = (control.stale_ids != 0)
-            & (work.state.kind == Kind::CONFIRM)
-            & !work.request.has(code::SERVER_ID);
-        let ignored = subnet.match_client_id == 0
-            && !may_find_another
-            && (!subnet.is(Subnet::PERSONAL) || lease.witnessed != 0);
+        let ignored =
+            subnet.match_client_id == 0 && (!subnet.is(Subnet::PERSONAL) || lease.witnessed != 0);
         // Even without `match-client-id`, Kea ignores an init-reboot whose id is not the stored one.
         require(
             same_id || (lease.client_id_len == 0 && (made_of_mac || ignored)),
             Reason::OtherClient,
         )?;
+        // For an init-reboot it first looks for any lease with this id.
+        if !same_id && !made_of_mac && reload(&control.stale_ids) != 0 {
+            let is_reboot =
+                reload(&work.state.kind) == Kind::CONFIRM && !work.request.has(code::SERVER_ID);
+            require(!is_reboot, Reason::OtherClient)?;
+        }
     }
     let by_id = same_id && subnet.match_client_id != 0 && work.state.kind != Kind::DISCOVER;
     require(!lease.is(Lease::SHARES_MAC) || by_id, Reason::SeveralLeases)?;

@@ -1,6 +1,5 @@
 //! No reply mixes two leases or two configs, however fast they are rewritten.
 
-use std::iter::repeat_with;
 use std::mem::offset_of;
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -23,6 +22,7 @@ use crate::{ADDRESS, HOLD, client, hit, reference_site};
 static CORES: Mutex<()> = Mutex::new(());
 
 /// Calls `rewrite` on one core, while the other checks that each reply to `frame` is one of `whole`.
+/// Every other time the frame is padded, so far that its plan is not remembered.
 /// It goes on until the program has met a rewrite `collisions` times, so it cannot pass by luck.
 fn race(
     bytecode: &mut Bytecode,
@@ -38,7 +38,9 @@ fn race(
     let done = AtomicBool::new(false);
     let read = || {
         take_core(1);
-        let runs = repeat_with(|| test_run(&program, frame)).take_while(|_| !done.load(Relaxed));
+        let frames = [frame.to_vec(), [frame, &[0; 300]].concat()];
+        let runs = frames.iter().cycle().map(|frame| test_run(&program, frame));
+        let runs = runs.take_while(|_| !done.load(Relaxed));
         let mut hits = 0;
         for run in runs.filter(|run| run.action == XDP_TX) {
             assert!(whole.contains(&run.frame), "a mixed reply after {hits} whole ones");

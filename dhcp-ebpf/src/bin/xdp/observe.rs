@@ -58,7 +58,8 @@ fn trace(packet: &Xdp<'_>, work: &Work, traced: &mut Traced) {
     }
 }
 
-#[inline(always)]
+/// In line, it takes the verifiers of Linux 6.1 and 6.12 past their limit.
+#[inline(never)]
 fn record(work: &Work, control: &Control, at_ms: u64) {
     let header = &work.request.frame.dhcp;
     let answered = Answered {
