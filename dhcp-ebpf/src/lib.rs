@@ -4,6 +4,7 @@
 //! and `explain` call it. There is no second implementation.
 //!
 //! Follow a packet through [`wire::recognise`], [`wire::Request::parse`] and [`decide::decide`].
+//! The XDP program may skip the decision's first half: see `bin/xdp/remember.rs`.
 
 #![no_std]
 #![cfg_attr(
