@@ -120,7 +120,7 @@ fn what_was_witnessed_outlives_a_restart_but_not_a_config_that_the_last_daemon_o
         json!([{"hw-address": client.mac.to_string(), "hostname": "one"}]);
     // Kea finds both, so the client must be witnessed.
     config["reservations-global"] = true.into();
-    config["reservations"] = json!([{"hw-address": client.mac.to_string()}]);
+    config["reservations"] = json!([{"hw-address": client.mac.to_string(), "hostname": "global"}]);
     let mut site = Site::with_config(config.clone(), &[]);
     let renewal = site.node.settle(&client);
     site.node.ack(&renewal);

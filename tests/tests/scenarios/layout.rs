@@ -241,7 +241,8 @@ fn info(node: &Node, map: &str) -> MapInfo {
 
 /// The name and the kernel's id of each map but `leases` and `clients`.
 fn other_maps(node: &Node) -> Vec<(String, u32)> {
-    let others = pinned_maps(node).into_iter().filter(|map| map != "leases" && map != "clients");
+    let replaced = ["leases", "clients", "plans", "memos"];
+    let others = pinned_maps(node).into_iter().filter(|map| !replaced.contains(&map.as_str()));
     others.map(|map| (map.clone(), info(node, &map).id())).collect()
 }
 
