@@ -22,3 +22,7 @@ pub mod maps;
 pub mod reason;
 pub mod verifier;
 pub mod wire;
+
+/// The packet mark of the copy of a miss that the tc program makes for the daemon. A daemon meets
+/// the program of the release before it, so this never changes.
+pub const COPY_MARK: u32 = 0xd4c9_fa57;

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use aya::programs::{SchedClassifier, TcAttachType};
 use serde_json::Value;
 
 use crate::{
@@ -183,6 +184,18 @@ impl Node {
     /// What `ip link` says about the interface's XDP hook: null if nothing is on it.
     pub fn xdp(&self) -> Value {
         self.host.xdp(self.host.interface)
+    }
+
+    /// The names and ids of the programs at the interface's TCX ingress, in the order in which they run.
+    pub fn tcx(&self) -> Vec<(String, u32)> {
+        let query = || SchedClassifier::query_tcx(self.host.interface, TcAttachType::Ingress);
+        let programs = self.host.enter(query).unwrap().1;
+        programs.iter().map(|it| (it.name_as_str().unwrap().into(), it.id())).collect()
+    }
+
+    /// The mode of the first interface, by `status`.
+    pub fn mode(&self) -> Value {
+        self.status()["interfaces"][0]["mode"].take()
     }
 
     /// The reply to `request` with the daemon stopped, which only the kernel can have given.

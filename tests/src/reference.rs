@@ -1,6 +1,8 @@
-//! The XDP programs that ours is measured against: `reflect` and `pass`.
+//! The programs that ours is measured against, or has to live beside.
 
 pub use aya::programs::XdpMode;
+use aya::programs::tc::TcAttachOptions;
+use aya::programs::{LinkOrder, SchedClassifier, TcAttachType};
 use aya::{Ebpf, programs::Xdp};
 use dhcp_datapath::REFERENCE_PROGRAMS;
 
@@ -26,5 +28,16 @@ pub fn attach(host: &Host, interfaces: &[&str], name: &str, mode: XdpMode) -> Eb
     for interface in interfaces {
         host.enter(|| program.attach(interface, mode)).unwrap();
     }
+    object
+}
+
+/// Puts a program that drops UDP to port 9 before all others at TCX, until the result is dropped.
+pub fn attach_firewall(host: &Host) -> Ebpf {
+    let mut object = load(&[]);
+    let program: &mut SchedClassifier = object.program_mut("firewall").unwrap().try_into().unwrap();
+    program.load().unwrap();
+    let first = TcAttachOptions::TcxOrder(LinkOrder::first());
+    host.enter(|| program.attach_with_options(host.interface, TcAttachType::Ingress, first))
+        .unwrap();
     object
 }

@@ -1,6 +1,7 @@
 //! The maps that hold this node's own state.
 
 use super::{Ipv4, Lifetime, Mac, plain};
+use crate::wire::same_mac;
 
 pub const MAX_SERVED: usize = 8;
 pub const MAX_INTERFACES: usize = 8;
@@ -70,7 +71,9 @@ plain! {
         pub index: u32,
         pub mac: Mac,
         /// The NIC strips VLAN tags before XDP sees them, and tagged frames do arrive.
-        pub hides_tags: u16,
+        pub hides_tags: u8,
+        /// For a bond, how many bonds are served. Else 0.
+        pub bonds: u8,
     }
 
     /// Key of `on_link`, whose value is an address in the subnet of that link's clients.
@@ -114,9 +117,14 @@ impl Control {
         self.served.iter().any(|served| u32::from_ne_bytes(*served) == u32::from_ne_bytes(address))
     }
 
+    /// The interface that a frame for the MAC `to` has come in on. On a bond, XDP is told the
+    /// member's index. So any other index stands for the bond, also that of a member yet to join.
     #[inline(always)]
-    pub fn interface(&self, index: u32) -> Option<&Interface> {
-        self.interfaces.iter().find(|interface| interface.index == index)
+    pub fn interface(&self, index: u32, to: Mac) -> Option<&Interface> {
+        let is_its_bond =
+            |it: &&Interface| it.bonds == 1 || (it.bonds != 0 && same_mac(it.mac, to));
+        let all = || self.interfaces.iter();
+        all().find(|it| it.index == index).or_else(|| all().find(is_its_bond))
     }
 
     /// The ordinary time of a request whose option 51 is `asked`. It is what Kea would give, unless

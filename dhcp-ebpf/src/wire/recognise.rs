@@ -87,24 +87,20 @@ pub fn recognise<P: Packet + ?Sized>(
 ) -> Option<Arrival> {
     // Kea's replies come to port 67 too, and the node's own address may be a served one.
     (packet.get(layers.udp_at + UDP_LEN) != Some([BOOT_REPLY])).then_some(())?;
-    let destination = packet.get(layers.ip_at + 16)?;
+    let (to, destination): (Mac, _) = (packet.get(0)?, packet.get(layers.ip_at + 16)?);
+    let (interface, own_mac, hides_tags) = match control.interface(interface_index, to) {
+        Some(interface) => (interface.index, interface.mac, u16::from(interface.hides_tags)),
+        None => (interface_index, to, 0),
+    };
     let (served, on_link) = if control.serves(destination) {
         (destination, [0; 4])
     } else if destination == BROADCAST && control.on_link != 0 {
         (packet.get(layers.udp_at + 2)? == port::SERVER.to_be_bytes()).then_some(())?;
-        (
-            control.served[0],
-            on_link(OnLinkKey { interface: interface_index, vlan: layers.vlan.into() })?,
-        )
+        (control.served[0], on_link(OnLinkKey { interface, vlan: layers.vlan.into() })?)
     } else {
         return None;
     };
 
-    let to: Mac = packet.get(0)?;
-    let (own_mac, hides_tags) = match control.interface(interface_index) {
-        Some(interface) => (interface.mac, interface.hides_tags),
-        None => (to, 0),
-    };
     // A switch floods frames for another node to this one too, and that node has the same address.
     let is_group = to[0] & 1 != 0;
     (is_group || same_mac(to, own_mac)).then_some(Arrival {

@@ -200,11 +200,8 @@ impl Reply {
     #[inline(always)]
     fn udp_checksum(&mut self) -> [u8; 2] {
         const FIRST: usize = MIN_OPTIONS_LEN.next_multiple_of(STRIDE);
-        let Frame { ip, udp, dhcp, options, .. } = &self.frame;
-        self.sum = sum(&ip.source)
-            + sum(&ip.destination)
-            + sum(&[0, PROTOCOL_UDP, udp.len[0], udp.len[1]])
-            + sum::<UDP_LEN>(transmute_ref!(udp));
+        let Frame { udp, dhcp, options, .. } = &self.frame;
+        self.sum = self.pseudo_header_sum() + sum::<UDP_LEN>(transmute_ref!(udp));
         barrier();
         let before_names = dhcp.as_bytes().first_chunk::<{ offset_of!(Header, sname) }>();
         self.sum += before_names.map_or(0, sum) + u64::from(self.names_sum) + sum(&dhcp.cookie);
@@ -227,10 +224,28 @@ impl Reply {
         }
     }
 
-    /// The length of the finished frame.
+    /// What to add to the finished UDP checksum, in ones' complement, to get the pseudo-header's sum.
+    #[inline(always)]
+    pub fn to_unfinished_checksum(&self) -> u32 {
+        let checksum = u16::from_ne_bytes(self.frame.udp.checksum);
+        fold(fold(self.pseudo_header_sum() + u64::from(!checksum))) as u32
+    }
+
+    #[inline(always)]
+    fn pseudo_header_sum(&self) -> u64 {
+        let Frame { ip, udp, .. } = &self.frame;
+        sum(&ip.source) + sum(&ip.destination) + sum(&[0, PROTOCOL_UDP, udp.len[0], udp.len[1]])
+    }
+
+    /// The length of the finished IP packet.
+    #[inline(always)]
+    pub fn ip_len(&self) -> usize {
+        self.options_len as usize + IP_LEN + UDP_LEN + HEADER_LEN
+    }
+
     #[inline(always)]
     pub fn frame_len(&self) -> usize {
-        (self.link_len + self.options_len) as usize + IP_LEN + UDP_LEN + HEADER_LEN
+        self.link_len as usize + self.ip_len()
     }
 
     /// The finished frame.

@@ -8,6 +8,7 @@ mod load;
 mod maps;
 pub mod memory;
 mod migrate;
+mod netdev;
 pub mod netlink;
 mod orders;
 mod publish;
@@ -15,7 +16,7 @@ mod queues;
 mod recent;
 pub mod sockets;
 
-pub use attach::{Attachment, XdpMode};
+pub use attach::{Attachment, Drawback, Hooks, XdpMode};
 pub use load::{Datapath, detach};
 pub use maps::{ConfigMaps, LeaseMaps, NodeMaps};
 pub use orders::Orders;
@@ -23,7 +24,7 @@ pub use recent::Hits;
 
 pub const DEFAULT_PIN_PATH: &str = "/sys/fs/bpf/dhcp-fastpath";
 
-/// The object that holds the program `dhcp_fastpath`.
+/// The object that holds the programs `dhcp_fastpath` and `dhcp_fastpath_tc`.
 pub static PROGRAM: &[u8] = aya::include_bytes_aligned!(concat!(env!("EBPF_DIR"), "/xdp"));
 
 /// The object that holds `reflect` and `pass`, which the benchmark measures beside ours.

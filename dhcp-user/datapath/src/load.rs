@@ -7,17 +7,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::MapData;
-use aya::programs::Xdp;
+use aya::programs::{SchedClassifier, Xdp};
 use aya::{Ebpf, EbpfLoader};
 use dhcp_ebpf::maps::{Control, LAYOUT_VERSION, MEMOS_A_PLAN, Setup, plans_for};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 use zerocopy::IntoBytes;
 
+use super::attach::detach_all_but;
 use super::maps::{ConfigMaps, LeaseMaps, NodeMaps, layout_of};
 use super::migrate::{ADOPTED_LAYOUTS, copy_leases, lease_maps_fit};
 
 pub(super) const PROGRAM_NAME: &str = "dhcp_fastpath";
-pub(super) const LINK_PREFIX: &str = "link-";
+pub(super) const TC_PROGRAM_NAME: &str = "dhcp_fastpath_tc";
 
 /// The maps that `--max-leases` sizes.
 const SIZED: [&str; 2] = ["leases", "clients"];
@@ -150,6 +151,17 @@ impl Datapath {
         Ok(self.ebpf.program_mut(PROGRAM_NAME).context("the object has no program")?.try_into()?)
     }
 
+    /// Loaded when it is first wanted, as most nodes never need it.
+    pub fn tc_program(&mut self) -> Result<&mut SchedClassifier> {
+        let program =
+            self.ebpf.program_mut(TC_PROGRAM_NAME).context("the object has no program")?;
+        let program: &mut SchedClassifier = program.try_into()?;
+        if program.fd().is_err() {
+            program.load().map_err(|error| explain("load the tc program", error))?;
+        }
+        Ok(program)
+    }
+
     /// Takes the program's log, which is relayed to `tracing` whenever it is flushed.
     pub fn logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {
         Ok(aya_log::EbpfLogger::init(&mut self.ebpf)?)
@@ -222,22 +234,13 @@ pub fn detach(pin_path: &Path) -> Result<Vec<String>> {
     }
     require_bpffs(pin_path)?;
     let _lock = lock(pin_path)?;
-    let interfaces = pinned_links(pin_path)?;
-    let links = interfaces.iter().map(|name| format!("{LINK_PREFIX}{name}"));
-    for name in links.chain(PINNED.into_iter().chain(["program", "staging"]).map(String::from)) {
+    let interfaces = detach_all_but(pin_path, &[])?;
+    for name in PINNED.into_iter().chain(["program", "staging"]) {
         unpin(&pin_path.join(name))?;
     }
     // The folder stays if it holds something that is not ours, or is the mount itself.
     let _ = fs::remove_dir(pin_path);
-    Ok(interfaces.iter().map(|name| name.replace(':', ".")).collect())
-}
-
-/// The names of the pinned links, without their prefix.
-pub(super) fn pinned_links(pin_path: &Path) -> Result<Vec<String>> {
-    let names = fs::read_dir(pin_path)?.flatten().map(|entry| entry.file_name());
-    Ok(names
-        .filter_map(|name| Some(name.to_str()?.strip_prefix(LINK_PREFIX)?.to_owned()))
-        .collect())
+    Ok(interfaces)
 }
 
 pub(super) fn unpin(path: &Path) -> Result<()> {

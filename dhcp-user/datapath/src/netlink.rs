@@ -8,9 +8,11 @@ use ethtool::{EthtoolAttr, EthtoolFeatureAttr, EthtoolHandle};
 use futures_util::TryStreamExt;
 use rtnetlink::packet_route::address::AddressAttribute;
 use rtnetlink::packet_route::link::{
-    InfoKind, LinkAttribute, LinkInfo, LinkLayerType, LinkMessage, LinkXdp,
+    BondMode, InfoBond, InfoData, InfoKind, LinkAttribute, LinkInfo, LinkLayerType, LinkMessage,
+    LinkXdp,
 };
 use rtnetlink::packet_route::route::{RouteAttribute, RouteHeader};
+use rtnetlink::packet_route::tc::{TcAttribute, TcFilterBpfOption, TcMessage, TcOption};
 use rtnetlink::{Handle, RouteMessageBuilder};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,9 +25,22 @@ pub struct Interface {
     pub kind: Option<InfoKind>,
     /// For a VLAN device, the interface that it is on.
     pub parent: Option<u32>,
+    /// For a member of a bond or a bridge, that.
+    pub controller: Option<u32>,
+    /// It is an active-backup bond.
+    pub has_standby: bool,
     /// The id of the program on the XDP hook, in native and in generic mode.
     pub native_program: Option<u32>,
     pub generic_program: Option<u32>,
+}
+
+/// A tc filter. Only one of the kind `bpf` has a name and a program.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Filter {
+    pub priority: u16,
+    pub handle: u32,
+    pub name: String,
+    pub program: u32,
 }
 
 pub struct Netlink {
@@ -56,6 +71,21 @@ impl Netlink {
                 }
             });
         Ok(active.any(|feature| feature.name == "rx-vlan-hw-parse"))
+    }
+
+    /// Whether what XDP sends from this veth arrives. `None` if the kernel does not tell.
+    pub async fn veth_delivers(&self, interface: &Interface) -> Option<bool> {
+        crate::netdev::sends_xdp_frames(&self.ethtool, interface.index).await.ok()
+    }
+
+    /// In the order in which they run.
+    pub async fn ingress_filters(&self, interface: &Interface) -> Result<Vec<Filter>> {
+        let all = self.route.traffic_filter(interface.index as i32).get().ingress().execute();
+        let all: Vec<_> = all.try_collect().await.context("cannot list the tc filters")?;
+        let is_later_chain = |it: &TcAttribute| matches!(it, TcAttribute::Chain(1..));
+        let first_chain = all.into_iter().filter(|it| !it.attributes.iter().any(is_later_chain));
+        // Each priority begins with a heading, which has no handle.
+        Ok(first_chain.map(Filter::from).filter(|it| it.handle != 0).collect())
     }
 
     pub async fn interfaces(&self) -> Result<Vec<Interface>> {
@@ -123,12 +153,15 @@ impl From<LinkMessage> for Interface {
                 LinkAttribute::Address(mac) => interface.mac = mac.try_into().unwrap_or_default(),
                 LinkAttribute::Mtu(mtu) => interface.mtu = mtu,
                 LinkAttribute::Link(parent) => interface.parent = Some(parent),
-                LinkAttribute::LinkInfo(info) => {
-                    interface.kind = info.into_iter().find_map(|info| match info {
-                        LinkInfo::Kind(kind) => Some(kind),
-                        _ => None,
-                    });
-                }
+                LinkAttribute::Controller(index) => interface.controller = Some(index),
+                LinkAttribute::LinkInfo(info) => info.into_iter().for_each(|info| match info {
+                    LinkInfo::Kind(kind) => interface.kind = Some(kind),
+                    LinkInfo::Data(InfoData::Bond(bond)) => {
+                        interface.has_standby =
+                            bond.contains(&InfoBond::Mode(BondMode::ActiveBackup));
+                    }
+                    _ => {}
+                }),
                 LinkAttribute::Xdp(xdp) => xdp.into_iter().for_each(|xdp| match xdp {
                     LinkXdp::DrvProgId(id) => interface.native_program = Some(id),
                     LinkXdp::SkbProgId(id) => interface.generic_program = Some(id),
@@ -141,7 +174,43 @@ impl From<LinkMessage> for Interface {
     }
 }
 
+impl From<TcMessage> for Filter {
+    fn from(TcMessage { header, attributes, .. }: TcMessage) -> Self {
+        let mut filter = Self {
+            priority: (header.info >> 16) as u16,
+            handle: header.handle.into(),
+            ..Self::default()
+        };
+        let options = attributes.into_iter().flat_map(|attribute| match attribute {
+            TcAttribute::Options(options) => options,
+            _ => Vec::new(),
+        });
+        options.for_each(|option| match option {
+            TcOption::Bpf(TcFilterBpfOption::ProgName(name)) => filter.name = name,
+            TcOption::Bpf(TcFilterBpfOption::ProgId(id)) => filter.program = id,
+            _ => {}
+        });
+        filter
+    }
+}
+
 impl Interface {
+    pub fn is_bond(&self) -> bool {
+        self.kind == Some(InfoKind::Bond)
+    }
+
+    pub fn is_veth(&self) -> bool {
+        self.kind == Some(InfoKind::Veth)
+    }
+
+    /// The interfaces whose drivers run XDP for this one: a bond's members, or else itself.
+    pub fn nics<'a>(&'a self, all: &'a [Self]) -> impl Iterator<Item = &'a Self> {
+        let is_one = |it: &&Self| {
+            if self.is_bond() { it.controller == Some(self.index) } else { it.index == self.index }
+        };
+        all.iter().filter(is_one)
+    }
+
     pub fn is_vlan_on(&self, other: &Self) -> bool {
         self.kind == Some(InfoKind::Vlan) && self.parent == Some(other.index)
     }

@@ -2,12 +2,10 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use dhcp_datapath::netlink::{Interface, Netlink};
-use dhcp_datapath::sockets::Requests;
 use dhcp_datapath::{Attachment, Datapath, NodeMaps, XdpMode};
 use dhcp_ebpf::maps::{self, MAX_INTERFACES, OnLinkKey};
 use dhcp_engine::Event;
@@ -16,8 +14,8 @@ use tracing::{error, info, warn};
 use zerocopy::FromZeros;
 
 use super::Args;
-use super::driver::{Listener, Tags};
 use super::mailbox::Mailbox;
+use super::port::{Port, Seen};
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 
@@ -62,18 +60,6 @@ pub(super) struct Keeper<'a> {
     unassigned: watch::Sender<Vec<Ipv4Addr>>,
 }
 
-/// One `--interface`.
-#[derive(Default)]
-struct Port {
-    name: String,
-    /// The index that its socket listens on, or 0.
-    index: u32,
-    tags: Arc<Tags>,
-    /// A change of socket that the driver has yet to get.
-    unsent: Option<Option<Listener>>,
-    attachment: Option<Attachment>,
-}
-
 impl<'a> Keeper<'a> {
     /// A fault here ends the daemon. Later, forwarding is worth more.
     pub async fn attach(
@@ -86,7 +72,7 @@ impl<'a> Keeper<'a> {
         let maps = datapath.node_maps()?;
         let mut keeper = Self {
             served_on: maps.control()?.interfaces,
-            ports: names.into_iter().map(|name| Port { name, ..Port::default() }).collect(),
+            ports: names.into_iter().map(Port::new).collect(),
             check_now: Arc::default(),
             attachments: watch::Sender::default(),
             unassigned: watch::Sender::default(),
@@ -137,9 +123,14 @@ impl<'a> Keeper<'a> {
 
     async fn check(&mut self, is_first: bool, has_synced: bool) -> Result<()> {
         let all = self.netlink.interfaces().await?;
-        let found: Vec<_> =
-            self.ports.iter().map(|port| all.iter().find(|it| it.name == port.name)).collect();
-        self.describe(&found, &all).await?;
+        let mut found = Vec::new();
+        for port in &self.ports {
+            found.push(match all.iter().find(|it| it.name == port.name) {
+                Some(interface) => Some(self.look_at(port, interface, &all).await?),
+                None => None,
+            });
+        }
+        self.describe(&found).await?;
         let (assigned, mut unassigned) =
             (self.netlink.addresses().await?, self.args.server_ip.clone());
         unassigned.retain(|address| !assigned.contains(address));
@@ -152,27 +143,22 @@ impl<'a> Keeper<'a> {
                 .detach_others(&Vec::from_iter(self.ports.iter().map(|port| port.name.clone())))?;
         }
         let (mode, mut attachments) = (self.args.xdp_mode, Vec::new());
-        for ((port, interface), entry) in self.ports.iter_mut().zip(found).zip(self.served_on) {
-            let mut attachment = match interface {
+        for (port, seen) in self.ports.iter_mut().zip(found) {
+            attachments.push(match seen {
                 None => port.detached(format!("the interface {} is gone", port.name)),
                 Some(_) if waits => port.detached(
                     "the program of another release serves until a sync has filled the new maps"
                         .into(),
                 ),
-                Some(interface) => match port.attach(&mut self.datapath, interface, mode) {
-                    Ok(attachment) => attachment,
-                    // Whoever names a mode wants to hear at the start that it cannot be had.
-                    Err(error) if is_first && mode != XdpMode::Auto => return Err(error),
-                    Err(error) => port.detached(format!("{error:#}")),
-                },
-            };
-            if entry.hides_tags != 0 && attachment.mode.is_some() {
-                let cure = format!("run `ethtool -K {} rxvlan off`", port.name);
-                attachment.problem = Some(format!(
-                    "the NIC hides VLAN tags from XDP, so requests go to Kea; {cure}"
-                ));
-            }
-            attachments.push(attachment);
+                Some(seen) => {
+                    match port.attach(&mut self.datapath, &self.netlink, seen, mode).await {
+                        Ok(attachment) => attachment,
+                        // Whoever names a mode wants to hear at the start that it cannot be had.
+                        Err(error) if is_first && mode != XdpMode::Auto => return Err(error),
+                        Err(error) => port.detached(format!("{error:#}")),
+                    }
+                }
+            });
         }
         self.mailbox.tell(Event::Attached(attachments.iter().any(|it| it.mode.is_some()))).await?;
         let before = self.attachments.send_replace(attachments.clone());
@@ -180,26 +166,45 @@ impl<'a> Keeper<'a> {
         Ok(())
     }
 
-    /// Opens the sockets, and brings the maps up to date before a program is attached to them.
-    async fn describe(&mut self, found: &[Option<&Interface>], all: &[Interface]) -> Result<()> {
-        let mut served_on = [maps::Interface::new_zeroed(); MAX_INTERFACES];
-        for ((port, interface), entry) in self.ports.iter_mut().zip(found).zip(&mut served_on) {
-            port.listen(*interface, &self.check_now)?;
-            let Some(interface) = interface else { continue };
-            let has_tags = port.tags.seen.load(Ordering::Relaxed)
-                || !self.args.on_link_vlan.is_empty()
-                || self
-                    .served_on
-                    .iter()
-                    .any(|it| it.index == interface.index && it.hides_tags != 0)
-                || all.iter().any(|other| other.is_vlan_on(interface));
+    async fn look_at(&self, port: &Port, interface: &Interface, all: &[Interface]) -> Result<Seen> {
+        let has_tags = port.has_seen_tags()
+            || !self.args.on_link_vlan.is_empty()
+            || self.served_on.iter().any(|it| it.index == interface.index && it.hides_tags != 0)
+            || all.iter().any(|other| other.is_vlan_on(interface));
+        let (mut strips_tags, mut veth_delivers) = (None, Some(true));
+        for nic in interface.nics(all) {
             // In doubt, the requests go to Kea.
-            let hides_tags =
-                has_tags && self.netlink.strips_vlan_tags(interface).await.unwrap_or(true);
+            if has_tags && self.netlink.strips_vlan_tags(nic).await.unwrap_or(true) {
+                strips_tags = Some(nic.name.clone());
+            }
+            if nic.is_veth() && veth_delivers == Some(true) {
+                veth_delivers = self.netlink.veth_delivers(nic).await;
+            }
+        }
+        let is_served = |it: &&Interface| self.ports.iter().any(|port| port.name == it.name);
+        let bonds = all.iter().filter(is_served).filter(|it| it.is_bond()).count() as u8;
+        Ok(Seen {
+            interface: interface.clone(),
+            hooks: self.datapath.hooks(&self.netlink, interface).await?,
+            strips_tags,
+            veth_delivers,
+            bonds: if interface.is_bond() { bonds } else { 0 },
+            serves_broadcasts: self.args.on_link || !self.args.on_link_vlan.is_empty(),
+        })
+    }
+
+    /// Opens the sockets, and brings the maps up to date before a program is attached to them.
+    async fn describe(&mut self, found: &[Option<Seen>]) -> Result<()> {
+        let mut served_on = [maps::Interface::new_zeroed(); MAX_INTERFACES];
+        let keeps_tc = matches!(self.args.xdp_mode, XdpMode::Auto | XdpMode::Tc);
+        for ((port, seen), entry) in self.ports.iter_mut().zip(found).zip(&mut served_on) {
+            port.listen(seen.as_ref(), &self.check_now)?;
+            let Some(Seen { interface, hooks, strips_tags, bonds, .. }) = seen else { continue };
             *entry = maps::Interface {
                 index: interface.index,
                 mac: interface.mac,
-                hides_tags: hides_tags.into(),
+                hides_tags: (strips_tags.is_some() && !(keeps_tc && hooks.has_tc())).into(),
+                bonds: *bonds,
             };
         }
         let on_link = self.on_link_entries(found).await?;
@@ -211,10 +216,10 @@ impl<'a> Keeper<'a> {
 
     async fn on_link_entries(
         &self,
-        found: &[Option<&Interface>],
+        found: &[Option<Seen>],
     ) -> Result<Vec<(OnLinkKey, maps::Ipv4)>> {
         let (args, mut entries) = (self.args, Vec::new());
-        for interface in found.iter().flatten() {
+        for Seen { interface, .. } in found.iter().flatten() {
             let mut vlans = args.on_link_vlan.clone();
             if args.on_link {
                 let own = self
@@ -230,43 +235,14 @@ impl<'a> Keeper<'a> {
     }
 }
 
-impl Port {
-    fn listen(&mut self, interface: Option<&Interface>, check_now: &Arc<Notify>) -> Result<()> {
-        let index = interface.map_or(0, |interface| interface.index);
-        if index != self.index {
-            let requests = interface.map(|_| Requests::open(index)).transpose();
-            let requests = requests.with_context(|| format!("cannot listen on {}", self.name))?;
-            let tags = Arc::new(Tags { seen: false.into(), first_seen: check_now.clone() });
-            self.unsent = Some(requests.map(|requests| Listener { requests, tags: tags.clone() }));
-            (self.index, self.tags, self.attachment) = (index, tags, None);
+fn log(Attachment { interface, mode, problem, why_not_native }: &Attachment) {
+    match (mode, problem, why_not_native) {
+        (Some(mode), None, None) => info!("attached to {interface} in {mode} mode"),
+        (Some(mode), None, Some(why)) => info!("attached to {interface} in {mode} mode: {why}"),
+        (Some(mode), Some(problem), _) => {
+            warn!("attached to {interface} in {mode} mode: {problem}")
         }
-        Ok(())
-    }
-
-    fn attach(
-        &mut self,
-        datapath: &mut Datapath,
-        interface: &Interface,
-        mode: XdpMode,
-    ) -> Result<Attachment> {
-        let current = datapath.mode_on(interface)?;
-        let attachment = match self.attachment.take().filter(|before| before.mode == current) {
-            Some(unchanged) => unchanged,
-            None => datapath.attach(interface, mode)?,
-        };
-        Ok(self.attachment.insert(attachment).clone())
-    }
-
-    fn detached(&self, problem: String) -> Attachment {
-        Attachment { interface: self.name.clone(), mode: None, problem: Some(problem) }
-    }
-}
-
-fn log(Attachment { interface, mode, problem }: &Attachment) {
-    match (mode, problem) {
-        (Some(mode), None) => info!("attached to {interface} in {mode} mode"),
-        (Some(mode), Some(problem)) => warn!("attached to {interface} in {mode} mode: {problem}"),
-        (None, problem) => {
+        (None, problem, _) => {
             error!(
                 "not attached, so requests go to Kea: {}",
                 problem.as_deref().unwrap_or_default()

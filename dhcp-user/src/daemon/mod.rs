@@ -22,6 +22,7 @@ mod logging;
 mod mailbox;
 mod metrics;
 mod orders;
+mod port;
 mod queries;
 mod reporter;
 mod worker;

@@ -189,7 +189,7 @@ fn a_miss_with_a_wrong_checksum_is_dropped_as_kea_alone_would_drop_it() {
 
 #[test]
 fn a_miss_whose_checksum_was_left_unfinished_on_a_virtual_link_is_forwarded() {
-    for mode in ["native", "generic"] {
+    for mode in ["native", "generic", "tc"] {
         let Site { node, kea, lab } = &Site::start(LONG, &["--xdp-mode", mode]);
         for interface in ["core", &node.host.name] {
             lab.router.run(&format!("ethtool -K {interface} tx on"));

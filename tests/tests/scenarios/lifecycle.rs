@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::LONG;
 
 /// Runs `upheaval` while `renewal` is sent again and again. Each must be answered, and none by Kea.
-fn assert_no_hit_is_lost(
+pub fn assert_no_hit_is_lost(
     site: &mut Site,
     renewal: &Request,
     upheaval: impl FnOnce(&mut Node) + Send,
@@ -220,18 +220,4 @@ fn sigterm_makes_the_node_unready_while_it_forwards_on() {
 
     wait_until("the node to be unready", || !site.node.is_ready());
     site.node.lease(&Client::new(1));
-}
-
-#[test]
-fn an_interface_that_refuses_native_mode_is_served_in_generic_mode_with_the_reason() {
-    let lab = Lab::new();
-    let (kea, mut node) = (Kea::start(&lab, site::config(LONG)), Node::new(&lab));
-    node.host.ip("link add br0 up type bridge");
-    node.start(&[&kea], &["--interface", "br0"]);
-
-    let bridge = &node.status()["interfaces"][0];
-    assert_eq!((&bridge["interface"], &bridge["mode"]), (&"br0".into(), &"generic".into()));
-    assert!(bridge["problem"].as_str().unwrap().contains("its driver has no XDP support"));
-    // XDP_ATTACHED_SKB and XDP_ATTACHED_DRV.
-    assert_eq!((&node.host.xdp("br0")["mode"], &node.xdp()["mode"]), (&2.into(), &1.into()));
 }

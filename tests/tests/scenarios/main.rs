@@ -12,6 +12,7 @@ mod forwarding;
 mod giving_back;
 mod history;
 mod holds;
+mod hooks;
 mod kea_alone;
 mod layout;
 mod lease_query;

@@ -9,8 +9,10 @@ fn passes(lab: &Lab, version: Version, config: Value, mode: &str) -> Kea {
     let mut node = Node::new(lab);
     let flags = ["--manifests", &site::manifests(), "--xdp-mode", mode];
     node.start(&[&kea], &[&flags[..], &FLAGS].concat());
-    // XDP_ATTACHED_DRV and XDP_ATTACHED_SKB.
-    assert_eq!(node.xdp()["mode"], if mode == "native" { 1 } else { 2 });
+    let hooks = (node.xdp()["mode"].as_u64(), node.tcx().len());
+    // 1 and 2 are XDP_ATTACHED_DRV and XDP_ATTACHED_SKB.
+    let expected = [("native", (Some(1), 0)), ("generic", (Some(2), 0)), ("tc", (None, 1))];
+    assert!(expected.contains(&(mode, hooks)), "{hooks:?}");
     core_scenarios(&node, &kea);
     kea
 }
@@ -66,4 +68,9 @@ fn kea_2_2_postgresql() {
 #[test]
 fn kea_2_2_generic_xdp() {
     passes(&Lab::new(), Version::V2_2, site::config(LIFETIME), "generic");
+}
+
+#[test]
+fn kea_2_2_tc() {
+    passes(&Lab::new(), Version::V2_2, site::config(LIFETIME), "tc");
 }

@@ -100,11 +100,21 @@ fn a_relay_list_with_zeros_does_not_catch_broadcasts() {
 
 #[test]
 fn a_client_on_a_vlan_gets_that_vlans_subnet_and_tagged_replies() {
+    serves_a_vlan("off", "native");
+}
+
+#[test]
+fn where_the_nic_strips_tags_a_vlan_is_served_from_tc() {
+    serves_a_vlan("on", "tc");
+}
+
+fn serves_a_vlan(offload: &str, mode: &str) {
     let lab = Lab::new();
     let kea = Kea::start(&lab, config_with_the_core_subnet());
     let mut node = Node::new(&lab);
-    set_vlan_offload(&lab, &node, "off");
+    set_vlan_offload(&lab, &node, offload);
     node.start(&[&kea], &["--on-link", "--on-link-vlan", "140=198.18.14.2"]);
+    assert_eq!(node.mode(), mode);
     let (client, link) = neighbour(&lab);
     let tagged = |vlan, request: Request| Request { vlan: Some(vlan), ..request.unrelayed() };
 
@@ -129,7 +139,7 @@ fn a_tagged_renewal_is_answered_with_its_tag_and_by_kea_while_the_nic_hides_it()
     let kea = Kea::start(&lab, site::config(LONG));
     let mut node = Node::new(&lab);
     set_vlan_offload(&lab, &node, "on");
-    node.start(&[&kea], &[]);
+    node.start(&[&kea], &["--xdp-mode", "native"]);
     // Only a frame that enters the switch through a port has its tag taken out.
     let link = Endpoint::seen_from(&lab.client_host("core"), SERVED, node.host.mac);
     let tagged = |request| Request { vlan: Some(7), ..request };
@@ -157,7 +167,7 @@ fn a_served_vlan_gets_no_untagged_reply_even_to_its_first_request() {
     let renewal = Request { vlan: Some(130), ..kea.settle(&Client::new(1)) };
     let mut node = Node::new(&lab);
     set_vlan_offload(&lab, &node, "on");
-    node.start(&[&kea], &["--on-link-vlan", "130=198.18.13.2"]);
+    node.start(&[&kea], &["--xdp-mode", "native", "--on-link-vlan", "130=198.18.13.2"]);
     let link = Endpoint::seen_from(&lab.client_host("core"), SERVED, node.host.mac);
 
     assert_eq!(link.ack(&renewal).vlan, Some(130));

@@ -173,10 +173,13 @@ fn a_kea_that_is_disabled_is_not_synced_from() {
 fn a_node_without_a_program_says_that_it_cannot_ride_out() {
     let lab = Lab::new();
     let (mut kea, mut node) = (Kea::start(&lab, site::config(LONG)), Node::new(&lab));
-    let _other =
-        reference::attach(&node.host, &[node.host.interface], "pass", reference::XdpMode::Driver);
-    node.start(&[&kea], &[]);
+    node.start(&[&kea], &["--xdp-mode", "native"]);
     node.lease(&Client::new(1));
+    node.daemon().freeze();
+    let link = node.pin_path.join("link-eth0");
+    run(node.host.tool("bpftool").args(["link", "detach", "pinned"]).arg(link));
+    let _other = reference::attach(&node.host, &["eth0"], "pass", reference::XdpMode::Driver);
+    node.daemon().thaw();
 
     kea.kill();
 

@@ -103,23 +103,6 @@ fn a_taken_hook_is_named_and_its_program_stays() {
 }
 
 #[test]
-fn in_auto_mode_a_taken_hook_is_named_and_the_daemon_forwards_everything() {
-    let lab = Lab::new();
-    let kea = Kea::start(&lab, site::config(crate::LONG));
-    let mut node = Node::new(&lab);
-    let _other_program =
-        reference::attach(&node.host, &["eth0"], "pass", reference::XdpMode::Driver);
-    let before = node.xdp();
-
-    node.start(&[&kea], &[]);
-
-    let client = Client::new(1);
-    node.ack(&node.settle(&client));
-    assert_eq!(node.daemon().log().matches("hook of eth0 is taken").count(), 1);
-    assert_eq!(node.xdp(), before);
-}
-
-#[test]
 fn a_bad_manifest_is_named_by_file_object_and_field() {
     let lab = Lab::new();
     let node = Node::new(&lab);

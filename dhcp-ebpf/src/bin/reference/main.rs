@@ -1,4 +1,5 @@
 //! The benchmark's programs: its load generator, and the least that a reply, and a pass, can cost.
+//! The tests use them as other people's programs.
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
 
@@ -8,9 +9,9 @@ mod flood;
 #[cfg(target_arch = "bpf")]
 #[allow(unsafe_code)]
 mod programs {
-    use aya_ebpf::bindings::xdp_action;
-    use aya_ebpf::macros::xdp;
-    use aya_ebpf::programs::XdpContext;
+    use aya_ebpf::bindings::{TC_ACT_OK, TC_ACT_SHOT, xdp_action};
+    use aya_ebpf::macros::{classifier, xdp};
+    use aya_ebpf::programs::{TcContext, XdpContext};
     use dhcp_ebpf::maps::Mac;
     use dhcp_ebpf::wire::{Ip, PROTOCOL_UDP, Udp};
 
@@ -44,6 +45,13 @@ mod programs {
     #[xdp]
     fn pass(_: XdpContext) -> u32 {
         xdp_action::XDP_PASS
+    }
+
+    /// A firewall at tc, which drops UDP to port 9. No program runs after it.
+    #[classifier]
+    fn firewall(context: TcContext) -> i32 {
+        let port = context.load(core::mem::offset_of!(Headers, udp.destination));
+        if port == Ok(9_u16.to_be_bytes()) { TC_ACT_SHOT } else { TC_ACT_OK }
     }
 
     #[panic_handler]

@@ -1,4 +1,4 @@
-//! The XDP entry point. Everything that decides is in the library.
+//! The entry points, at XDP and at tc. Everything that decides is in the library.
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
 
@@ -16,6 +16,10 @@ mod packet;
 mod program;
 #[cfg(target_arch = "bpf")]
 mod remember;
+#[cfg(target_arch = "bpf")]
+mod tc;
+#[cfg(target_arch = "bpf")]
+mod xdp;
 
 #[cfg(not(target_arch = "bpf"))]
 fn main() {}

@@ -11,11 +11,11 @@ use dhcp_ebpf::reason::{OUTCOMES, index_of};
 use dhcp_ebpf::verifier::{barrier, opaque};
 
 use crate::maps;
-use crate::packet::Xdp;
+use crate::packet::Hook;
 
 /// Keeps the request for the trace, as a reply will overwrite it.
 #[inline(always)]
-pub fn before(packet: &Xdp<'_>, now_ms: u64) {
+pub fn before(packet: &impl Hook, now_ms: u64) {
     if let Some(traced) = traced(now_ms) {
         traced.len = packet.copy_raw(&mut traced.frame);
         traced.at_ms = now_ms;
@@ -23,7 +23,7 @@ pub fn before(packet: &Xdp<'_>, now_ms: u64) {
 }
 
 #[inline(always)]
-pub fn after(packet: &Xdp<'_>, work: &Work, control: &Control, now_ms: u64) {
+pub fn after(packet: &impl Hook, work: &Work, control: &Control, now_ms: u64) {
     count(work.outcome as usize, work.subnet);
     // A trace that began since `before` has not seen the request.
     if let Some(traced) = traced(now_ms).filter(|traced| traced.at_ms == now_ms) {
@@ -48,8 +48,8 @@ fn add_to_history(answered: &Answered) {
 }
 
 #[inline(never)]
-fn trace(packet: &Xdp<'_>, work: &Work, traced: &mut Traced) {
-    traced.interface = packet.0.ingress_ifindex() as u32;
+fn trace(packet: &impl Hook, work: &Work, traced: &mut Traced) {
+    traced.interface = packet.interface();
     (traced.sender, traced.outcome) = (Traced::CLIENT, work.outcome);
     push_traced(traced);
     if work.is(Ok(())) {

@@ -1,45 +1,51 @@
-//! Packet memory.
+//! Packet memory, at either hook.
 
 #![allow(unsafe_code)]
 
 use core::mem::offset_of;
 
-use aya_ebpf::helpers::{
-    bpf_xdp_adjust_head, bpf_xdp_adjust_tail, bpf_xdp_load_bytes, bpf_xdp_store_bytes,
-};
-use aya_ebpf::programs::XdpContext;
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::bpf_check_mtu;
 use dhcp_ebpf::maps::{MAX_PLANNED_OPTIONS, TRACED_LEN};
-use dhcp_ebpf::reason::{Outcome, Reason, require};
 use dhcp_ebpf::verifier::{copy, opaque};
 use dhcp_ebpf::wire::{
-    Arrival, Frame, Header, IP_LEN, LINK_ROOM, Packet, Reply, Request, UDP_LEN, link_start,
+    Arrival, Frame, Header, IP_LEN, LINK_ROOM, Reply, Request, UDP_LEN, link_start,
 };
 use zerocopy::IntoBytes;
 
 use crate::keyed::{self, Keyed};
 
-const PART: usize = 72;
 const STRIDE: usize = 32;
 
-pub struct Xdp<'a>(pub &'a XdpContext);
+pub trait Hook: EbpfContext {
+    /// The part of the frame that can be read in place.
+    fn data(&self) -> usize;
+    fn data_end(&self) -> usize;
+    fn len(&self) -> usize;
+    fn interface(&self) -> u32;
 
-impl Packet for Xdp<'_> {
-    #[inline(always)]
-    fn get<const N: usize>(&self, at: usize) -> Option<[u8; N]> {
-        self.part(at).copied()
-    }
-}
+    /// Copies out the first `len` bytes.
+    ///
+    /// # Safety
+    /// `to` must have room for them.
+    unsafe fn load(&self, to: *mut u8, len: u32) -> bool;
 
-impl Xdp<'_> {
+    /// Replaces the request with the reply. If that fails, the request is as it came.
+    fn replace(&self, reply: &mut Reply, link_len: u32) -> bool;
+
+    /// Whether the interface can send an IP packet this long.
     #[inline(always)]
-    fn len(&self) -> usize {
-        opaque(self.0.data_end() - self.0.data())
+    fn can_send(&self, mut ip_len: u32) -> bool {
+        /// No link that carries DHCP has a smaller MTU (RFC 2131, section 2).
+        const ALWAYS: u32 = 576;
+        // SAFETY: the helper reads and writes that one number.
+        ip_len <= ALWAYS || unsafe { bpf_check_mtu(self.as_ptr(), 0, &raw mut ip_len, 0, 0) } == 0
     }
 
     /// The kernel's [`Request::load`], which may leave out `sname` and `file`. Returns the digest of
     /// the options, or 0 if they are not of a usual length.
     #[inline(always)]
-    pub fn copy_to(&self, request: &mut Request, arrival: Arrival) -> u64 {
+    fn copy_to(&self, request: &mut Request, arrival: Arrival) -> u64 {
         let link_len = arrival.link_len as usize;
         let len = helper_len(self.len().min(link_len + Request::MAX_IP_LEN));
         request.arrival = arrival;
@@ -47,7 +53,7 @@ impl Xdp<'_> {
         self.copy_in_line(request).unwrap_or_else(|| {
             let start = start_of(&raw mut request.frame, request.arrival.link_len);
             // SAFETY: `Frame` has room for any `helper_len` after any `link_start`.
-            if unsafe { bpf_xdp_load_bytes(self.0.ctx, 0, start.cast(), len) } != 0 {
+            if !unsafe { self.load(start, len) } {
                 request.ip_len = 0;
             }
             0
@@ -72,94 +78,59 @@ impl Xdp<'_> {
         copy(from_ip.first_chunk_mut()?, self.part::<HEADERS>(ip_at)?);
 
         let mut digest = Keyed(0);
-        let mut take = |stride: usize, at: usize| {
-            let from = self.part::<STRIDE>(ip_at + at)?.as_chunks::<8>().0;
-            let to = from_ip[at..].first_chunk_mut::<STRIDE>()?.as_chunks_mut().0;
-            for (i, (to, from)) in to.iter_mut().zip(from).enumerate() {
-                copy(to, from);
-                digest.add(keyed::OPTIONS + stride * STRIDE / 8 + i, u64::from_ne_bytes(*from));
-            }
-            Some(())
-        };
         // The last one ends with the packet, and so may overlap the one before.
-        take(STRIDES, COOKIE - STRIDE + len)?;
+        self.take(ip_at, from_ip, COOKIE - STRIDE + len, STRIDES, &mut digest)?;
         for stride in 0..STRIDES {
             if (stride + 1) * STRIDE >= opaque(len) {
                 break;
             }
-            take(stride, COOKIE + stride * STRIDE)?;
+            self.take(ip_at, from_ip, COOKIE + stride * STRIDE, stride, &mut digest)?;
         }
         Some(digest.0 | 1)
     }
 
+    /// Copies the stride at `at` from the IP header on, and adds it to the digest.
+    #[inline(always)]
+    fn take(
+        &self,
+        ip_at: usize,
+        from_ip: &mut [u8],
+        at: usize,
+        stride: usize,
+        digest: &mut Keyed,
+    ) -> Option<()> {
+        let from = self.part::<STRIDE>(ip_at + at)?.as_chunks::<8>().0;
+        let to = from_ip[at..].first_chunk_mut::<STRIDE>()?.as_chunks_mut().0;
+        for (i, (to, from)) in to.iter_mut().zip(from).enumerate() {
+            copy(to, from);
+            digest.add(keyed::OPTIONS + stride * STRIDE / 8 + i, u64::from_ne_bytes(*from));
+        }
+        Some(())
+    }
+
     #[inline(always)]
     fn part<const N: usize>(&self, at: usize) -> Option<&[u8; N]> {
-        let start = opaque(self.0.data() + at);
+        let start = opaque(self.data() + at);
         // SAFETY: the bytes are before the packet's end.
-        (start + N <= self.0.data_end()).then(|| unsafe { &*(start as *const [u8; N]) })
+        (start + N <= self.data_end()).then(|| unsafe { &*(start as *const [u8; N]) })
     }
 
     /// Copies as much of the packet as fits, and returns how much that is.
     #[inline(always)]
-    pub fn copy_raw(&self, to: &mut [u8; TRACED_LEN]) -> u32 {
+    fn copy_raw(&self, to: &mut [u8; TRACED_LEN]) -> u32 {
         let len = opaque(opaque(self.len().wrapping_sub(1)).min(TRACED_LEN - 1)) as u32 + 1;
         // SAFETY: `to` has room for `len` bytes.
-        let failed = unsafe { bpf_xdp_load_bytes(self.0.ctx, 0, to.as_mut_ptr().cast(), len) } != 0;
-        if failed { 0 } else { len }
-    }
-
-    /// Replaces the request with the reply. Resizing comes first, as only that can fail.
-    #[inline(always)]
-    pub fn replace(&self, reply: &mut Reply, link_len: u32) -> Outcome {
-        let growth = reply.frame_len() as i32 - self.len() as i32;
-        // A veth, and generic mode, may leave no room after the packet, but there are always some
-        // 200 bytes before it. The whole frame is rewritten, so either end will do.
-        // SAFETY: no pointer into the packet is used after this.
-        let resized = growth == 0
-            || unsafe {
-                bpf_xdp_adjust_tail(self.0.ctx, growth) == 0
-                    || bpf_xdp_adjust_head(self.0.ctx, -growth) == 0
-            };
-        require(resized, Reason::NoRoom)?;
-        let start = start_of(&raw mut reply.frame, link_len);
-        let len = helper_len(reply.frame_len());
-        // SAFETY: `Frame` has room for any `helper_len` after any `link_start`.
-        let stored = unsafe {
-            self.usual_parts(len, |at, part| copy(part, &*start.add(at).cast())).is_some()
-                || bpf_xdp_store_bytes(self.0.ctx, 0, start.cast(), len) == 0
-        };
-        require(stored, Reason::NoRoom)
-    }
-
-    /// Visits parts that together cover the first `len` bytes, if that is from four to six parts.
-    /// Most frames are, and copying them in line costs less than calling a helper.
-    #[inline(always)]
-    fn usual_parts(&self, len: u32, mut visit: impl FnMut(usize, &mut [u8; PART])) -> Option<()> {
-        let rest = opaque((len as usize).wrapping_sub(4 * PART));
-        (rest <= 2 * PART).then_some(())?;
-        let (head, end) = (self.0.data(), self.0.data_end());
-        let tail_at = 2 * PART + rest;
-        let tail = opaque(head + tail_at);
-        (head + 4 * PART <= end && tail + 2 * PART <= end).then_some(())?;
-        // SAFETY: the bytes are before the packet's end, and one part is borrowed at a time.
-        let part = |address: usize| unsafe { &mut *(address as *mut [u8; PART]) };
-        for i in 0..4 {
-            visit(i * PART, part(head + i * PART));
-        }
-        for i in 0..2 {
-            visit(tail_at + i * PART, part(tail + i * PART));
-        }
-        Some(())
+        if unsafe { self.load(to.as_mut_ptr(), len) } { len } else { 0 }
     }
 }
 
 #[inline(always)]
-fn start_of(frame: *mut Frame, link_len: u32) -> *mut u8 {
+pub fn start_of(frame: *mut Frame, link_len: u32) -> *mut u8 {
     frame.cast::<u8>().wrapping_add(link_start(link_len))
 }
 
 /// A length from 1 to 2048, in a form that Linux 6.1 can see is not 0.
 #[inline(always)]
-fn helper_len(len: usize) -> u32 {
+pub fn helper_len(len: usize) -> u32 {
     (opaque(opaque(len.wrapping_sub(1)) & 2047) + 1) as u32
 }

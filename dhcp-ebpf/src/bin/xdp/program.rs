@@ -2,66 +2,70 @@
 
 #![allow(unsafe_code)]
 
-use aya_ebpf::bindings::xdp_action;
-use aya_ebpf::macros::xdp;
-use aya_ebpf::programs::XdpContext;
 use dhcp_ebpf::decide::{self, Kind, Work};
 use dhcp_ebpf::limit::{self, CLIENT_BUCKETS};
 use dhcp_ebpf::maps::{Control, Lease};
 use dhcp_ebpf::reason::{Outcome, Reason, index_of, require};
 use dhcp_ebpf::verifier::{barrier, copy, reload};
-use dhcp_ebpf::wire::{layers, recognise, same_mac};
+use dhcp_ebpf::wire::{Arrival, Layers, Packet, recognise, same_mac};
 
 use crate::clock;
 use crate::maps::{self, Kernel, lookup};
 use crate::observe;
-use crate::packet::Xdp;
+use crate::packet::Hook;
 use crate::remember;
 
-#[xdp]
-#[inline(always)]
-fn dhcp_fastpath(context: XdpContext) -> u32 {
-    serve(&context).unwrap_or(xdp_action::XDP_PASS)
+pub enum Verdict {
+    /// The packet is the reply now.
+    Answered,
+    /// It is unchanged, and the daemon should get it.
+    Missed,
+    Dropped,
 }
 
 /// `None` for a packet that is not ours.
 #[inline(always)]
-fn serve(context: &XdpContext) -> Option<u32> {
-    let packet = Xdp(context);
-    let layers = layers(&packet)?;
+pub fn arrival(
+    packet: &(impl Hook + Packet),
+    layers: Layers,
+) -> Option<(Arrival, &'static Control)> {
     let control = maps::control.get(0)?;
     let on_link = |key| lookup(&maps::on_link, &key).copied();
-    let arrival = recognise(&packet, layers, control, context.ingress_ifindex() as u32, on_link)?;
-
-    // SAFETY: the value is this CPU's own, and the program runs to its end before the next packet.
-    let work = unsafe { &mut *maps::scratch.get_ptr_mut(0)? };
-    work.request_digest = packet.copy_to(&mut work.request, arrival);
-    let now_ms = clock::lately_ms(work);
-    observe::before(&packet, now_ms);
-    barrier();
-
-    // Kept in memory, so that the verifier checks the rest once, and not once for each reason.
-    work.outcome = index_of(answer(&packet, work, control, now_ms + clock::MAX_LAG_MS)) as u32;
-    barrier();
-    let action = if work.is(Ok(())) { xdp_action::XDP_TX } else { miss(context, work, control) };
-    observe::after(&packet, work, control, now_ms);
-    Some(action)
-}
-
-#[inline(never)]
-fn miss(context: &XdpContext, work: &mut Work, control: &Control) -> u32 {
-    let now_ns = clock::now_ns();
-    if work.is(Err(Reason::NoRoom)) {
-        aya_log_ebpf::debug!(context, "no room for a reply of {} bytes", work.reply.frame_len());
-    }
-    evict_if_released(work, now_ns);
-    let Err(limit) = admit(work, control, now_ns) else { return xdp_action::XDP_PASS };
-    work.outcome = index_of(Err(limit)) as u32;
-    xdp_action::XDP_DROP
+    Some((recognise(packet, layers, control, packet.interface(), on_link)?, control))
 }
 
 #[inline(always)]
-fn answer(packet: &Xdp<'_>, work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
+pub fn serve(packet: &impl Hook, arrival: Arrival, control: &Control) -> Verdict {
+    let Some(work) = maps::scratch.get_ptr_mut(0) else { return Verdict::Missed };
+    // SAFETY: the value is this CPU's own, and the program runs to its end before the next packet.
+    let work = unsafe { &mut *work };
+    work.request_digest = packet.copy_to(&mut work.request, arrival);
+    let now_ms = clock::lately_ms(work);
+    observe::before(packet, now_ms);
+    barrier();
+
+    // Kept in memory, so that the verifier checks the rest once, and not once for each reason.
+    work.outcome = index_of(answer(packet, work, control, now_ms + clock::MAX_LAG_MS)) as u32;
+    barrier();
+    let verdict = if work.is(Ok(())) { Verdict::Answered } else { miss(packet, work, control) };
+    observe::after(packet, work, control, now_ms);
+    verdict
+}
+
+#[inline(never)]
+fn miss(packet: &impl Hook, work: &mut Work, control: &Control) -> Verdict {
+    let now_ns = clock::now_ns();
+    if work.is(Err(Reason::NoRoom)) {
+        aya_log_ebpf::debug!(packet, "no room for a reply of {} bytes", work.reply.frame_len());
+    }
+    evict_if_released(work, now_ns);
+    let Err(limit) = admit(work, control, now_ns) else { return Verdict::Missed };
+    work.outcome = index_of(Err(limit)) as u32;
+    Verdict::Dropped
+}
+
+#[inline(always)]
+fn answer(packet: &impl Hook, work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
     decide::begin(work, control);
     if !(remember::recall(work, control) && now_ms < control.sync_deadline_ms) {
         plan_anew(work, control, now_ms)?;
@@ -70,7 +74,8 @@ fn answer(packet: &Xdp<'_>, work: &mut Work, control: &Control, now_ms: u64) -> 
     decide::answer(work, control, now_ms)?;
     barrier();
     require(work.generation > reload(&control.retired), Reason::Changing)?;
-    packet.replace(&mut work.reply, work.request.arrival.link_len)?;
+    require(packet.can_send(work.reply.ip_len() as u32), Reason::NoRoom)?;
+    require(packet.replace(&mut work.reply, work.request.arrival.link_len), Reason::NoRoom)?;
     note_answer(work, now_ms);
     Ok(())
 }

@@ -16,7 +16,7 @@ use socket2::{Domain, SockAddr, SockAddrStorage, SockFilter, Socket, Type};
 use tracing::warn;
 
 use filter::{ACCEPT, LOAD_BYTE, REJECT, op, unless};
-pub use requests::Requests;
+pub use requests::{Requests, Selector};
 
 /// Holds a burst of some thousand requests. The kernel caps it at `net.core.rmem_max`.
 const RECEIVE_BUFFER: usize = 4 << 20;

@@ -4,6 +4,7 @@ use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::{Duration, UNIX_EPOCH};
 
+use dhcp_ebpf::COPY_MARK;
 use dhcp_ebpf::wire::PROTOCOL_UDP;
 use dhcp_ebpf::wire::code::port;
 use dhcp_engine::forward::Arrived;
@@ -13,7 +14,7 @@ use socket2::{Domain, SockFilter, Socket, Type};
 use super::filter::{ACCEPT, LOAD_BYTE, REJECT, op, unless};
 use super::{RECEIVE_BUFFER, link_address};
 
-/// The DHCP requests that XDP passes on one interface.
+/// The DHCP requests that the program has missed on one interface.
 pub struct Requests {
     socket: Socket,
     interface: u32,
@@ -21,16 +22,18 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub fn open(interface: u32) -> io::Result<Self> {
+    /// `has_tc` is as for [`Selector::select`].
+    pub fn open(interface: u32, has_tc: bool) -> io::Result<(Self, Selector)> {
         let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)?;
-        socket.attach_filter(&request_filter())?;
+        socket.attach_filter(&request_filter(has_tc))?;
         socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
         setsockopt(&socket, sockopt::ReceiveTimestampns, &true)?;
         enable(&socket, libc::PACKET_AUXDATA)?;
         enable(&socket, libc::PACKET_IGNORE_OUTGOING)?;
         // Only a socket for all protocols sees a frame before a bond, bridge or VLAN device takes it.
         socket.bind(&link_address(interface, libc::ETH_P_ALL as u16))?;
-        Ok(Self { socket, interface, buffer: vec![0; 1 << 16] })
+        let selector = Selector { socket: socket.try_clone()?, has_tc };
+        Ok((Self { socket, interface, buffer: vec![0; 1 << 16] }, selector))
     }
 
     /// The next frame as it was on the wire, and whether the kernel had taken a VLAN tag off it.
@@ -83,6 +86,24 @@ impl AsFd for Requests {
     }
 }
 
+/// Changes what a [`Requests`] hears, from another thread.
+pub struct Selector {
+    socket: Socket,
+    has_tc: bool,
+}
+
+impl Selector {
+    /// The socket sees a frame before a program at tc does. So with one, it takes only the copies
+    /// that the program makes of its misses.
+    pub fn select(&mut self, has_tc: bool) -> io::Result<()> {
+        if has_tc != self.has_tc {
+            self.socket.attach_filter(&request_filter(has_tc))?;
+            self.has_tc = has_tc;
+        }
+        Ok(())
+    }
+}
+
 /// What a `tpacket_auxdata` says of a frame.
 #[derive(Default)]
 struct Auxiliary {
@@ -102,7 +123,12 @@ impl Auxiliary {
 }
 
 /// UDP to port 67 or 4011. The kernel has taken one VLAN tag off, and a second may remain.
-fn request_filter() -> Vec<SockFilter> {
+fn request_filter(only_copies: bool) -> Vec<SockFilter> {
+    if only_copies {
+        let mark = (libc::SKF_AD_OFF + libc::SKF_AD_MARK) as u32;
+        let load_word = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
+        return vec![op(load_word, mark), unless(COPY_MARK, 1), ACCEPT, REJECT];
+    }
     let after = |link_len: u32| {
         [
             op(libc::BPF_LD | libc::BPF_H | libc::BPF_ABS, link_len - 2),

@@ -17,6 +17,7 @@ use dhcp_ebpf::maps::{Class, Control, Mac};
 use dhcp_ebpf::reason::Reason;
 use dhcp_ebpf::wire::{UNSET, layers, recognise};
 use serde::Serialize;
+use zerocopy::FromZeros;
 
 use super::leases::Shown;
 use super::{Pins, describe, print_json};
@@ -133,7 +134,9 @@ impl Pinned {
     fn explain(&self, frame: &[u8]) -> Option<Explanation> {
         let (mut work, now, layers) = (host::new_work(), now_ms(), layers(frame)?);
         // No interface has this index, so the frame's MACs do not matter.
-        let arrival = recognise(frame, layers, &self.control, u32::MAX, |_| None)?;
+        // The frame has come in on none of the node's interfaces, and is for none of their MACs.
+        let control = Control { interfaces: FromZeros::new_zeroed(), ..self.control };
+        let arrival = recognise(frame, layers, &control, u32::MAX, |_| None)?;
         work.request.load(frame, arrival);
         let maps = HostMaps { tables: &self.tables, leases: Some(&self.leases) };
         let outcome = decide(&mut work, &maps, &self.control, now);

@@ -53,7 +53,8 @@ impl Status {
         }));
         lines.extend(report.interfaces.iter().map(|link| {
             let mode = link.mode.map_or("NOT ATTACHED".into(), |mode| format!("{mode} mode"));
-            ("XDP", format!("{}: {mode}", link.interface))
+            let why = link.why_not_native.as_ref().map(|why| format!(" ({why})"));
+            ("XDP", format!("{}: {mode}{}", link.interface, why.unwrap_or_default()))
         }));
         let meaning = match (report.state, &self.no_ride_out) {
             (KeaState::RideOut, Some(why)) => {
