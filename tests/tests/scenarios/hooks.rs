@@ -269,7 +269,9 @@ fn the_kernel_sends_no_reply_that_is_larger_than_the_mtu() {
     for mode in ["native", "tc"] {
         let Site { node, kea: _kea, lab: _lab } =
             &Site::with_config(config.clone(), &["--xdp-mode", mode]);
-        let renewal = node.settle(&Client::new(1).with(57, 1500_u16.to_be_bytes()));
+        // A veth leaves a short request little room to grow.
+        let client = Client::new(1).with(57, 1500_u16.to_be_bytes()).with(224, [1; 250]);
+        let renewal = node.settle(&client.with(225, [1; 200]));
         node.hit(&renewal);
         node.daemon().freeze();
 

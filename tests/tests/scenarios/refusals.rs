@@ -120,16 +120,19 @@ fn a_bad_manifest_is_named_by_file_object_and_field() {
 
 #[test]
 fn a_refused_change_of_mode_leaves_the_kernel_answering() {
-    let Site { mut node, kea: _kea, lab } = Site::start(crate::LONG, &["--xdp-mode", "generic"]);
-    let client = Client::new(1);
-    let renewal = node.settle(&client);
+    let lab = Lab::new();
+    let (kea, mut node) = (Kea::start(&lab, site::config(crate::LONG)), Node::new(&lab));
+    node.host.ip("link add br0 up type bridge");
+    node.start(&[&kea], &["--interface", "br0", "--xdp-mode", "generic"]);
+    let renewal = node.settle(&Client::new(1));
     node.kill();
-    lab.router.ip(&format!("link set {} mtu 9000", node.host.name));
 
     assert_refuses(
         &node,
-        node.run_command().args(["--xdp-mode", "native"]),
-        &["native mode was refused"],
+        node.run_command().args(["--interface", "br0", "--xdp-mode", "native"]),
+        &["native mode was refused on br0", "--xdp-mode tc"],
     );
     node.hit(&renewal);
+    // XDP_ATTACHED_SKB.
+    assert_eq!(node.host.xdp("br0")["mode"], 2);
 }

@@ -58,6 +58,7 @@ pub fn start(lab: &Lab, args: &Args) -> Field {
     }
     contenders.extend([
         builder.reflector(XdpMode::Driver, "native", EITHER),
+        builder.node(Kind::Us, &backend, "tc", ONE_CORE),
         builder.node(Kind::Us, &backend, "generic", ONE_CORE),
         builder.reflector(XdpMode::Skb, "generic", ONE_CORE),
     ]);

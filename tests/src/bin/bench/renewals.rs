@@ -87,6 +87,8 @@ impl<'a> Rows<'a> {
         let times = |load, kind| Some(ours(load) / self.best(kind, one)?);
         let failed = self.0.iter().filter(|row| row.contender.kind != Kind::Kea).map(Row::failed);
         let of_reflector = times(one, Kind::Reflector).map(|share| share * 100.0);
+        let at_tc = self.0.iter().find(|row| row.contender.name.ends_with(", tc"));
+        let at_tc = at_tc.zip(self.best(Kind::Kea, one)).map(|(row, kea)| row.rates().median / kea);
         let floors = [
             (40.0, "Renewals on one core, % of the reflector's", of_reflector),
             (300.0, "The same, times Kea's best on one core", times(one, Kind::Kea)),
@@ -96,6 +98,7 @@ impl<'a> Rows<'a> {
                 "First hits, times the released commit's hits",
                 times(Load::FIRST_HITS, Kind::Released),
             ),
+            (50.0, "Renewals at tc, times Kea's best on one core", at_tc),
             (1.8, "Renewals on two cores, times one", times(Load::TWO_CORES, Kind::Us)),
         ];
         let measured = floors
@@ -103,7 +106,7 @@ impl<'a> Rows<'a> {
             .filter_map(|(bound, measure, figure)| Some(Target::at_least(bound, measure, figure?)));
         let failed = failed.sum::<u64>() as f64;
         measured
-            .chain([Target::at_most(0.0, "Wrong or missing replies from XDP", failed)])
+            .chain([Target::at_most(0.0, "Wrong or missing replies from the kernel", failed)])
             .collect()
     }
 
