@@ -36,6 +36,17 @@ impl Bits {
         self.words[member as usize >> 6] |= 1 << (member & 63);
     }
 
+    /// Inserts each byte of `members`. Most option codes are under 64, and then it takes one store.
+    #[inline(always)]
+    pub fn insert_four(&mut self, members: u32) {
+        let bytes = members.to_le_bytes();
+        if members & 0xc0c0_c0c0 == 0 {
+            self.words[0] |= bytes.iter().fold(0, |all, member| all | 1 << (member & 63));
+        } else {
+            bytes.iter().for_each(|&member| self.insert(member));
+        }
+    }
+
     #[inline(always)]
     pub const fn remove(&mut self, member: u8) {
         self.words[member as usize >> 6] &= !(1 << (member & 63));

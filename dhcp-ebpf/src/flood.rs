@@ -54,7 +54,10 @@ plain! {
         /// Not 0 if each lap has other bytes at [`VARIANT`].
         pub varies: u16,
         /// Not 0 if the other end is the reflector, so that a request that comes back is right.
-        pub expects_echo: u16,
+        pub expects_echo: u8,
+        /// Not 0 if the other end grows a packet at its head. That is undone, so that each request
+        /// has the room of a fresh buffer.
+        pub trims_head: u8,
         /// By the lowest bits of the transaction id.
         pub awaited: [Awaited; WINDOW],
     }

@@ -67,14 +67,12 @@ fn grant(work: &Work, control: &Control, now_ms: u64) -> Result<u32, Reason> {
 #[inline(always)]
 fn push_own(work: &mut Work) {
     let reply = &mut work.reply;
-    reply.push_option(code::LEASE_TIME, work.granted.to_be_bytes());
     let (renew, rebind) = work.terms.timers.for_lease(work.granted);
-    if let Some(time) = renew {
-        reply.push_option(code::RENEWAL_TIME, time.to_be_bytes());
-    }
-    if let Some(time) = rebind {
-        reply.push_option(code::REBINDING_TIME, time.to_be_bytes());
-    }
+    reply.push_numbers([
+        (code::LEASE_TIME, Some(work.granted)),
+        (code::RENEWAL_TIME, renew),
+        (code::REBINDING_TIME, rebind),
+    ]);
     if work.terms.is(Terms::NAMED) {
         reply.push_start(&work.lease.names, work.lease.names_len() as u32);
     }

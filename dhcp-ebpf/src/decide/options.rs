@@ -79,8 +79,8 @@ pub fn push_configured(work: &mut Work, maps: &impl Maps) -> Outcome {
             |i| {
                 let (at, left) = (work.cursor as usize + i * 4, list.len - i * 4);
                 // Past the list's end these are 0, which is in the set already.
-                let codes = word(&work.request.frame.options, at, left).to_le_bytes();
-                codes[..4].iter().for_each(|&code| work.involved.insert(code));
+                let codes = word(&work.request.frame.options, at, left) as u32;
+                work.involved.insert_four(codes);
                 Continue(())
             },
         );

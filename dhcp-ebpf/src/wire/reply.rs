@@ -94,10 +94,37 @@ impl Reply {
     /// Appends the first `len` of `bytes`.
     #[inline(always)]
     pub fn push_start<const N: usize>(&mut self, bytes: &[u8; N], len: u32) {
-        if let Some(place) = chunk_mut(&mut self.frame.options, self.options_len as usize) {
-            copy(place, bytes);
+        if let Some(place) = chunk_mut::<N, _>(&mut self.frame.options, self.options_len as usize) {
+            if let (Some(place), Some(bytes)) =
+                (place.first_chunk_mut::<STRIDE>(), bytes.first_chunk())
+                && opaque(len as usize) <= STRIDE
+            {
+                copy(place, bytes);
+            } else {
+                copy(place, bytes);
+            }
         }
         self.options_len += len;
+    }
+
+    /// Appends those options that have a number.
+    #[inline(always)]
+    pub fn push_numbers(&mut self, options: [(u8, Option<u32>); 3]) {
+        let Some(place) = chunk_mut::<24, _>(&mut self.frame.options, self.options_len as usize)
+        else {
+            return;
+        };
+        let mut len = 0;
+        for (code, number) in options {
+            if let Some(number) = number
+                && let Some(place) = place[len..].first_chunk_mut()
+            {
+                let word = u64::from(code) | 4 << 8 | u64::from(number.swap_bytes()) << 16;
+                copy(place, &word.to_le_bytes());
+                len += 6;
+            }
+        }
+        self.options_len += len as u32;
     }
 
     #[inline(always)]
@@ -111,7 +138,13 @@ impl Reply {
     pub fn push_from<const SIZE: usize>(&mut self, source: &[u8; SIZE], at: usize, len: usize) {
         let end = self.options_len as usize;
         set_chunk::<STRIDE, _>(&mut self.frame.options, end, chunk(source, at));
-        set_chunk::<STRIDE, _>(&mut self.frame.options, end + STRIDE, chunk(source, at + STRIDE));
+        if len > STRIDE {
+            set_chunk::<STRIDE, _>(
+                &mut self.frame.options,
+                end + STRIDE,
+                chunk(source, at + STRIDE),
+            );
+        }
         if len > 2 * STRIDE {
             repeat((len - 1) / STRIDE - 1, |i| {
                 let (end, skip) = (self.options_len as usize, (i + 2) * STRIDE);
@@ -161,10 +194,11 @@ impl Reply {
     /// tags are kept. [`Reply::names_sum`] must be set.
     #[inline(always)]
     pub fn finish(&mut self, request: &Frame, arrival: &Arrival, to: Destination) {
-        self.push([code::END]);
-        // The padding, and zeros for the checksum to run over up to its next stride.
-        set_chunk(&mut self.frame.options, self.options_len as usize, [0; 64]);
-        self.options_len = self.options_len.max(MIN_OPTIONS_LEN as u32);
+        // With the padding, and zeros for the checksum to run over up to its next stride.
+        let mut end = [0; 64];
+        end[0] = code::END;
+        set_chunk(&mut self.frame.options, self.options_len as usize, end);
+        self.options_len = (self.options_len + 1).max(MIN_OPTIONS_LEN as u32);
         self.link_len = arrival.link_len;
 
         copy(&mut self.frame.link, &request.link);

@@ -42,7 +42,7 @@ fn turn(context: &XdpContext) -> Option<()> {
     };
     state.budget = state.budget.checked_sub(1)?;
     state.sent += 1;
-    write_request(resized(context)?, state, opaque(place) % WINDOW)
+    write_request(resized(context, state.trims_head != 0)?, state, opaque(place) % WINDOW)
 }
 
 /// Returns the place in the window that it opens.
@@ -139,12 +139,13 @@ fn write_request(frame: &mut Request, state: &mut Run, place: usize) -> Option<(
 /// The packet at a request's length. A reply from a socket may have no room after it.
 #[inline(always)]
 #[expect(clippy::mut_from_ref, reason = "the context only points to the packet")]
-fn resized(context: &XdpContext) -> Option<&mut Request> {
+fn resized(context: &XdpContext, trims_head: bool) -> Option<&mut Request> {
     let growth = REQUEST_LEN as i32 - len(context) as i32;
     // SAFETY: no earlier pointer into the packet is used after this.
     let fits = growth == 0
         || unsafe {
-            bpf_xdp_adjust_tail(context.ctx, growth) == 0
+            (trims_head && growth < 0 && bpf_xdp_adjust_head(context.ctx, -growth) == 0)
+                || bpf_xdp_adjust_tail(context.ctx, growth) == 0
                 || bpf_xdp_adjust_head(context.ctx, -growth) == 0
         };
     bytes(context).filter(|_| fits)

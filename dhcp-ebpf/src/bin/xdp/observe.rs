@@ -58,8 +58,7 @@ fn trace(packet: &impl Hook, work: &Work, traced: &mut Traced) {
     }
 }
 
-/// In line, it takes the verifiers of Linux 6.1 and 6.12 past their limit.
-#[inline(never)]
+#[inline(always)]
 fn record(work: &Work, control: &Control, at_ms: u64) {
     let header = &work.request.frame.dhcp;
     let answered = Answered {

@@ -36,16 +36,26 @@ pub fn arrival(
 
 #[inline(always)]
 pub fn serve(packet: &impl Hook, arrival: Arrival, control: &Control) -> Verdict {
-    let Some(work) = maps::scratch.get_ptr_mut(0) else { return Verdict::Missed };
+    let Some(scratch) = maps::scratch.get_ptr_mut(0) else { return Verdict::Missed };
     // SAFETY: the value is this CPU's own, and the program runs to its end before the next packet.
-    let work = unsafe { &mut *work };
+    let work = unsafe { &mut *scratch };
+    decide::begin(work, control);
+    remember::fetch_lease(packet, arrival, work);
     work.request_digest = packet.copy_to(&mut work.request, arrival);
     let now_ms = clock::lately_ms(work);
+    let latest_ms = now_ms + clock::MAX_LAG_MS;
     observe::before(packet, now_ms);
     barrier();
 
+    let is_planned = remember::recall(work, control) && latest_ms < control.sync_deadline_ms;
+    let planned = if is_planned { index_of(Ok(())) as u32 } else { plan_anew(latest_ms) };
+    // SAFETY: as above. `plan_anew` has had a reference of its own.
+    let work = unsafe { &mut *scratch };
     // Kept in memory, so that the verifier checks the rest once, and not once for each reason.
-    work.outcome = index_of(answer(packet, work, control, now_ms + clock::MAX_LAG_MS)) as u32;
+    work.outcome = planned;
+    if work.is(Ok(())) {
+        work.outcome = index_of(answer(packet, work, control, latest_ms)) as u32;
+    }
     barrier();
     let verdict = if work.is(Ok(())) { Verdict::Answered } else { miss(packet, work, control) };
     observe::after(packet, work, control, now_ms);
@@ -66,10 +76,6 @@ fn miss(packet: &impl Hook, work: &mut Work, control: &Control) -> Verdict {
 
 #[inline(always)]
 fn answer(packet: &impl Hook, work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
-    decide::begin(work, control);
-    if !(remember::recall(work, control) && now_ms < control.sync_deadline_ms) {
-        plan_anew(work, control, now_ms)?;
-    }
     barrier();
     decide::answer(work, control, now_ms)?;
     barrier();
@@ -80,15 +86,27 @@ fn answer(packet: &impl Hook, work: &mut Work, control: &Control, now_ms: u64) -
     Ok(())
 }
 
-#[inline(always)]
-fn plan_anew(work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
-    barrier();
+/// Returns the outcome as in [`index_of`].
+///
+/// The verifier checks an exported function once, by itself. Any other it checks again for each
+/// state of its caller, which takes Linux 6.1 and 6.12 past their limit. The price is that such a
+/// function takes only numbers.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn plan_anew(now_ms: u64) -> u32 {
+    let (Some(work), Some(control)) = (maps::scratch.get_ptr_mut(0), maps::control.get(0)) else {
+        return index_of(Err(Reason::Changing)) as u32;
+    };
+    // SAFETY: as in `serve`, which does not use its reference again.
+    let work = unsafe { &mut *work };
     // A plan that fails may leave anything in `sname` and `file`.
     (work.subnet, work.known_client, work.reply.names_sum) = (0, 0, 1);
-    decide::plan::<false>(work, &Kernel, control, now_ms)?;
-    barrier();
-    remember::remember(work, now_ms);
-    Ok(())
+    let planned = decide::plan::<false>(work, &Kernel, control, now_ms);
+    if planned.is_ok() {
+        barrier();
+        remember::remember(work, now_ms);
+    }
+    index_of(planned) as u32
 }
 
 /// It writes only what has risen, so that a busy lease stays shared between the CPUs' caches.

@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+use core::mem::offset_of;
 use core::ops::ControlFlow::{Break, Continue};
 
 use dhcp_ebpf::decide::{Maps, Work};
@@ -15,11 +16,12 @@ use dhcp_ebpf::maps::{
 };
 use dhcp_ebpf::verifier::{barrier, copy, opaque, opaque_word, reload, repeat_hot, set_chunk};
 use dhcp_ebpf::wire::code::port;
-use dhcp_ebpf::wire::{Frame, LINK_ROOM, UNSET, same_mac};
+use dhcp_ebpf::wire::{Arrival, Frame, Header, IP_LEN, LINK_ROOM, UDP_LEN, UNSET, same_mac};
 use zerocopy::{IntoBytes, transmute_ref};
 
 use crate::keyed::{self, Keyed, SETUP};
 use crate::maps::{self, Kernel};
+use crate::packet::Hook;
 
 /// Options are taken this many bytes at a time.
 const STRIDE: usize = 32;
@@ -29,6 +31,19 @@ const PLACES: usize = 4;
 const KEPT_FOR_S: u32 = 600;
 /// The stamp while a plan is being written.
 const BUSY: u64 = u64::MAX;
+
+/// Copies the lease that the request names, if any. This comes first, so that the CPU has other
+/// work while it waits for that memory.
+#[inline(always)]
+pub fn fetch_lease(packet: &impl Hook, arrival: Arrival, work: &mut Work) {
+    const CIADDR_AT: usize = IP_LEN + UDP_LEN + offset_of!(Header, ciaddr);
+    if let Some(&address) = packet.part((opaque(arrival.link_len as usize) & 31) + CIADDR_AT)
+        && address != UNSET
+    {
+        work.has_lease = Kernel.read_lease(address, &mut work.lease).into();
+    }
+    barrier();
+}
 
 /// Puts the request's plan into `work`, if it has one. Any lease that it finds is in `work` too,
 /// though perhaps torn. `work.request_digest` must be that of the options.
@@ -46,11 +61,15 @@ pub fn recall(work: &mut Work, control: &Control) -> bool {
         },
         None => work.request.frame.dhcp.ciaddr,
     };
-    if address != UNSET {
-        if !Kernel.read_lease(address, &mut work.lease) {
+    if address == UNSET {
+        work.has_lease = 0;
+    } else {
+        if address != work.request.frame.dhcp.ciaddr {
+            work.has_lease = Kernel.read_lease(address, &mut work.lease).into();
+        }
+        if reload(&work.has_lease) == 0 {
             return false;
         }
-        work.has_lease = 1;
         if !same_mac(work.lease.mac, work.request.frame.dhcp.chaddr) {
             return false;
         }

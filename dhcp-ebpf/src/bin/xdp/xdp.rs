@@ -17,6 +17,8 @@ use crate::packet::{Hook, helper_len, start_of};
 use crate::program::{Verdict, arrival, serve};
 
 const PART: usize = 72;
+/// Every driver has 192 bytes before the frame, and some need a part of them to send it.
+const SPARE_HEADROOM: i32 = 96;
 /// A driver that splits a frame puts either its headers alone into the first buffer, or more than
 /// this. So a first buffer of such a length is the whole frame.
 const WHOLE: core::ops::Range<usize> = 282..1024;
@@ -86,13 +88,15 @@ impl Hook for Xdp {
     #[inline(always)]
     fn replace(&self, reply: &mut Reply, link_len: u32) -> bool {
         let growth = reply.frame_len() as i32 - self.len() as i32;
-        // A veth, and generic mode, may leave no room after the packet, but there are always some
-        // 200 bytes before it. The whole frame is rewritten, so either end will do.
+        // The whole frame is rewritten, so either end will do. The head is cheaper, as the kernel
+        // clears what it adds to the tail. And a veth may have no room after the packet.
         // SAFETY: no pointer into the packet is used after this.
         let resized = growth == 0
             || unsafe {
-                bpf_xdp_adjust_tail(self.0, growth) == 0
-                    || bpf_xdp_adjust_head(self.0, -growth) == 0
+                let head = || bpf_xdp_adjust_head(self.0, -growth) == 0;
+                ((1..=SPARE_HEADROOM).contains(&growth) && head())
+                    || bpf_xdp_adjust_tail(self.0, growth) == 0
+                    || head()
             };
         if !resized {
             return false;

@@ -105,10 +105,9 @@ impl Flood {
 
     fn run(&mut self, load: Load, limit: impl Fn(&mut Run)) -> Round {
         for end in &mut self.ends {
-            let Run { clients, next, lap, transactions, expects_echo, .. } = end.read();
-            let varies = load.varies.into();
-            let mut run =
-                Run { clients, next, lap, transactions, expects_echo, varies, ..Run::new_zeroed() };
+            let Run { clients, next, lap, transactions, expects_echo, trims_head, .. } = end.read();
+            let kept = Run { clients, next, lap, transactions, ..Run::new_zeroed() };
+            let mut run = Run { expects_echo, trims_head, varies: load.varies.into(), ..kept };
             limit(&mut run);
             end.write(run);
         }
@@ -182,8 +181,8 @@ impl End {
         enable_packet_option(&end.seeder, libc::PACKET_VNET_HDR).unwrap();
         // Without GRO or a native program, a veth drops what its peer sends by XDP_TX.
         end.set_gro("on");
-        let expects_echo = (kind == Kind::Reflector).into();
-        end.write(Run { clients, expects_echo, ..Run::new_zeroed() });
+        let [expects_echo, trims_head] = [Kind::Reflector, Kind::Us].map(|it| (kind == it).into());
+        end.write(Run { clients, expects_echo, trims_head, ..Run::new_zeroed() });
         end
     }
 
