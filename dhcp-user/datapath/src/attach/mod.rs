@@ -6,7 +6,7 @@ mod xdp;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 use super::load::{Datapath, unpin};
@@ -101,7 +101,8 @@ impl Datapath {
             why_not_native,
         };
         if wanted != XdpMode::Auto {
-            self.attach_in(wanted, interface, hooks)?;
+            let cure = if wanted == XdpMode::Tc { "" } else { ". Try --xdp-mode tc, or auto" };
+            self.attach_in(wanted, interface, hooks).map_err(|error| anyhow!("{error:#}{cure}"))?;
             return Ok(attached(wanted, None, None));
         }
         // Many NICs reset their queues when a program comes or goes in native mode. A restart or an

@@ -120,7 +120,7 @@ fn attach_filter(
             let first = TcAttachOptions::Netlink(NlOptions { priority: 1, handle, classid: None });
             program.attach_with_options(interface, Ingress, first).with_context(|| {
                 format!(
-                    "it needs priority 1, which only `bpf` filters for `protocol all` can share; see `tc filter show dev {interface} ingress`"
+                    "it needs the modules sch_ingress and cls_bpf, and priority 1 in `tc filter show dev {interface} ingress`, which only `bpf` filters for `protocol all` can share"
                 )
             })?
         }

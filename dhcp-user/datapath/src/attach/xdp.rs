@@ -49,7 +49,7 @@ impl Datapath {
             return Ok(());
         }
         if let Some(taken) = taken(interface, hooks) {
-            bail!("{taken}. --xdp-mode tc works beside it");
+            bail!(taken);
         }
         release(&path)?;
         let Err(error) = self.link(interface, mode) else { return Ok(()) };
@@ -59,10 +59,9 @@ impl Datapath {
         }
         let (name, error) = (&interface.name, error.root_cause());
         Err(match mode {
-            XdpMode::Native => anyhow!(
-                "native mode was refused on {name}: {} ({error}). --xdp-mode tc works there",
-                likely_cause(interface)
-            ),
+            XdpMode::Native => {
+                anyhow!("native mode was refused on {name}: {} ({error})", likely_cause(interface))
+            }
             _ => anyhow!("cannot attach to {name}: {error}"),
         })
     }
