@@ -38,6 +38,8 @@ enum Chore {
     Lint,
     /// Run the core scenarios on each version of Kea and of Linux
     Matrix,
+    /// Serve on bonds, VLANs, a bridge and jumbo frames, with real drivers in QEMU; takes filters
+    Drivers(PassedOn),
     /// Upgrade from the last released binary, and roll back to it
     Upgrade,
     /// Show that memory, descriptors and maps stay flat under churn, for --minutes N (20)
@@ -95,6 +97,7 @@ impl Chore {
             Self::Upgrade => &[Core],
             Self::Lint => &[Linters],
             Self::Matrix => &[Core, Peers, NewerKea, Postgres, Qemu],
+            Self::Drivers(_) => &[Core, Peers, Qemu, Igb],
             Self::Bench(_) => &[Core, Peers, NewerKea],
             Self::Image(Package { test: true }) => &[Core, Peers, Kubernetes],
             Self::Dist(Package { test: true }) => &[Core, Peers],
@@ -115,6 +118,11 @@ impl Chore {
             Self::Test(PassedOn { args }) => shell::run(cargo::tests(&[])?.args(args)),
             Self::Lint => lint::run(),
             Self::Matrix => matrix::run(),
+            Self::Drivers(PassedOn { args }) => shell::run(
+                cargo::tests(&["--test", "drivers"])?
+                    .args(["--include-ignored", "--nocapture", "--test-threads", "1"])
+                    .args(args),
+            ),
             Self::Upgrade => {
                 released::build()?;
                 shell::run(

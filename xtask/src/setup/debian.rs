@@ -70,15 +70,14 @@ APT::Default-Release ""; APT::Install-Recommends "false"; Acquire::Languages "no
         needed.iter().try_for_each(|name| Ok(fs::write(self.apt.join("unpacked").join(name), "")?))
     }
 
-    /// Unpacks this suite's kernel into `linux-VERSION`.
-    pub fn unpack_kernel(&self, version: &str) -> Result<()> {
-        let depends =
-            shell::read(self.apt("apt-cache").args(["depends", "linux-image-cloud-amd64"]))?;
+    /// Unpacks the kernel that `metapackage` stands for into `folder`.
+    pub fn unpack_kernel(&self, metapackage: &str, version: &str, folder: &str) -> Result<()> {
+        let depends = shell::read(self.apt("apt-cache").args(["depends", metapackage]))?;
         let prefix = format!("linux-image-{version}.");
         let package = depends.split_whitespace().find(|word| word.starts_with(&prefix));
         let package =
             package.with_context(|| format!("Debian {} has no Linux {version}", self.name))?;
-        let tree = self.tools.join(format!("linux-{version}"));
+        let tree = self.tools.join(folder);
         let _ = fs::remove_dir_all(&tree);
         self.extract(&[package], &tree)
     }

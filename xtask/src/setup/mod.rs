@@ -26,6 +26,7 @@ pub enum Tools {
     NewerKea,
     Postgres,
     Qemu,
+    Igb,
     Kubernetes,
     Prometheus,
     Cluster,
@@ -83,6 +84,7 @@ impl Tools {
             Self::NewerKea => ("newer-kea", "Kea 2.6 and 3.0"),
             Self::Postgres => ("postgres", "PostgreSQL 15, and Kea's schema for it"),
             Self::Qemu => ("qemu", "QEMU, iPXE, OVMF, and Linux 6.1 and 6.12"),
+            Self::Igb => ("igb", "QEMU 10, and Linux 6.1 and 6.12 with the igb driver"),
             Self::Kubernetes => {
                 ("kubernetes", "etcd, kube-apiserver, kube-proxy, kubectl and kustomize")
             }
@@ -142,8 +144,23 @@ impl Tools {
                 ])?;
                 bookworm.unpack(&["ipxe", "ipxe-qemu", "ovmf"])?;
                 bookworm.expose(&["qemu-system-x86_64"])?;
-                bookworm.unpack_kernel("6.1")?;
-                Suite::open(dir, "trixie")?.unpack_kernel("6.12")
+                bookworm.unpack_kernel("linux-image-cloud-amd64", "6.1", "linux-6.1")?;
+                let trixie = Suite::open(dir, "trixie")?;
+                trixie.unpack_kernel("linux-image-cloud-amd64", "6.12", "linux-6.12")
+            }
+            // QEMU emulates igb from version 8, and the cloud kernels have no driver for it.
+            Self::Igb => {
+                let (bookworm, trixie) =
+                    (Suite::open(dir, "bookworm")?, Suite::open(dir, "trixie")?);
+                trixie.unpack(&[
+                    "qemu-system-x86",
+                    "qemu-system-common",
+                    "qemu-system-data",
+                    "seabios",
+                ])?;
+                trixie.expose_as("qemu-system-x86_64", "qemu-system-x86_64-10")?;
+                bookworm.unpack_kernel("linux-image-amd64", "6.1", "linux-6.1-full")?;
+                trixie.unpack_kernel("linux-image-amd64", "6.12", "linux-6.12-full")
             }
             Self::Kubernetes => kubernetes::fetch_api(dir),
             Self::Cluster => {
