@@ -13,7 +13,8 @@ use super::{BOOT_PATIENCE, Switch, initramfs, wait_on};
 use crate::{Lab, Mac, Process, tools};
 
 /// In the order of loading, as are the drivers'. A kernel may have some built in.
-const MODULES: &str = "tls bonding llc stp garp mrp 8021q bridge sch_ingress cls_bpf act_gact";
+const MODULES: &str =
+    "tls bonding llc stp garp mrp 8021q bridge sch_ingress cls_bpf cls_u32 act_gact";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Nic {

@@ -52,6 +52,13 @@ impl Rig {
         );
     }
 
+    pub fn kea_answers_a_renewal(&self) {
+        let (hits, renewal) = (self.node.hits(), self.node.settle(&self.new_client()));
+        exchange(&self.node, &renewal, "a miss");
+        self.assert_answered_once(&self.node, &[renewal]);
+        assert_eq!(self.node.hits(), hits);
+    }
+
     /// XDP gets such a frame in several parts. It may leave it alone, but not answer it wrongly.
     pub fn a_jumbo_renewal_gets_no_bad_answer(&self) {
         let renewal = self.node.settle(&self.new_client());

@@ -24,6 +24,9 @@ fn clsact_on_linux_6_1() {
 
     assert_eq!(rig.xdp_program(), Some(other_program));
     rig.reset();
+
+    a_filter_of_another_kind_at_priority_1_leaves_generic_mode(&rig);
+    rig.reset();
 }
 
 fn a_taken_xdp_hook_gives_tc(rig: &Rig) {
@@ -65,6 +68,20 @@ fn ours_outlives_the_daemon_and_is_replaced_without_a_gap(rig: &Rig) {
 fn detach_removes_only_ours(rig: &Rig, others: &[u32]) {
     rig.run("dhcp-fastpath detach");
     assert_eq!(Vec::from_iter(filters(rig).iter().map(handle)), others);
+}
+
+fn a_filter_of_another_kind_at_priority_1_leaves_generic_mode(rig: &Rig) {
+    rig.run(
+        "ip link add br0 type bridge && ip link set eth0 master br0 up
+        tc qdisc add dev br0 ingress
+        tc filter add dev br0 ingress prio 1 u32 match u32 0 0 action pass",
+    );
+    rig.node.connect("br0");
+
+    rig.node.start("--interface br0");
+
+    assert_eq!(rig.node.mode(), "generic");
+    rig.relayed_clients_hit();
 }
 
 /// It ends the chain for every frame, so ours answers only from ahead of it. Like Cilium's, it is

@@ -74,7 +74,7 @@ pub const SETUPS: &[Setup] = &[
         name: "A VLAN on a NIC, stripping turned on later",
         run: late_stripping,
         virtio: [None; 2],
-        igb: [TC; 2],
+        igb: [NATIVE; 2],
     },
     Setup {
         name: "A VLAN on an active-backup bond at MTU 9000",
@@ -193,16 +193,21 @@ fn vlan_on_a_nic(rig: &Rig, stripping: &str) {
     serves_all(rig);
 }
 
+/// Leaving XDP would reset the link, so Kea answers until the operator has applied the cure.
 fn late_stripping(rig: &Rig) {
     set_stripping(rig, "off");
     connect_by_vlan(rig, "eth0");
     rig.node.start(&format!("--interface eth0 --on-link-vlan {VLAN}={FIRST_NODE}"));
-    assert_eq!(rig.node.mode(), "native");
+    let names_the_cure = || {
+        rig.node.machine.try_run("dhcp-fastpath status").1.contains("ethtool -K eth0 rxvlan off")
+    };
 
     set_stripping(rig, "on");
+    wait_until("the daemon to notice", names_the_cure);
+    rig.kea_answers_a_renewal();
 
-    wait_until("the daemon to leave XDP", || rig.node.mode() != "native");
-    rig.node.wait_for_network();
+    set_stripping(rig, "off");
+    wait_until("the daemon to notice", || !names_the_cure());
     serves_all(rig);
 }
 
