@@ -126,6 +126,14 @@ impl Host {
         self.run("nft delete table partition");
     }
 
+    /// How many ICMP "destination unreachable" this host has sent.
+    pub fn unreachables_sent(&self) -> u64 {
+        let table = self.enter(|| fs::read_to_string("/proc/thread-self/net/snmp")).unwrap();
+        let mut rows = table.lines().filter(|row| row.starts_with("Icmp:")).map(|it| it.split(' '));
+        let mut counters = rows.next().unwrap().zip(rows.next().unwrap());
+        counters.find(|(name, _)| *name == "OutDestUnreachs").unwrap().1.parse().unwrap()
+    }
+
     /// Sets a value under /proc/sys/net.
     pub fn sysctl(&self, name: &str, value: &str) {
         self.enter(|| fs::write(format!("/proc/sys/net/{name}"), value))

@@ -95,7 +95,12 @@ impl KeaSetup {
 
     /// Starts a server. `config` is the inside of `Dhcp4`, less what ties it to a machine.
     pub fn start(self, lab: &Lab, config: Value) -> Kea {
-        let mut kea = self.place(lab);
+        self.start_on(lab, lab.server("kea", FIRST_KEA), config)
+    }
+
+    /// The same on a given machine. Its API listens on `host.address`.
+    pub fn start_on(self, lab: &Lab, host: Host, config: Value) -> Kea {
+        let mut kea = self.place(lab, host);
         kea.write_config(config);
         kea.restart();
         kea
@@ -115,7 +120,21 @@ impl KeaSetup {
         roles: [&str; N],
         timers: Value,
     ) -> [Kea; N] {
-        let mut keas = roles.map(|_| self.clone().place(lab));
+        let hosts = roles.map(|_| lab.server("kea", FIRST_KEA));
+        self.start_peers_on(lab, hosts, config, mode, roles, timers)
+    }
+
+    /// The same on given machines.
+    pub fn start_peers_on<const N: usize>(
+        self,
+        lab: &Lab,
+        hosts: [Host; N],
+        config: Value,
+        mode: &str,
+        roles: [&str; N],
+        timers: Value,
+    ) -> [Kea; N] {
+        let mut keas = hosts.map(|host| self.clone().place(lab, host));
         let peer = |(kea, role): (&Kea, &str)| json!({"name": kea.host.name, "url": format!("http://{}:{HA_PORT}/", kea.host.address), "role": role});
         let peers = Value::from_iter(keas.iter().zip(roles).map(peer));
         for kea in &mut keas {
@@ -141,8 +160,7 @@ impl KeaSetup {
         keas
     }
 
-    fn place(self, lab: &Lab) -> Kea {
-        let host = lab.server("kea", FIRST_KEA);
+    fn place(self, lab: &Lab, host: Host) -> Kea {
         fs::set_permissions(&host.dir, fs::Permissions::from_mode(0o750)).unwrap();
         let mut plumbing = json!({
             "interfaces-config": {"interfaces": ["eth0"], "dhcp-socket-type": "udp"},
