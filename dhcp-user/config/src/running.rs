@@ -55,6 +55,17 @@ impl<'a> RunningConfig<'a> {
         Ok(Dhcp4 { unknown, ..model })
     }
 
+    /// That is Kea's default.
+    pub fn has_raw_sockets(self) -> bool {
+        #[derive(Deserialize)]
+        struct Settings {
+            #[serde(rename = "interfaces-config")]
+            interfaces: Value,
+        }
+        let settings = serde_json::from_str::<Settings>(self.dhcp4.get());
+        settings.is_ok_and(|it| it.interfaces["dhcp-socket-type"] != "udp")
+    }
+
     /// Empty if Kea has not told it.
     fn version(self) -> String {
         self.version.and_then(|text| serde_json::from_str(text.get()).ok()).unwrap_or_default()

@@ -13,7 +13,7 @@ use crate::siblings::{Line, Listed, Name};
 pub enum Event<'a> {
     /// A frame that the kernel has not answered.
     Request(Arrived<'a>),
-    /// A datagram to port 67 that looks like a reply.
+    /// A datagram that looks like a reply.
     Reply {
         from: Ipv4Addr,
         payload: &'a [u8],
@@ -54,7 +54,7 @@ pub enum Event<'a> {
 
 /// To be done in the order given.
 pub enum Action {
-    /// A datagram from port 67 to port 67.
+    /// A datagram to port 67, from there or from [`Policy::relay_port`](crate::Policy::relay_port).
     ToKea {
         peer: Ipv4Addr,
         payload: Vec<u8>,

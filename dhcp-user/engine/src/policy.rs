@@ -25,6 +25,8 @@ pub struct Policy {
     /// `None` follows what Kea can answer.
     pub miss_limit: Option<u32>,
     pub drain: Duration,
+    /// Where Kea must reply to, if a Kea on this machine has port 67.
+    pub relay_port: Option<u16>,
 }
 
 /// The longest hold: `time`, or so many `leases` if that is longer.
@@ -64,6 +66,7 @@ impl Default for Policy {
             client_miss_limit: 20,
             miss_limit: None,
             drain: Duration::from_secs(5),
+            relay_port: None,
         }
     }
 }

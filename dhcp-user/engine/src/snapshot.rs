@@ -58,6 +58,8 @@ pub struct Snapshot {
     pub(crate) is_in_doubt: bool,
     pub(crate) timing: Timing,
     pub(crate) unusable_peers: Vec<String>,
+    /// What keeps a Kea on this machine from answering.
+    pub(crate) local_faults: Vec<String>,
 }
 
 /// `status --json` shows these fields.
@@ -149,7 +151,7 @@ impl Snapshot {
                     .into(),
             );
         }
-        advice.extend(self.unusable_peers.iter().cloned());
+        advice.extend(self.unusable_peers.iter().chain(&self.local_faults).cloned());
         advice.extend(self.advice_on_fleet());
         // At a start they may be on their way.
         if !self.knows_siblings && self.unready != Some(Unready::Starting) {

@@ -145,7 +145,8 @@ impl Args {
             );
             ensure!(
                 !self.kea.contains(&address.to_string()),
-                "--kea {address} is also a --server-ip, so requests would loop; give Kea's own address"
+                "--kea {address} is also a --server-ip, so requests would loop; give Kea's own address. \
+                 On this machine, have Kea listen on lo/127.0.0.1 with \"dhcp-socket-type\": \"udp\", and give --kea 127.0.0.1"
             );
         }
         let mut vlans = std::collections::BTreeMap::new();
@@ -162,7 +163,7 @@ impl Args {
         Ok(())
     }
 
-    pub(super) fn policy(&self) -> Policy {
+    pub(super) fn policy(&self, relay_port: Option<u16>) -> Policy {
         Policy {
             served: self.server_ip.clone(),
             max_hold: self
@@ -179,6 +180,7 @@ impl Args {
             client_miss_limit: self.client_miss_limit,
             miss_limit: self.miss_limit,
             drain: self.drain,
+            relay_port,
         }
     }
 }

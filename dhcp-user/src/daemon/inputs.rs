@@ -165,6 +165,14 @@ impl Inputs {
         })
     }
 
+    pub fn has_local_kea(&self) -> bool {
+        peers(&mut self.peers.clone(), &[]).servers.iter().any(Server::is_local)
+    }
+
+    pub fn is_kea(&self, address: Ipv4Addr) -> bool {
+        self.peers.borrow().addresses.contains(&address)
+    }
+
     /// What keeps the inputs from being known, and pools that collide with Metal3's.
     pub fn troubles(&self) -> Vec<Finding> {
         let mut all: Vec<_> = self.troubles.iter().flat_map(|some| some.borrow().clone()).collect();

@@ -87,11 +87,13 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
     let names = interfaces::choose(&netlink, &args.interface).await?;
     let api = Api::new(args.credentials.clone(), args.kea_api.iter().any(Address::uses_tls))?;
     let inputs = Inputs::start(args).await?;
-    let sockets = Sockets::open(&args.server_ip)?;
+    let sockets = Sockets::open(&args.server_ip, inputs.has_local_kea())?;
     let listener = http::listen(args.listen).await?;
     let mut datapath = Datapath::open(&args.pin_path, args.max_leases)?;
     let kernel_log = datapath.logger()?;
-    let mut engine = inherit(args.policy(), &mut datapath)?;
+    let policy = args.policy(sockets.relay_port);
+    let shares_link = policy.on_link && policy.relay_port.is_some();
+    let mut engine = inherit(policy, &mut datapath)?;
     engine.keep_history(
         (args.max_leases as usize * 2).clamp(HISTORY_EVENTS.0, HISTORY_EVENTS.1),
         clock::now(),
@@ -135,6 +137,7 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
     let reporter = Arc::new(Reporter {
         mailbox: mailbox.clone(),
         listen: args.listen,
+        shares_link_as: shares_link.then(|| args.server_ip.clone()),
         attachments: keeper.attachments(),
         unassigned: keeper.unassigned(),
         desk: Arc::new(Mutex::new(desk)),

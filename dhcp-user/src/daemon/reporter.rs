@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
+use dhcp_datapath::sockets::addresses_with_server_port;
 use dhcp_datapath::{Attachment, NodeMaps};
 use dhcp_ebpf::reason::Outcome;
 use dhcp_engine::history::UnansweredClient;
@@ -32,6 +33,8 @@ pub(super) struct Reporter {
     pub mailbox: Mailbox,
     pub inputs: Inputs,
     pub listen: SocketAddr,
+    /// The served addresses, if the daemon answers broadcasts and has left port 67 to others.
+    pub shares_link_as: Option<Vec<Ipv4Addr>>,
     pub unassigned: watch::Receiver<Vec<Ipv4Addr>>,
     pub attachments: watch::Receiver<Vec<Attachment>>,
     pub forward_seconds: Histogram,
@@ -175,9 +178,25 @@ impl Reporter {
             sync: snapshot.sync.clone(),
             forwarder: snapshot.counts,
             findings: snapshot.findings(self.inputs.troubles(), &subnets),
-            advice: astray.chain(snapshot.advice(&self.inputs.cure_for_unknown_siblings)).collect(),
+            advice: astray
+                .chain(self.rivals())
+                .chain(snapshot.advice(&self.inputs.cure_for_unknown_siblings))
+                .collect(),
             subnets,
         }
+    }
+
+    fn rivals(&self) -> Vec<String> {
+        let Some(served) = &self.shares_link_as else { return Vec::new() };
+        let mut others = addresses_with_server_port();
+        others.retain(|&address| !served.contains(&address) && !self.inputs.is_kea(address));
+        let warn = |address| {
+            format!(
+                "a server listens on {address}, port 67, which is no --kea address, so clients on the \
+                 link may get two answers; stop it, or take that address out of Kea's \"interfaces\""
+            )
+        };
+        others.iter().map(warn).collect()
     }
 
     fn file(&self, report: Report, Desk { maps, last, .. }: &mut Desk) {

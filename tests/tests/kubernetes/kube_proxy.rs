@@ -45,12 +45,9 @@ fn every_reply_leaves_from_the_served_address_and_port() {
         assert!(proxy.is_running(), "kube-proxy refused to start");
         let rules = node.host.run("nft list ruleset");
         rules.contains(&format!("dnat to {address}:67"))
+            && rules.contains(&format!("dnat to {address}:4011"))
             && rules.contains(&format!("{SERVED} . udp . 67"))
     });
-    let rule = format!("ip daddr {address} udp dport 67 ct status dnat counter;");
-    node.host.run(&format!(
-        "nft add table seen {{ chain input {{ type filter hook input priority 0; {rule} }}; }}"
-    ));
     let pod = Pod::new(&cluster, &node);
     launch(&mut node, &pod);
     wait_until("the resources to be read", || node.metric("subnet_served", "") == 5.0);
@@ -83,5 +80,11 @@ fn every_reply_leaves_from_the_served_address_and_port() {
         assert_eq!(reply.source, SocketAddrV4::new(SERVED, 67), "{reply:?}");
         assert!(reply.checksums_ok, "{reply:?}");
     }
-    assert!(!node.host.run("nft list table seen").contains("packets 0 "), "nothing was rewritten");
+
+    // Option 81 makes it miss.
+    let firmware = SocketAddrV4::new(Ipv4Addr::new(198, 18, 13, 5), 4011);
+    let boot = Client::new(5).renew(*firmware.ip()).with(81, b"\x01\0\0name");
+    let (boot, hits) = (Request { source: firmware, port: 4011, ..boot }, node.hits());
+    assert_eq!(node.ack(&boot).source, SocketAddrV4::new(SERVED, 4011));
+    assert_eq!((node.hits(), node.host.unreachables_sent()), (hits, 0));
 }

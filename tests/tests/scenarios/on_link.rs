@@ -9,7 +9,7 @@ use crate::LONG;
 
 const SILENCE: Duration = Duration::from_secs(2);
 
-fn config_with_the_core_subnet() -> Value {
+pub fn config_with_the_core_subnet() -> Value {
     let mut config = site::config(LONG);
     config["subnet4"].as_array_mut().unwrap().push(json!({
         "id": 19,

@@ -7,7 +7,13 @@ use dhcp_lab::*;
 /// Runs `command` to its end, and checks that it fails with one line that has all of `words`.
 #[track_caller]
 fn assert_refuses(node: &Node, command: &mut Command, words: &[&str]) {
-    let daemon = node.host.spawn("daemon", command.args(["--kea", &site::FIRST_KEA.to_string()]));
+    assert_ends(node, command.args(["--kea", &site::FIRST_KEA.to_string()]), words);
+}
+
+/// The same for a command that names its Kea.
+#[track_caller]
+pub fn assert_ends(node: &Node, command: &mut Command, words: &[&str]) {
+    let daemon = node.host.spawn("refused", command);
     wait_until("the daemon to give up", || !daemon.is_running());
     let log = daemon.log();
     assert_eq!(daemon.wait().code(), Some(1));

@@ -4,60 +4,79 @@
 //! DNAT hides the served address, and send a reply past conntrack, which would change its port.
 
 mod filter;
+mod ports;
 mod requests;
+mod sink;
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::os::fd::AsRawFd;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Error, Result, anyhow};
 use dhcp_ebpf::wire::code::port;
-use dhcp_ebpf::wire::{BOOT_REPLY, UDP_LEN};
-use socket2::{Domain, SockAddr, SockAddrStorage, SockFilter, Socket, Type};
+use dhcp_engine::forward::fragments;
+use socket2::{Domain, SockAddr, SockAddrStorage, Socket, Type};
 use tracing::warn;
 
-use filter::{ACCEPT, LOAD_BYTE, REJECT, op, unless};
+pub use ports::addresses_with_server_port;
 pub use requests::Requests;
+use sink::Sink;
 
 /// Holds a burst of some thousand requests. The kernel caps it at `net.core.rmem_max`.
 const RECEIVE_BUFFER: usize = 4 << 20;
+/// A frame that any IPv4 link carries whole (RFC 791).
+const SHORT_FRAME: usize = 14 + 576;
 
 pub struct Sockets {
-    /// Port 67, where Kea's replies arrive.
+    /// Requests leave here for Kea, and its replies arrive here.
     pub kea: UdpSocket,
+    /// That socket's port, unless it is 67.
+    pub relay_port: Option<u16>,
     sender: Socket,
-    /// Port 4011 of the served addresses. Held only so that a miss draws no ICMP error.
-    _boot_server: Vec<Socket>,
+    _held: Vec<Socket>,
+    _sink: Option<Sink>,
 }
 
 impl Sockets {
-    pub fn open(served: &[Ipv4Addr]) -> Result<Self> {
-        let privileges = |error| {
-            anyhow!(
-                "cannot open its sockets: {error}. Run as root, or with CAP_NET_RAW and CAP_NET_BIND_SERVICE"
-            )
-        };
+    /// `is_beside_kea` says that a Kea on this machine needs port 67.
+    pub fn open(served: &[Ipv4Addr], is_beside_kea: bool) -> Result<Self> {
         let sender =
-            Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None).map_err(privileges)?;
-        let only_replies =
-            [op(LOAD_BYTE, UDP_LEN as u32), unless(BOOT_REPLY.into(), 1), ACCEPT, REJECT];
-        let kea = bind_udp(Ipv4Addr::UNSPECIFIED, port::SERVER, &only_replies).map_err(|error| match error.kind() {
-            ErrorKind::AddrInUse => anyhow!("UDP port 67 is in use. Stop the other dhcp-fastpath, DHCP server or relay; `ss -ulpn sport = :67` names it"),
-            _ => privileges(error),
-        })?;
-        let boot_server = served.iter().filter_map(|&address| {
-            let bound = bind_udp(address, port::BOOT_SERVER, &[REJECT]);
-            bound
-                .inspect_err(|error| {
-                    warn!("port 4011 of {address}: {error}; a PXE client may get two answers")
-                })
-                .ok()
+            Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None).map_err(lacks_privileges)?;
+        let (kea, mut held) = match is_beside_kea {
+            true => ports::share_server_port(served)?,
+            false => (ports::take_server_port()?, Vec::new()),
+        };
+        let relay_port = is_beside_kea.then_some(kea.local_addr()?.port());
+        let sink = Sink::open(served).inspect_err(|error| {
+            warn!(
+                "cannot add the nftables table dhcp-fastpath: {error}. Under DNAT a miss may draw an \
+                 ICMP error; load the module nf_tables, and delete any other table of that name"
+            );
+            held.extend(ports::hold_boot_port(served));
         });
-        Ok(Self { kea: kea.into(), sender, _boot_server: boot_server.collect() })
+        Ok(Self { kea, relay_port, sender, _sink: sink.ok(), _held: held })
     }
 
-    pub fn send_frame(&self, interface: u32, frame: &[u8]) -> io::Result<usize> {
-        self.sender.send_to(frame, &link_address(interface, 0))
+    /// Sends a reply, in fragments if the interface's MTU calls for that.
+    pub fn send_frame(&self, interface: u32, frame: &[u8]) -> io::Result<()> {
+        let send = |frame: &[u8]| self.sender.send_to(frame, &link_address(interface, 0)).map(drop);
+        if frame.len() <= SHORT_FRAME && send(frame).is_ok() {
+            return Ok(());
+        }
+        // A packet socket lets one 802.1Q tag exceed the MTU, and no other.
+        let tags = match frame.get(12..18) {
+            Some([0x08, 0x00, ..] | [0x81, 0x00, _, _, 0x08, 0x00]) => 0,
+            _ => 8,
+        };
+        let fragments = fragments(frame, mtu(&self.sender, interface)?.saturating_sub(tags));
+        fragments.ok_or(ErrorKind::InvalidInput)?.iter().try_for_each(|fragment| send(fragment))
     }
+}
+
+fn lacks_privileges(error: io::Error) -> Error {
+    anyhow!(
+        "cannot open its sockets: {error}. Run as root, or with CAP_NET_RAW and CAP_NET_BIND_SERVICE"
+    )
 }
 
 /// The node's own address on the route to `peer`.
@@ -70,13 +89,19 @@ pub fn own_address_towards(peer: Ipv4Addr) -> io::Result<Ipv4Addr> {
     }
 }
 
-fn bind_udp(address: Ipv4Addr, port: u16, filter: &[SockFilter]) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::IPV4, Type::DGRAM.nonblocking(), None)?;
-    socket.set_freebind_v4(true)?;
-    socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
-    socket.attach_filter(filter)?;
-    socket.bind(&SocketAddrV4::new(address, port).into())?;
-    Ok(socket)
+#[allow(unsafe_code)]
+fn mtu(socket: &Socket, interface: u32) -> io::Result<usize> {
+    // SAFETY: zeros are a valid `ifreq`. The first call fills in its name, and the second its MTU.
+    unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_ifru.ifru_ifindex = interface as _;
+        for call in [libc::SIOCGIFNAME, libc::SIOCGIFMTU] {
+            if libc::ioctl(socket.as_raw_fd(), call as _, &raw mut request) != 0 {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        Ok(request.ifr_ifru.ifru_mtu as usize)
+    }
 }
 
 #[allow(unsafe_code)]

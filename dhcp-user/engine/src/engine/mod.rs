@@ -192,7 +192,7 @@ impl<M: LeaseMap> Engine<M> {
                 None => {}
             },
             Event::Peers(peers) => {
-                self.forwarder.set_servers(&peers.servers, &self.policy.served);
+                self.forwarder.set_servers(&peers.servers, &self.policy);
                 self.probes.set_peers(peers);
             }
             Event::Siblings(list) => self.siblings.set_list(list, self.syncer.timing().window, now),
@@ -438,6 +438,9 @@ impl<M: LeaseMap> Engine<M> {
             unanswered: self.history.unanswered.explained(self.publisher.site(), &self.holds, now),
             unreached: self.unreached(),
             unusable_peers: self.forwarder.unusable_peers().to_vec(),
+            local_faults: self
+                .forwarder
+                .local_faults(self.syncer.origins(), self.probes.only_dhcp_fails()),
         }
     }
 }

@@ -22,12 +22,21 @@ pub fn is_intact(arrived: &Arrived<'_>, Layers { ip_at, udp_at, .. }: Layers) ->
     adds_up(&[ip]) && (arrived.udp_is_vouched_for || udp_is_intact().unwrap_or(true))
 }
 
-/// RFC 1071. Only the last part may have an odd length.
+/// The checksum that makes `parts` add up. It is never 0, which UDP takes for none.
+pub fn of(parts: &[&[u8]]) -> [u8; 2] {
+    (0xffff - remainder(parts)).to_be_bytes()
+}
+
 fn adds_up(parts: &[&[u8]]) -> bool {
+    remainder(parts) == 0
+}
+
+/// RFC 1071. Only the last part may have an odd length.
+fn remainder(parts: &[&[u8]]) -> u16 {
     let sum = parts.iter().map(|part| {
         let (words, rest) = part.as_chunks();
         let words = words.iter().map(|&word| u64::from(u16::from_be_bytes(word)));
         words.sum::<u64>() + rest.first().map_or(0, |&last| u64::from(last) << 8)
     });
-    sum.sum::<u64>() % 0xffff == 0
+    (sum.sum::<u64>() % 0xffff) as u16
 }

@@ -74,10 +74,21 @@ pub fn for_kea(
         relay::SERVER_ID_OVERRIDE => names_server,
         _ => true,
     });
-    let all = [ours, theirs].concat();
-    out.remove(code::RELAY_AGENT);
-    all.chunks(255).for_each(|part| out.push(code::RELAY_AGENT, part));
+    set_relay_options(&mut out, &[ours, theirs].concat());
     out
+}
+
+/// Has Kea reply to the port that the request comes from (RFC 8357). The RFC's sub-option is empty,
+/// but Kea 2.6 and 3.0 drop a request unless it has two bytes.
+pub(super) fn name_relay_port(request: &mut Message, port: u16) {
+    let ours = [[relay::SOURCE_PORT, 2], port.to_be_bytes()].concat();
+    let theirs = request.relay_options_with(|code| code != relay::SOURCE_PORT);
+    set_relay_options(request, &[ours, theirs].concat());
+}
+
+fn set_relay_options(request: &mut Message, all: &[u8]) {
+    request.remove(code::RELAY_AGENT);
+    all.chunks(255).for_each(|part| request.push(code::RELAY_AGENT, part));
 }
 
 /// Kea's reply as if Kea had got `request` itself, at the address `server_id`.

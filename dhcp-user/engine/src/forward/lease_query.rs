@@ -27,7 +27,9 @@ impl Forwarder {
     pub(super) fn may_ask_in_place_of<M>(&self, query: &Message, cx: &Context<'_, M>) -> bool {
         let is_current = cx.freshness.is_synced && cx.control.shadow != Control::IN_DOUBT;
         let mut askers = self.routes.own_addresses().chain([query.header.giaddr.into()]);
-        is_current && askers.all(|address| cx.site.requesters.include(address))
+        // The hook may answer to port 67 whatever we ask for.
+        let has_port_67 = self.routes.relay_port.is_none();
+        is_current && has_port_67 && askers.all(|address| cx.site.requesters.include(address))
     }
 
     pub(super) fn leave_to_kea<M>(&self, mut query: Message, cx: &mut Context<'_, M>) {

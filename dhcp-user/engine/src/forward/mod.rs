@@ -2,7 +2,9 @@
 
 mod checksum;
 mod counts;
+mod datagram;
 mod edit;
+mod fit;
 mod lease_query;
 mod limit;
 mod message;
@@ -23,11 +25,12 @@ mod tests;
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use dhcp_config::site::Site;
+use dhcp_config::site::{Origin, Site};
 use dhcp_ebpf::decide::Work;
 use dhcp_ebpf::maps::{Control, Ipv4, OnLinkKey};
 
 pub use counts::{Counts, Dropped};
+pub use datagram::fragments;
 pub use edit::{Cut, Selection, for_client, for_kea};
 use limit::MissLimit;
 pub use message::Message;
@@ -47,12 +50,12 @@ use routes::{Routes, Targets};
 use crate::history::History;
 use crate::holds::Holds;
 use crate::holds::giving_back::GivingBack;
-use crate::kea::Server;
+use crate::kea::{Endpoint, Server};
 use crate::leases::{LeaseMap, Leases, Record};
 use crate::siblings::{End, Ended, Holder, Line};
 use crate::sync::Freshness;
 use crate::witness::Drifts;
-use crate::{Action, Instant, Seconds, host};
+use crate::{Action, Instant, Policy, Seconds, host};
 
 pub(crate) struct Forwarder {
     routes: Routes,
@@ -150,8 +153,8 @@ impl Default for Forwarder {
 }
 
 impl Forwarder {
-    pub fn set_servers(&mut self, servers: &[Server], served: &[Ipv4Addr]) {
-        self.routes = Routes::new(servers, served);
+    pub fn set_servers(&mut self, servers: &[Server], policy: &Policy) {
+        self.routes = Routes::new(servers, policy);
     }
 
     pub fn set_on_link(&mut self, on_link: Vec<(OnLinkKey, Ipv4)>) {
@@ -160,6 +163,11 @@ impl Forwarder {
 
     pub fn unusable_peers(&self) -> &[String] {
         &self.routes.unusable
+    }
+
+    /// What keeps a Kea on this machine from answering. `is_silent` says that none answers.
+    pub fn local_faults(&self, origins: &[(Endpoint, Origin)], is_silent: bool) -> Vec<String> {
+        self.routes.local_faults(origins, is_silent)
     }
 
     /// The ways to Kea, in words.

@@ -8,7 +8,9 @@ use dhcp_ebpf::wire::code::{self, message, port, relay};
 use dhcp_ebpf::wire::{BOOT_REPLY, Destination, MAX_OPTIONS_LEN, UNSET};
 use tracing::warn;
 
-use super::{Context, Dropped, Errand, Forwarded, Forwarder, HeldNak, Message, Miss, edit};
+use super::{
+    Context, Dropped, Errand, Forwarded, Forwarder, HeldNak, Message, Miss, datagram, edit,
+};
 use crate::history::Asking;
 use crate::leases::{KeaLease, Learnt, LeaseMap};
 use crate::siblings::{Acked, End, Holder, Line};
@@ -194,10 +196,9 @@ impl Forwarder {
 
     /// The reply in a frame that is addressed as the kernel would address its own.
     fn frame(&mut self, miss: &Miss, reply: &Message) -> Result<Vec<u8>, Dropped> {
-        let options = reply.raw_options();
-        if options.len() >= MAX_OPTIONS_LEN {
-            return Err(Dropped::OversizedReply);
-        }
+        // The kernel's buffer then gives only the headers.
+        let is_long = reply.raw_options().len() >= MAX_OPTIONS_LEN;
+        let options = if is_long { &[] } else { reply.raw_options() };
         let (request, out) = (&self.work.request, &mut self.work.reply);
         out.frame.dhcp = reply.header;
         out.frame.options[..options.len()].copy_from_slice(options);
@@ -209,6 +210,10 @@ impl Forwarder {
         }
         out.sum_names();
         out.finish(&request.frame, &request.arrival, to);
+        if is_long {
+            return datagram::carrying(out.bytes(), &reply.to_bytes())
+                .ok_or(Dropped::OversizedReply);
+        }
         Ok(out.bytes().to_vec())
     }
 }

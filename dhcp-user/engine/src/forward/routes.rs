@@ -8,13 +8,14 @@ use std::net::Ipv4Addr;
 use dhcp_config::site::Origin;
 use dhcp_ebpf::maps::Ipv4;
 
-use super::Message;
-use crate::Action;
+use super::{Message, edit, fit};
 use crate::kea::{Endpoint, Server};
+use crate::{Action, Policy};
 
 #[derive(Default)]
 pub struct Routes {
     all: Vec<Route>,
+    pub relay_port: Option<u16>,
     /// Why each of the other peers gets no requests.
     pub unusable: Vec<String>,
 }
@@ -24,6 +25,7 @@ struct Route {
     /// What goes into `giaddr`, so that the reply comes back to this node.
     own: Ipv4Addr,
     api: Option<Endpoint>,
+    is_local: bool,
 }
 
 /// What is known of who has which subnet.
@@ -46,15 +48,20 @@ impl Targets {
 }
 
 impl Routes {
-    pub fn new(servers: &[Server], served: &[Ipv4Addr]) -> Self {
-        let mut routes = Self::default();
-        for &Server { address: peer, ref own, ref api } in servers {
+    pub fn new(servers: &[Server], policy: &Policy) -> Self {
+        let (served, relay_port) = (&policy.served, policy.relay_port);
+        let mut routes = Self { relay_port, ..Self::default() };
+        for server @ &Server { address: peer, ref own, ref api } in servers {
+            let is_local = server.is_local();
             let cause = match own {
                 _ if served.contains(&peer) => "it is also a --server-ip; give Kea's own address",
                 _ if routes.all.len() == u64::BITS as usize => "there are too many",
+                _ if is_local && relay_port.is_none() => {
+                    "it is now on this machine, where the daemon has port 67; restart the daemon, then Kea"
+                }
                 Err(cause) => cause,
                 &Ok(own) => {
-                    routes.all.push(Route { peer, own, api: api.clone() });
+                    routes.all.push(Route { peer, own, api: api.clone(), is_local });
                     continue;
                 }
             };
@@ -79,6 +86,26 @@ impl Routes {
     pub fn describe(&self) -> String {
         let ends = |Route { peer, own, .. }: &Route| format!("{own} and {peer}");
         Vec::from_iter(self.all.iter().map(ends)).join(", or ")
+    }
+
+    pub fn local_faults(&self, origins: &[(Endpoint, Origin)], is_silent: bool) -> Vec<String> {
+        let fault = |Route { peer, api, .. }: &Route| {
+            let is_raw = |(known, origin): &(_, Origin)| {
+                Some(known) == api.as_ref() && origin.has_raw_sockets
+            };
+            let cause = match origins.iter().any(is_raw) {
+                true => {
+                    "has raw sockets, so it cannot hear the daemon, and answers broadcasts itself"
+                }
+                false => is_silent.then_some("may not be listening on that address")?,
+            };
+            let interface = if peer.is_loopback() { "lo" } else { "NIC" };
+            Some(format!(
+                "Kea at {peer} is on this machine and {cause}; give it \"interfaces\": \
+                 [\"{interface}/{peer}\"] and \"dhcp-socket-type\": \"udp\""
+            ))
+        };
+        self.all.iter().filter(|route| route.is_local).filter_map(fault).collect()
     }
 
     fn those(&self, wanted: impl Fn(&Route) -> bool) -> u64 {
@@ -111,6 +138,10 @@ impl Routes {
     }
 
     pub fn send(&self, mut request: Message, targets: Targets, actions: &mut Vec<Action>) {
+        if let Some(port) = self.relay_port {
+            edit::name_relay_port(&mut request, port);
+        }
+        fit::put_essentials_first(&mut request);
         for (_, route) in self.all.iter().enumerate().filter(|(i, _)| targets.chosen >> i & 1 == 1)
         {
             request.header.giaddr = route.own.octets();

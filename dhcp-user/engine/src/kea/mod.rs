@@ -35,6 +35,13 @@ pub struct Server {
     pub api: Option<Endpoint>,
 }
 
+impl Server {
+    /// Whether it is on this machine.
+    pub fn is_local(&self) -> bool {
+        self.address.is_loopback() || self.own == Ok(self.address)
+    }
+}
+
 /// A peer's control API.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Endpoint {

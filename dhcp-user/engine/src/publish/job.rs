@@ -96,7 +96,7 @@ fn compile(texts: Vec<Arc<String>>, known: Option<Arc<Site>>) -> Compiled {
             let running = RunningConfig::new(text)?;
             let digest = running.digest()?;
             let earlier = distinct.iter().position(|&(_, known)| known == digest);
-            places.push(earlier.unwrap_or(distinct.len()));
+            places.push((earlier.unwrap_or(distinct.len()), running.has_raw_sockets()));
             distinct.extend(earlier.is_none().then_some((running, digest)));
         }
         let digest = distinct.iter().map(|it| it.1).reduce(digest::mix).unwrap_or_default();
@@ -113,7 +113,12 @@ fn compile(texts: Vec<Arc<String>>, known: Option<Arc<Site>>) -> Compiled {
             }
         };
         can_change_unseen = site.can_change_unseen;
-        let origins = places.into_iter().map(|place| site.origins[place].clone()).collect();
+        let origin = |(place, has_raw_sockets): (usize, bool)| {
+            let mut origin = site.origins[place].clone();
+            origin.has_raw_sockets = has_raw_sockets;
+            origin
+        };
+        let origins = places.into_iter().map(origin).collect();
         Ok((site, origins))
     };
     Compiled { site: compile().map_err(explain), can_change_unseen }
