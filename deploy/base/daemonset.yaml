@@ -48,13 +48,16 @@ spec:
           resources:
             requests: {cpu: 50m, memory: 128Mi}
             # The maps count against this. Raise it with --max-leases.
-            limits: {memory: 256Mi}
+            limits: {memory: 384Mi}
           securityContext:
             # Added capabilities take effect only for uid 0.
             runAsUser: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
+            # CRI-O's denies bpf(): see overlays/cri-o.
             seccompProfile: {type: RuntimeDefault}
+            # SELinux denies an ordinary container both bpf() and the node's bpffs.
+            seLinuxOptions: {type: spc_t}
             # The runtimes' default profile denies writes under /sys/fs/bpf.
             appArmorProfile: {type: Unconfined}
             capabilities:

@@ -10,6 +10,8 @@ spec:
   type: LoadBalancer
   # Only nodes with a ready daemon announce the address, and requests keep their source.
   externalTrafficPolicy: Local
+  # Where IPv6 comes first, the served address still needs IPv4, and the nodes find each other by IPv6.
+  ipFamilyPolicy: PreferDualStack
   allocateLoadBalancerNodePorts: false
   ports:
     - {name: dhcp, port: 67, protocol: UDP}

@@ -15,6 +15,8 @@ use crate::{
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Where the manifests look for the image.
+const REGISTRY: &str = "registry.example.com";
 const MEDIA: &str = "application/vnd.oci.image";
 
 /// Leaves `target/image/dhcp-fastpath.tar`, and beside it the binary for deploy/Containerfile.
@@ -28,7 +30,8 @@ pub fn build() -> Result<PathBuf> {
     Ok(image)
 }
 
-/// Empties `dir`, and leaves `NAME.tar` in it: an image that runs `binary` as /usr/bin/NAME.
+/// Empties `dir`, and leaves `NAME.tar` in it: the image REGISTRY/NAME:VERSION, which runs `binary` as
+/// /usr/bin/NAME.
 pub fn pack(dir: &Path, binary: &Path, name: &str, args: &[&str]) -> Result<PathBuf> {
     let architecture = match env::consts::ARCH {
         "x86_64" => "amd64",
@@ -67,8 +70,12 @@ pub fn pack(dir: &Path, binary: &Path, name: &str, args: &[&str]) -> Result<Path
         "layers": [layer],
     });
     let mut manifest = store_json("manifest.v1+json", manifest)?;
-    manifest["annotations"] =
-        json!({"org.opencontainers.image.ref.name": format!("{name}:{VERSION}")});
+    // containerd imports it under exactly this name, and a kubelet asks for a name with a registry.
+    let reference = format!("{REGISTRY}/{name}:{VERSION}");
+    manifest["annotations"] = json!({
+        "io.containerd.image.name": reference,
+        "org.opencontainers.image.ref.name": reference,
+    });
     let index = json!({"schemaVersion": 2, "manifests": [manifest]});
     fs::write(layout.join("index.json"), index.to_string())?;
     fs::write(layout.join("oci-layout"), json!({"imageLayoutVersion": "1.0.0"}).to_string())?;

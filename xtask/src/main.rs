@@ -89,7 +89,7 @@ impl Chore {
         use Tools::*;
         match self {
             Self::Demo(_) | Self::Soak(_) | Self::Fuzz(_) | Self::Replay(_) => &[Core],
-            Self::Cluster(_) => &[Core, Peers, Kubernetes, Cluster],
+            Self::Cluster(_) => &[Core, Peers, Kubernetes, Helm, Cluster],
             Self::Test(_) => &Tools::LAB,
             Self::Survey(_) => &[Core, Peers, NewerKea, Postgres],
             Self::Upgrade => &[Core],

@@ -4,6 +4,7 @@
 mod attach;
 mod batch;
 pub mod clock;
+mod denied;
 mod load;
 mod maps;
 pub mod memory;
@@ -16,7 +17,7 @@ mod recent;
 pub mod sockets;
 
 pub use attach::{Attachment, XdpMode};
-pub use load::{Datapath, detach};
+pub use load::{DaemonRuns, Datapath, detach};
 pub use maps::{ConfigMaps, LeaseMaps, NodeMaps};
 pub use orders::Orders;
 pub use recent::Hits;

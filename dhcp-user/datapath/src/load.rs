@@ -10,7 +10,10 @@ use aya::maps::MapData;
 use aya::programs::Xdp;
 use aya::{Ebpf, EbpfLoader};
 use dhcp_ebpf::maps::{Control, LAYOUT_VERSION, MEMOS_A_PLAN, Setup, plans_for};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use nix::unistd::{AccessFlags, faccessat};
 use zerocopy::IntoBytes;
 
 use super::maps::{ConfigMaps, LeaseMaps, NodeMaps, layout_of};
@@ -242,55 +245,61 @@ pub(super) fn pinned_links(pin_path: &Path) -> Result<Vec<String>> {
 
 pub(super) fn unpin(path: &Path) -> Result<()> {
     match fs::remove_file(path) {
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            bail!("cannot remove {}: {error}; run as root", path.display())
-        }
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(refused("remove", path, error)),
         _ => Ok(()),
     }
 }
 
 fn create_pin_folder(pin_path: &Path) -> Result<()> {
     require_bpffs(pin_path)?;
-    fs::create_dir_all(pin_path)
-        .map_err(|error| anyhow!("cannot create {}: {error}; run as root", pin_path.display()))
+    fs::create_dir_all(pin_path).map_err(|error| refused("create", pin_path, error))?;
+    // A folder that was there already would otherwise fail at the first pin.
+    match faccessat(AT_FDCWD, pin_path, AccessFlags::W_OK, AtFlags::AT_EACCESS) {
+        Err(errno @ (Errno::EACCES | Errno::EROFS)) => {
+            Err(refused("write to", pin_path, errno.into()))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn require_bpffs(pin_path: &Path) -> Result<()> {
-    let nearest = pin_path.ancestors().find_map(|folder| statfs(folder).ok());
-    if nearest.is_none_or(|filesystem| filesystem.filesystem_type() != BPF_FS_MAGIC) {
-        bail!(
-            "--pin-path {} is not on a bpffs. Mount one with `mount -t bpf bpf /sys/fs/bpf`, or give a path on one",
-            pin_path.display()
-        );
+    for folder in pin_path.ancestors() {
+        match statfs(folder) {
+            Ok(filesystem) if filesystem.filesystem_type() == BPF_FS_MAGIC => return Ok(()),
+            Ok(_) => break,
+            Err(errno @ Errno::EACCES) => return Err(refused("read", folder, errno.into())),
+            Err(_) => {}
+        }
     }
-    Ok(())
+    bail!(
+        "--pin-path {} is not on a bpffs. Mount one with `mount -t bpf bpf /sys/fs/bpf`, or give a path on one",
+        pin_path.display()
+    )
 }
 
+/// The folder is another process's.
+#[derive(Debug, thiserror::Error)]
+#[error("a daemon is running on {}; stop it first", .0.display())]
+pub struct DaemonRuns(PathBuf);
+
 fn lock(pin_path: &Path) -> Result<File> {
-    let folder = File::open(pin_path)
-        .with_context(|| format!("cannot open {}; run as root", pin_path.display()))?;
+    let folder = File::open(pin_path).map_err(|error| refused("open", pin_path, error))?;
     match folder.try_lock() {
         Ok(()) => Ok(folder),
-        Err(TryLockError::WouldBlock) => {
-            bail!("a daemon is running on {}; stop it first", pin_path.display())
-        }
-        Err(TryLockError::Error(error)) => {
-            Err(error).context(format!("cannot lock {}", pin_path.display()))
-        }
+        Err(TryLockError::WouldBlock) => Err(DaemonRuns(pin_path.into()).into()),
+        Err(TryLockError::Error(error)) => Err(refused("lock", pin_path, error)),
     }
+}
+
+/// One line for what the bpffs refused.
+fn refused(action: &str, path: &Path, error: std::io::Error) -> anyhow::Error {
+    let cure = super::denied::cure_for_bpffs(&error);
+    anyhow!("cannot {action} {}: {error}. {cure}", path.display())
 }
 
 /// One line for what the kernel refused. The verifier's log is shown at debug level.
 fn explain(action: &str, error: impl Into<anyhow::Error>) -> anyhow::Error {
     let error = error.into();
     tracing::debug!("{error:#}");
-    let cause = error.root_cause();
-    let cure = match cause.downcast_ref::<std::io::Error>().and_then(std::io::Error::raw_os_error) {
-        Some(libc::EPERM) => "Run as root, or with CAP_BPF, CAP_NET_ADMIN and CAP_PERFMON",
-        Some(libc::ENOMEM | libc::E2BIG) => "Lower --max-leases, or raise the memory limit",
-        _ => {
-            "It needs Linux 6.1 or later, and CAP_PERFMON; --log-level debug shows the kernel's reasons"
-        }
-    };
-    anyhow!("cannot {action}: {cause}. {cure}")
+    anyhow!("cannot {action}: {}. {}", error.root_cause(), super::denied::cure_for_bpf(&error))
 }

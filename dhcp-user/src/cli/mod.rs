@@ -4,6 +4,7 @@ mod advise;
 mod bypass;
 mod check;
 mod describe;
+mod detach;
 mod explain;
 mod flush;
 mod history;
@@ -24,7 +25,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::daemon;
 use crate::text::{self, Plain};
-use dhcp_datapath::{self as datapath, DEFAULT_PIN_PATH};
+use dhcp_datapath::DEFAULT_PIN_PATH;
 
 /// Answers DHCP renewals and PXE lookups in the kernel, in front of Kea
 #[derive(Parser)]
@@ -68,8 +69,10 @@ enum Command {
     /// Make the kernel forget leases until Kea has been asked again
     Flush(flush::Args),
     /// Take the program off every interface and drop its maps
-    #[command(after_help = "Example:\n  systemctl stop dhcp-fastpath && dhcp-fastpath detach")]
-    Detach(Pins),
+    Detach(detach::Args),
+    /// Do nothing until SIGTERM
+    #[command(hide = true)]
+    Idle,
     /// Check manifests, with no root, kernel or Kea
     Check(check::Args),
     /// Print a shell's completion script
@@ -118,12 +121,8 @@ fn execute(command: Command, warnings: &[String]) -> Result<ExitCode> {
             daemon::run(*args, &logging, warnings)?;
         }
         Command::Status(args) => return status::run(&args),
-        Command::Detach(Pins { pin_path }) => match datapath::detach(&pin_path)?.join(", ") {
-            names if names.is_empty() => {
-                writeln!(io::stdout(), "Nothing is attached under {}.", pin_path.display())?
-            }
-            names => writeln!(io::stdout(), "Detached from {names}.")?,
-        },
+        Command::Detach(args) => detach::run(&args)?,
+        Command::Idle => detach::idle()?,
         Command::Advise(args) => return advise::run(&args),
         Command::Check(args) => return check::run(&args),
         Command::Leases(args) => return leases::run(&args),

@@ -104,7 +104,8 @@ pub struct Args {
         long,
         env = "DHCP_FASTPATH_LISTEN",
         value_name = "IP:PORT",
-        default_value = "127.0.0.1:9067"
+        default_value = "127.0.0.1:9067",
+        value_parser = parse_socket
     )]
     pub listen: SocketAddr,
     #[command(flatten)]
@@ -211,7 +212,20 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a whole percentage from 0% to 100%")
 }
 
+/// An IPv6 address needs no brackets, since a manifest's `$(NODE_IP):9067` must do for both families.
+fn parse_socket(text: &str) -> Result<SocketAddr, &'static str> {
+    let without_brackets = || {
+        let (address, port) = text.rsplit_once(':')?;
+        Some(SocketAddr::new(address.parse().ok()?, port.parse().ok()?))
+    };
+    (text.parse().ok().or_else(without_brackets))
+        .ok_or("expected an address and a port, such as 192.0.2.21:9067 or [2001:db8::21]:9067")
+}
+
 fn parse_sibling(text: &str) -> Result<String, &'static str> {
+    if let Ok(socket) = parse_socket(text.trim()) {
+        return Ok(socket.to_string());
+    }
     let authority = text.trim().parse::<axum::http::uri::Authority>().ok();
     let is_whole = |it: &axum::http::uri::Authority| it.port().is_some() && !it.host().is_empty();
     let authority = authority.filter(|it| is_whole(it) && !it.as_str().contains('@'));
@@ -224,4 +238,17 @@ fn parse_vlan(text: &str) -> Result<(u16, Ipv4Addr), &'static str> {
     parts
         .filter(|(id, _)| (1..=4094).contains(id))
         .ok_or("expected a VLAN id and an address in its subnet, such as 13=198.18.13.1")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_siblings_ipv6_address_needs_no_brackets() {
+        for text in ["2001:db8::21:9067", "[2001:db8::21]:9067"] {
+            assert_eq!(parse_sibling(text).as_deref(), Ok("[2001:db8::21]:9067"));
+        }
+        assert!(parse_sibling("2001:db8::21").is_err());
+    }
 }

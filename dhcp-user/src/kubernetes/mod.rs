@@ -5,6 +5,7 @@ pub mod events;
 mod mirror;
 pub mod orders;
 pub mod peers;
+mod proxy;
 pub mod resources;
 pub mod siblings;
 mod trouble;
@@ -43,9 +44,12 @@ fn parse_name(name: &str) -> Result<String, &'static str> {
 /// A client by the usual rules: `$KUBECONFIG`, `~/.kube/config`, or the pod's service account.
 /// It does not need the API server to be there.
 pub async fn connect() -> anyhow::Result<Client> {
-    let mut config = kube::Config::infer().await.map_err(|error| {
-        anyhow::anyhow!("--kubernetes: {error}; run in a pod, or set KUBECONFIG")
-    })?;
+    let mut config =
+        kube::Config::infer().await.map_err(|error| match proxy::fault_in(&error) {
+            Some(fault) => anyhow::anyhow!("--kubernetes: {fault}"),
+            None => anyhow::anyhow!("--kubernetes: {error}; run in a pod, or set KUBECONFIG"),
+        })?;
+    config.proxy_url = proxy::choose(&config).context("--kubernetes")?;
     // Every caller has its own pace of retries, and must hear of a failure at once.
     config.default_retry = false;
     Client::try_from(config).context("--kubernetes: the kubeconfig cannot be used")

@@ -101,7 +101,7 @@ fn refusal(error: &kube::Error, verb: &'static str, namespace: &str) -> anyhow::
     let object = format!("the ConfigMap {namespace}/{NAME}");
     match (error, Trouble::of(error, verb, &object)) {
         (kube::Error::Api(status), _) if status.code == 404 => {
-            anyhow!("{object} is missing; apply deploy/base")
+            anyhow!("{object} is missing; apply deploy/base, or upgrade the Helm release")
         }
         (_, Trouble::Away(why)) => {
             anyhow!(

@@ -7,7 +7,7 @@ use std::{net::Ipv4Addr, path::PathBuf, process::Command};
 
 use serde_json::{Value, json};
 
-use crate::{Host, Kea, Lab, Process, run, tools, wait_until};
+use crate::{Host, Kea, Lab, Process, SERVED, run, tools, wait_until};
 pub use pod::Pod;
 
 pub const NAMESPACE: &str = "dhcp-system";
@@ -15,20 +15,46 @@ const ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 19, 41);
 pub const PORT: u16 = 6443;
 const ADMIN_TOKEN: &str = "lab-admin";
 
+pub fn chart() -> PathBuf {
+    tools::workspace().join("deploy/chart")
+}
+
+/// Helm, with nothing of the user's own settings.
+pub fn helm(host: &Host) -> Command {
+    let mut command = host.tool("helm");
+    command.env_clear().env("HOME", &host.dir);
+    command
+}
+
+/// The manifests that a folder of deploy/ stands for.
+#[track_caller]
+pub fn kustomize(host: &Host, folder: &str) -> String {
+    run(host.tool("kustomize").arg("build").arg(tools::workspace().join("deploy").join(folder)))
+}
+
 pub struct Cluster {
     pub host: Host,
+    /// The one that kubectl, Helm and new pods work in.
+    pub namespace: &'static str,
+    service_ranges: &'static str,
     api_server: Option<Process>,
     _etcd: Process,
 }
 
 impl Cluster {
     pub fn start(lab: &Lab) -> Self {
+        Self::with_service_ranges(lab, "10.96.0.0/24")
+    }
+
+    /// The family of the first range is that of a Service that asks for none.
+    pub fn with_service_ranges(lab: &Lab, service_ranges: &'static str) -> Self {
         let host = lab.server("api", ADDRESS);
         let etcd =
             host.spawn("etcd", host.tool("etcd").args(["--data-dir=etcd", "--log-level=warn"]));
         host.run("openssl ecparam -name prime256v1 -genkey -noout -out accounts.key");
         host.write("tokens.csv", format!("{ADMIN_TOKEN},admin,admin,system:masters\n"));
-        let mut cluster = Self { host, api_server: None, _etcd: etcd };
+        let mut cluster =
+            Self { host, namespace: NAMESPACE, service_ranges, api_server: None, _etcd: etcd };
         cluster.restart();
         cluster.kubectl(&["create", "namespace", NAMESPACE]);
         cluster
@@ -55,8 +81,8 @@ impl Cluster {
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
             "--kubelet-preferred-address-types=InternalIP",
-            "--service-cluster-ip-range=10.96.0.0/24",
         ]);
+        command.arg(format!("--service-cluster-ip-range={}", self.service_ranges));
         self.api_server = Some(self.host.spawn("apiserver", &mut command));
         wait_until("the API server to be ready", || {
             assert!(self.api_server().is_running(), "the API server refused to start");
@@ -79,7 +105,7 @@ impl Cluster {
             "kind": "Config",
             "clusters": [{"name": "lab", "cluster": {"server": server, "certificate-authority": self.certificate()}}],
             "users": [{"name": "lab", "user": {"token": Some(token).filter(|token| !token.is_empty())}}],
-            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab", "namespace": NAMESPACE}}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab", "namespace": self.namespace}}],
             "current-context": "lab",
         });
         // Running programs read it, and must never find it half written.
@@ -138,14 +164,23 @@ impl Cluster {
     /// Applies a folder of deploy/, such as `base`.
     #[track_caller]
     pub fn deploy(&self, folder: &str) {
-        self.apply(self.render(folder));
+        self.apply(kustomize(&self.host, folder));
     }
 
-    /// The manifests that a folder of deploy/ stands for.
+    /// Helm, as the administrator.
+    pub fn helm(&self) -> Command {
+        let mut command = helm(&self.host);
+        command.env("KUBECONFIG", self.admin_kubeconfig());
+        command
+    }
+
+    /// Installs or upgrades deploy/chart for the served address. Values that were set before stay.
     #[track_caller]
-    pub fn render(&self, folder: &str) -> String {
-        let folder = tools::workspace().join("deploy").join(folder);
-        run(self.host.tool("kustomize").arg("build").arg(folder))
+    pub fn install_chart(&self, release: &str, values: &[&str]) {
+        let mut command = self.helm();
+        command.args(["upgrade", "--install", "--reuse-values", release]).arg(chart());
+        command.arg(format!("--set=serverIP={SERVED}"));
+        run(command.args(values.iter().map(|value| format!("--set={value}"))));
     }
 
     /// Defines kinds that accept any field, given as kind and plural.

@@ -3,6 +3,7 @@
 
 use std::{
     fs,
+    net::{IpAddr, Ipv4Addr},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -10,7 +11,7 @@ use std::{
 use nix::mount::{MsFlags, mount};
 use serde_json::Value;
 
-use super::{Cluster, NAMESPACE, PORT};
+use super::{Cluster, PORT};
 use crate::{
     Host, Node,
     lab::{bind, mount_new, remount},
@@ -20,7 +21,13 @@ use crate::{
 const PROGRAM: &str = "usr/bin/dhcp-fastpath";
 const SERVICE_ACCOUNT: &str = "var/run/secrets/kubernetes.io/serviceaccount";
 
+/// Stands for [`Pod::host_ip`] in the environment, until the container starts.
+const HOST_IP: &str = "<status.hostIP>";
+
 pub struct Pod {
+    /// The node's primary address. At first it is 0.0.0.0, since the lab probes a node on its
+    /// loopback, and its siblings use its address.
+    pub host_ip: IpAddr,
     host: Host,
     root: PathBuf,
     words: Vec<String>,
@@ -73,7 +80,7 @@ impl Pod {
         fs::create_dir_all(&account).unwrap();
         let token = cluster.kubectl(&["create", "token", &text(&spec["serviceAccountName"])]);
         fs::write(account.join("token"), token.trim()).unwrap();
-        fs::write(account.join("namespace"), NAMESPACE).unwrap();
+        fs::write(account.join("namespace"), cluster.namespace).unwrap();
         fs::copy(cluster.certificate(), account.join("ca.crt")).unwrap();
 
         for kind in ["proc", "sysfs"] {
@@ -102,6 +109,7 @@ impl Pod {
         remount(&root, MsFlags::MS_RDONLY);
 
         Self {
+            host_ip: Ipv4Addr::UNSPECIFIED.into(),
             host: node.host.clone(),
             root,
             words: [entry].into_iter().chain(items(&container["args"]).map(text)).collect(),
@@ -114,7 +122,10 @@ impl Pod {
     pub fn command(&self) -> Command {
         let mut command = self.host.command(&self.words[0]);
         command.args(&self.words[1..]).args(["--interface", self.host.interface]);
-        command.env_clear().envs(self.environment.iter().cloned());
+        command.env_clear();
+        for (name, value) in &self.environment {
+            command.env(name, value.replace(HOST_IP, &self.host_ip.to_string()));
+        }
         sys::contain(&mut command, &self.root, self.capabilities.clone());
         command
     }
@@ -137,8 +148,7 @@ fn environment(cluster: &Cluster, container: &Value) -> Vec<(String, String)> {
     }
     for variable in items(&container["env"]) {
         let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
-            // The lab probes a node on its loopback, and its siblings use its address.
-            Some("status.hostIP") => "0.0.0.0".to_owned(),
+            Some("status.hostIP") => HOST_IP.to_owned(),
             Some(other) => panic!("the lab's pods have no {other}"),
             None => all.iter().fold(text(&variable["value"]), |value, (name, earlier)| {
                 value.replace(&format!("$({name})"), earlier)

@@ -1,10 +1,13 @@
 //! The product as deploy/ runs it, against a real etcd and kube-apiserver.
 
 mod access;
+mod chart;
 mod edits;
+mod ipv6;
 mod kube_proxy;
 mod orders;
 mod outages;
+mod proxies;
 
 use dhcp_lab::kubernetes::{Cluster, Pod};
 use dhcp_lab::*;

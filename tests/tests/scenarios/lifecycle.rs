@@ -100,6 +100,19 @@ fn detach_leaves_nothing_behind() {
 }
 
 #[test]
+fn detach_can_wait_for_the_daemon_to_stop() {
+    let (mut site, renewal) = site_with_a_client();
+    let detach = site.node.host.spawn("detach", site.node.cli("detach").arg("--wait"));
+    detach.wait_for_log("Waiting for the daemon");
+    site.node.hit(&renewal);
+
+    site.node.terminate();
+
+    detach.wait_for_log("Detached from eth0");
+    assert!(detach.wait().success() && !site.node.pin_path.exists());
+}
+
+#[test]
 fn bpftool_prints_named_fields() {
     let (site, renewal) = site_with_a_client();
     let dump = |map| serde_json::from_str::<Vec<Value>>(&site.node.dump(map)).unwrap();

@@ -5,6 +5,7 @@ mod bad_peers;
 mod commands;
 mod control_api;
 mod cutover;
+mod denials;
 mod drift;
 mod features;
 mod fleet;

@@ -15,10 +15,12 @@ fn page(name: &str) -> String {
 fn the_reference_names_every_flag_reason_and_metric() {
     let Site { node, .. } = &Site::start(LONG, &[]);
     let reference = page("reference.md");
-    let help =
-        ["run", "status", "leases", "explain", "trace", "flush", "history", "sync", "bypass"]
-            .map(|command| run(node.cli(command).arg("--help")))
-            .concat();
+    let help = [
+        "run", "status", "leases", "explain", "trace", "flush", "history", "sync", "bypass",
+        "detach",
+    ]
+    .map(|command| run(node.cli(command).arg("--help")))
+    .concat();
     let flags = help
         .lines()
         .filter_map(|line| line.strip_prefix("      --")?.split(' ').next())

@@ -6,7 +6,7 @@ use dhcp_lab::*;
 
 /// Runs `command` to its end, and checks that it fails with one line that has all of `words`.
 #[track_caller]
-fn assert_refuses(node: &Node, command: &mut Command, words: &[&str]) {
+pub fn assert_refuses(node: &Node, command: &mut Command, words: &[&str]) {
     let daemon = node.host.spawn("daemon", command.args(["--kea", &site::FIRST_KEA.to_string()]));
     wait_until("the daemon to give up", || !daemon.is_running());
     let log = daemon.log();

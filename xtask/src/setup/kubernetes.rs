@@ -9,12 +9,17 @@ use crate::shell;
 
 const SERVER: &str = "kubernetes-server=1.34";
 const ETCD: &str = "v3.6.4";
+const HELM: &str = "4.2.0";
 const KUBERNETES: &str = "v1.34.1";
 const KUSTOMIZE: &str = "v5.7.1";
 
 pub fn fetch_api(tools: &Path) -> Result<()> {
     let programs = ["etcd", "kube-apiserver", "kube-proxy", "kubectl", "kustomize"];
     fetch(tools, "kubernetes", &programs, &[SERVER, "kubernetes-client=1.34", "etcd", "kustomize"])
+}
+
+pub fn fetch_helm(tools: &Path) -> Result<()> {
+    fetch(tools, "helm", &["helm"], &[&format!("kubernetes-helm={HELM}")])
 }
 
 /// What it takes to run pods.
@@ -48,6 +53,10 @@ fn download(dir: &Path, name: &str) -> Result<PathBuf> {
                 "https://github.com/etcd-io/etcd/releases/download/{ETCD}/etcd-{ETCD}-linux-amd64.tar.gz"
             ),
             Some(format!("etcd-{ETCD}-linux-amd64/etcd")),
+        ),
+        "helm" => (
+            format!("https://get.helm.sh/helm-v{HELM}-linux-amd64.tar.gz"),
+            Some("linux-amd64/helm".into()),
         ),
         "kustomize" => (
             format!(

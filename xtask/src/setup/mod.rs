@@ -27,6 +27,7 @@ pub enum Tools {
     Postgres,
     Qemu,
     Kubernetes,
+    Helm,
     Prometheus,
     Cluster,
     Linters,
@@ -62,13 +63,14 @@ pub fn prepare(groups: &[Tools]) -> Result<()> {
 
 impl Tools {
     /// What the tests need.
-    pub const LAB: [Self; 7] = [
+    pub const LAB: [Self; 8] = [
         Self::Core,
         Self::Peers,
         Self::NewerKea,
         Self::Postgres,
         Self::Qemu,
         Self::Kubernetes,
+        Self::Helm,
         Self::Prometheus,
     ];
 
@@ -89,6 +91,7 @@ impl Tools {
             Self::Cluster => {
                 ("cluster", "the kubelet, the controllers, containerd, runc, CNI plugins and BIRD")
             }
+            Self::Helm => ("helm", "Helm"),
             Self::Prometheus => ("prometheus", "promtool"),
             Self::Linters => ("linters", "cargo-deny and actionlint"),
         }
@@ -146,6 +149,7 @@ impl Tools {
                 Suite::open(dir, "trixie")?.unpack_kernel("6.12")
             }
             Self::Kubernetes => kubernetes::fetch_api(dir),
+            Self::Helm => kubernetes::fetch_helm(dir),
             Self::Cluster => {
                 let bookworm = Suite::open(dir, "bookworm")?;
                 bookworm.unpack(&["bird2", "containerd", "containernetworking-plugins", "runc"])?;

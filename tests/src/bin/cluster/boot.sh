@@ -53,10 +53,10 @@ until [ -S /run/containerd/containerd.sock ]; do
     sleep 0.1
 done
 export CONTAINERD_NAMESPACE=k8s.io
-while read -r name archive; do
-    # The base name leaves out the archive's own, which has no registry and so confuses containerd.
-    ctr images import --base-name "$name" --index-name "$name" "$archive"
-done <images
+while read -r archive; do
+    ctr images import "$archive"
+done <archives
+ctr images tag --force "$IMAGE" "${IMAGE%:*}:$NEXT_TAG"
 
 kubelet --config kubelet.json --kubeconfig "$KUBECONFIG" --node-ip "$ADDRESS" \
     --root-dir "$PWD/kubelet" --cert-dir "$PWD/kubelet" >>kubelet.log 2>&1 &

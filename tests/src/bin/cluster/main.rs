@@ -6,6 +6,7 @@ mod cgroups;
 mod control_plane;
 mod fence;
 mod operator;
+mod removal;
 mod rig;
 mod shell;
 mod steps;
@@ -41,7 +42,7 @@ struct Args {
     /// Take renewing clients through these steps, or through all
     #[arg(long, value_name = "STEP", num_args = 0..)]
     test: Option<Vec<Step>>,
-    /// Leave the cluster up at the end, and open a shell with kubectl
+    /// Leave the cluster up at the end, and open a shell with kubectl and Helm
     #[arg(long)]
     keep: bool,
     /// The name of the cgroup that the fence has made for this run

@@ -10,13 +10,14 @@ use crate::{bgp::Router, cgroups::Cgroup, control_plane, worker::Worker};
 /// Short, so that clients earn holds in a minute and would lose their addresses in any long fault.
 pub const LIFETIME: u32 = 20;
 
+/// Nothing may depend on this name.
+pub const RELEASE: &str = "lab";
+
 pub struct Rig {
     pub workers: [Worker; 3],
     pub router: Router,
     pub keas: [Kea; 2],
     pub cluster: Cluster,
-    /// Another name of the image that deploy/ names, to update to.
-    pub next_image: String,
     _control_plane: [Process; 2],
     pub lab: Lab,
 }
@@ -38,16 +39,11 @@ impl Rig {
         let cluster = Cluster::start(&lab);
         let _control_plane = control_plane::start(&cluster);
 
-        let manifests = cluster.render("base");
-        let name = manifests.lines().find_map(|line| line.trim().strip_prefix("image: "));
-        let name = name.expect("deploy/base names an image");
-        let next_image = format!("{name}-next");
-        let images = [(image, name), (image, &next_image)];
         let hosts = [(); 3].map(|()| lab.server("node", site::FIRST_NODE));
         let router = Router::start(&lab, &hosts);
         cgroup.hand_down_controllers();
-        let mut workers =
-            hosts.map(|host| Worker::new(host, cgroup, cluster.admin_kubeconfig(), pause, &images));
+        let mut workers = hosts
+            .map(|host| Worker::new(host, cgroup, cluster.admin_kubeconfig(), &[image, pause]));
         workers.iter_mut().for_each(Worker::boot);
 
         let timers = json!({"heartbeat-delay": 1000, "max-response-delay": 10_000});
@@ -55,7 +51,7 @@ impl Rig {
         cluster.install_site("v1alpha1");
         cluster.report_kea(&keas.each_ref(), true);
 
-        let rig = Self { workers, router, keas, cluster, next_image, _control_plane, lab };
+        let rig = Self { workers, router, keas, cluster, _control_plane, lab };
         wait_until("three ready nodes", || rig.workers.iter().all(|it| rig.node_is_ready(it)));
         println!("The nodes are ready after {:.0} s.", now() - start);
         rig

@@ -6,7 +6,11 @@ use clap::ValueEnum;
 use dhcp_lab::*;
 use serde_json::{Value, json};
 
-use crate::rig::{LIFETIME, Rig};
+use crate::{
+    removal,
+    rig::{LIFETIME, RELEASE, Rig},
+    worker::NEXT_TAG,
+};
 
 const CLIENTS: usize = 200;
 /// A client has settled once Kea holds its address this long. At least half of that is always left.
@@ -30,6 +34,8 @@ pub enum Step {
     Reboot,
     /// A node is cut off from Kea
     CutOff,
+    /// Removal, with Helm and with deploy/detach: the clients go back to Kea
+    Removal,
 }
 
 pub struct Story {
@@ -48,8 +54,8 @@ impl Story {
         self.step("Install: clients that renew at Kea move to the nodes", Self::take_over);
     }
 
-    /// Runs the steps that are `wanted`, or all if none is. Their order is fixed, since the last
-    /// admits clients that have no holds.
+    /// Runs the steps that are `wanted`, or all if none is. Their order is fixed, since `cut-off`
+    /// admits clients that have no holds, and `removal` leaves nothing to test.
     pub fn test(&mut self, wanted: &[Step]) {
         self.step("The clients earn holds", Self::settle);
         for step in
@@ -63,6 +69,10 @@ impl Story {
                 Step::Hang => Self::hang,
                 Step::Reboot => Self::reboot_in_outage,
                 Step::CutOff => Self::cut_off,
+                Step::Removal => {
+                    self.remove(&title);
+                    continue;
+                }
             };
             self.step(&title, body);
         }
@@ -81,7 +91,7 @@ impl Story {
         self.crowd.admit(CLIENTS);
         self.crowd.all_renew();
 
-        cluster.deploy("base");
+        cluster.install_chart(RELEASE, &[]);
         // PureLB's allocator does this, and kube-proxy acts on it.
         let address =
             json!({"status": {"loadBalancer": {"ingress": [{"ip": SERVED}]}}}).to_string();
@@ -116,12 +126,15 @@ impl Story {
     }
 
     fn rolling_update(&mut self) {
-        let Rig { cluster, next_image, router, .. } = &self.rig;
+        let Rig { cluster, router, .. } = &self.rig;
         let earlier = router.history().len();
-        cluster.kubectl(&["set", "image", "daemonset/dhcp-fastpath", &format!("*={next_image}")]);
+        cluster.install_chart(RELEASE, &[&format!("image.tag={NEXT_TAG}")]);
         self.wait("three new pods", || {
             let pods = self.rig.pods();
-            pods.iter().flatten().filter(|pod| pod.is_ready && pod.image == *next_image).count()
+            pods.iter()
+                .flatten()
+                .filter(|pod| pod.is_ready && pod.image.ends_with(NEXT_TAG))
+                .count()
                 == 3
         });
         self.wait_for_route("to all three nodes", &self.rig.addresses());
@@ -177,6 +190,17 @@ impl Story {
         self.wait("the partition to outlast an outage", || now() > since + OUTAGE_SECONDS);
         assert_eq!(self.rig.router.history().len(), changes, "the route did not stay withdrawn");
         node.reconnect();
+    }
+
+    fn remove(&self, title: &str) {
+        println!("\n{title}");
+        let (start, Rig { lab, keas: [primary, _], .. }) = (now(), &self.rig);
+        lab.router.ip(&format!("route add {SERVED}/32 via {} metric 1", primary.host.address));
+        removal::with_helm(&self.rig);
+        removal::with_the_manifest(&self.rig);
+        self.crowd.all_renew();
+        self.assert_no_loss();
+        println!("   ok in {:.0} s", now() - start);
     }
 
     fn ride_out(&self, since: f64) {

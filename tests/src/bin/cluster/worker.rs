@@ -14,7 +14,11 @@ use crate::{
     cgroups::{Cgroup, Made},
 };
 
-const PAUSE: &str = "lab.invalid/pause:1";
+/// The names that xtask has written into the archives. The manifests must use the first.
+const IMAGE: &str = concat!("registry.example.com/dhcp-fastpath:", env!("CARGO_PKG_VERSION"));
+const PAUSE: &str = concat!("registry.example.com/busybox:", env!("CARGO_PKG_VERSION"));
+/// Another tag of the same image, to update to.
+pub const NEXT_TAG: &str = "next";
 const LOG_LINES_SHOWN: usize = 60;
 
 /// The cgroup namespace has its root where the process is when it is made, so joining comes first.
@@ -30,17 +34,11 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// A node that is switched off. `images` are archives, with the names to import them under.
-    pub fn new(
-        host: Host,
-        parent: &Cgroup,
-        kubeconfig: PathBuf,
-        pause: &Path,
-        images: &[(&Path, &str)],
-    ) -> Self {
+    /// A node that is switched off. It imports the images in `archives` when it boots.
+    pub fn new(host: Host, parent: &Cgroup, kubeconfig: PathBuf, archives: &[&Path]) -> Self {
         let cgroup = parent.child(&host.name);
-        let line = |(archive, name): &(&Path, &str)| format!("{name} {}\n", archive.display());
-        host.write("images", String::from_iter(images.iter().chain([&(pause, PAUSE)]).map(line)));
+        let lines = archives.iter().map(|archive| format!("{}\n", archive.display()));
+        host.write("archives", String::from_iter(lines));
         host.write("boot.sh", include_str!("boot.sh"));
         host.write("announce.sh", include_str!("announce.sh"));
         host.write("cgroups.fstab", cgroup.fstab());
@@ -60,7 +58,7 @@ impl Worker {
         let path = path.unwrap().to_owned();
         command.env_clear().env("PATH", path).env("KUBECONFIG", &self.kubeconfig);
         command.env("NODE", &self.host.name).env("ADDRESS", self.host.address.to_string());
-        command.env("SERVED", SERVED.to_string());
+        command.env("SERVED", SERVED.to_string()).env("IMAGE", IMAGE).env("NEXT_TAG", NEXT_TAG);
         self.running = Some((self.host.spawn("boot", &mut command), made));
     }
 
@@ -73,6 +71,12 @@ impl Worker {
     pub fn power_on_again(&mut self, lab: &Lab) {
         self.host = lab.recreate_server(&self.host);
         self.boot();
+    }
+
+    /// Whether the daemon's folder is on the node's own bpffs.
+    pub fn has_pins(&self) -> bool {
+        let (init, _) = self.running.as_ref().expect("the node is switched off");
+        fs::exists(format!("/proc/{}/root/sys/fs/bpf/dhcp-fastpath", init.id())).unwrap()
     }
 
     pub fn is_running(&self) -> bool {
