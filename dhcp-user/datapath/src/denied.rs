@@ -6,7 +6,8 @@
 use std::{fs, io};
 
 use aya::maps::{MapData, MapError};
-use aya::programs::ProgramError;
+use aya::programs::{ProgramError, ProgramType};
+use aya::sys::is_program_supported;
 use libc::{E2BIG, EACCES, ENOENT, ENOMEM, ENOSYS, EPERM, EROFS};
 
 const CAP_NET_ADMIN: u64 = 1 << 12;
@@ -19,8 +20,8 @@ const SECCOMP: &str = "A seccomp filter denies bpf(), as CRI-O's default profile
     seccompProfile to Unconfined; under systemd, add bpf to SystemCallFilter";
 const SELINUX: &str = "SELinux or another security module denies bpf(). In a pod, set \
     seLinuxOptions.type to spc_t; `ausearch -m avc` shows the denial";
-const USER_NAMESPACE: &str = "It has the capabilities, but they do not count in a user namespace. \
-    Run it outside of a rootless container";
+const USER_NAMESPACE: &str = "It has the capabilities, so it is in a user namespace, or a security \
+    module denies bpf(). Run it outside of a rootless container, or exempt it from that module";
 const MEMORY: &str = "Lower --max-leases, or raise the memory limit";
 const VERIFIER: &str = "This kernel's verifier rejects it. It needs Linux 6.1 or later; there, \
     report this with `uname -r` and the output of --log-level debug";
@@ -31,6 +32,15 @@ const UNKNOWN: &str = "It needs Linux 6.1 or later; --log-level debug shows the 
 struct Powers {
     has_capabilities: bool,
     is_filtered: bool,
+}
+
+/// aya learns the kernel's features by loading small programs. Where that is denied it takes the
+/// kernel for an old one, and fails later with no errno. This gives the denial instead.
+pub(super) fn unmask(error: anyhow::Error) -> anyhow::Error {
+    if errno(&error).is_some() {
+        return error;
+    }
+    is_program_supported(ProgramType::Xdp).err().map_or(error, Into::into)
 }
 
 /// The cure for an error from making the maps or loading a program.
@@ -52,14 +62,13 @@ pub(super) fn cure_for_bpffs(error: &io::Error) -> &'static str {
 }
 
 fn cure(error: &anyhow::Error, powers: Powers) -> &'static str {
-    let errno = error.root_cause().downcast_ref().and_then(io::Error::raw_os_error);
     let verifier_log = error.chain().find_map(|cause| match cause.downcast_ref() {
         Some(ProgramError::LoadError { verifier_log, .. }) => Some(verifier_log.to_string()),
         _ => None,
     });
     // A security module is asked first, so after its refusal the log is empty.
     let has_verified = verifier_log.as_ref().is_some_and(|log| !log.is_empty());
-    match errno {
+    match errno(error) {
         Some(ENOMEM) => MEMORY,
         Some(E2BIG) if verifier_log.is_none() => MEMORY,
         // Without CAP_PERFMON the verifier is stricter. And most filters go by the capabilities.
@@ -71,6 +80,10 @@ fn cure(error: &anyhow::Error, powers: Powers) -> &'static str {
         Some(EACCES) => SELINUX,
         _ => UNKNOWN,
     }
+}
+
+fn errno(error: &anyhow::Error) -> Option<i32> {
+    error.root_cause().downcast_ref().and_then(io::Error::raw_os_error)
 }
 
 /// Every container has a filter, so this tries it: the kernel tells anyone that a path is not there.

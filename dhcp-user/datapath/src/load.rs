@@ -301,5 +301,6 @@ fn refused(action: &str, path: &Path, error: std::io::Error) -> anyhow::Error {
 fn explain(action: &str, error: impl Into<anyhow::Error>) -> anyhow::Error {
     let error = error.into();
     tracing::debug!("{error:#}");
+    let error = super::denied::unmask(error);
     anyhow!("cannot {action}: {}. {}", error.root_cause(), super::denied::cure_for_bpf(&error))
 }

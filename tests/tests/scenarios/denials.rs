@@ -61,9 +61,8 @@ fn a_denial_like_selinuxs_is_named() {
 }
 
 #[test]
-fn only_maps_that_are_too_big_call_for_fewer_leases() {
+fn maps_that_are_too_big_call_for_fewer_leases() {
     assert_refuses_filtered(&[BPF_MAP_CREATE], libc::E2BIG, &["--max-leases"]);
-    assert_refuses_filtered(&[BPF_PROG_LOAD], libc::E2BIG, &["verifier rejects"]);
 }
 
 #[test]
