@@ -6,7 +6,7 @@ use dhcp_lab::*;
 
 /// Runs `command` to its end, and checks that it fails with one line that has all of `words`.
 #[track_caller]
-fn assert_refuses(node: &Node, command: &mut Command, words: &[&str]) {
+pub fn assert_refuses(node: &Node, command: &mut Command, words: &[&str]) {
     assert_ends(node, command.args(["--kea", &site::FIRST_KEA.to_string()]), words);
 }
 

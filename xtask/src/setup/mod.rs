@@ -28,6 +28,7 @@ pub enum Tools {
     Qemu,
     Igb,
     Kubernetes,
+    Helm,
     Prometheus,
     Cluster,
     Linters,
@@ -63,13 +64,14 @@ pub fn prepare(groups: &[Tools]) -> Result<()> {
 
 impl Tools {
     /// What the tests need.
-    pub const LAB: [Self; 7] = [
+    pub const LAB: [Self; 8] = [
         Self::Core,
         Self::Peers,
         Self::NewerKea,
         Self::Postgres,
         Self::Qemu,
         Self::Kubernetes,
+        Self::Helm,
         Self::Prometheus,
     ];
 
@@ -91,6 +93,7 @@ impl Tools {
             Self::Cluster => {
                 ("cluster", "the kubelet, the controllers, containerd, runc, CNI plugins and BIRD")
             }
+            Self::Helm => ("helm", "Helm"),
             Self::Prometheus => ("prometheus", "promtool"),
             Self::Linters => ("linters", "cargo-deny and actionlint"),
         }
@@ -163,6 +166,7 @@ impl Tools {
                 trixie.unpack_kernel("linux-image-amd64", "6.12", "linux-6.12-full")
             }
             Self::Kubernetes => kubernetes::fetch_api(dir),
+            Self::Helm => kubernetes::fetch_helm(dir),
             Self::Cluster => {
                 let bookworm = Suite::open(dir, "bookworm")?;
                 bookworm.unpack(&["bird2", "containerd", "containernetworking-plugins", "runc"])?;
