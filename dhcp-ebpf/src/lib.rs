@@ -20,6 +20,7 @@ pub mod flood;
 pub mod limit;
 pub mod maps;
 pub mod reason;
+pub mod v6;
 pub mod verifier;
 pub mod wire;
 

@@ -18,3 +18,4 @@ pub mod running;
 pub mod site;
 pub mod text;
 pub mod unknown;
+pub mod v6;
