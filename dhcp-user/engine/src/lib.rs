@@ -37,6 +37,7 @@ mod sync;
 #[cfg(test)]
 mod tests;
 mod time;
+pub mod v6;
 mod watch;
 mod witness;
 

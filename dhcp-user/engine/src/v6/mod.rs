@@ -1,0 +1,3 @@
+//! What is particular to DHCPv6.
+
+pub mod maps;
