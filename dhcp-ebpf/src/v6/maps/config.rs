@@ -77,10 +77,10 @@ plain! {
         /// Id of the subnet's [`OptionSet`]. Never 0.
         pub options: u32,
         /// [`Subnet::PERSONAL`] and the other marks.
-        pub marks: u16,
+        pub marks: u32,
         /// Not 0: every request misses, because the subnet is forwarded whole.
-        pub forwarded: u8,
-        pub pool_count: u8,
+        pub forwarded: u16,
+        pub pool_count: u16,
         /// The bits that [`Classes::passes`] must all have.
         pub guard: u64,
         /// Options that may differ from Kea's. A reply that would involve one misses.
@@ -128,15 +128,15 @@ impl LinkKey {
 
 impl Subnet {
     /// Some client here may have options or classes of its own, so a request without a lease misses.
-    pub const PERSONAL: u16 = 1;
+    pub const PERSONAL: u32 = 1;
     /// As [for DHCPv4](crate::maps::Subnet::AFRESH_TO_KEA).
-    pub const AFRESH_TO_KEA: u16 = 2;
-    pub const RAPID_COMMIT: u16 = 4;
+    pub const AFRESH_TO_KEA: u32 = 2;
+    pub const RAPID_COMMIT: u32 = 4;
     /// In [`Subnet::drift`], the code that every reply involves.
     pub const EVERY_REPLY: u8 = 0;
 
     #[inline(always)]
-    pub fn is(&self, mark: u16) -> bool {
+    pub fn is(&self, mark: u32) -> bool {
         self.marks & mark != 0
     }
 }
