@@ -1,21 +1,25 @@
 //! What a driver tells the engine, and what it is told to do.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
-use dhcp_ebpf::maps::{Answered, ClientKey, Control, Interface, Ipv4, MAX_INTERFACES, OnLinkKey};
+use dhcp_config::site::Site;
+use dhcp_ebpf::maps::{Control, Interface, Ipv4, MAX_INTERFACES, OnLinkKey};
 
 use crate::forward::Arrived;
+use crate::history::Entry;
+use crate::leases::Orphan;
 use crate::kea::{Answer, Peers, Question};
 use crate::publish::{Coverage, Done, Job};
 use crate::siblings::{Line, Listed, Name};
 
-pub enum Event<'a> {
+/// `C` is the family's compiled config.
+pub enum Event<'a, C = Site> {
     /// A frame that the kernel has not answered.
     Request(Arrived<'a>),
     /// A datagram that looks like a reply.
     Reply {
-        from: Ipv4Addr,
+        from: IpAddr,
         payload: &'a [u8],
     },
     /// [`Engine::wake_at`](crate::Engine::wake_at) has come.
@@ -23,7 +27,7 @@ pub enum Event<'a> {
     /// What became of an [`Action::Ask`].
     Answer(Answer),
     /// What became of an [`Action::Work`].
-    Done(Done),
+    Done(Done<C>),
     /// Where Kea is. Probes, and so syncs, begin with the first of these.
     Peers(Peers),
     /// Who the siblings are. If none is listed, they are unknown.
@@ -40,23 +44,26 @@ pub enum Event<'a> {
         on_link: Vec<(OnLinkKey, Ipv4)>,
     },
     /// Entries of the map `clients` that seem to have lost their lease.
-    Orphans(Vec<ClientKey>),
+    Orphans(Vec<Orphan>),
     /// What the kernel has answered since the last of these, and how many more it had no room for.
-    Hits(Vec<Answered>, u64),
+    Hits(Vec<Entry>, u64),
     /// Whether the kernel must answer nothing.
     Bypass(bool),
     /// The operator wants the config and all leases read now.
     Sync,
+    /// Whether the engine for DHCPv4 is ready. The node has one route for both families, and for that
+    /// DHCPv4 decides first, so that no two nodes withdraw in favour of each other.
+    OtherFamily { is_ready: bool },
     /// Become unready, and stop once the route has had time to drain. A second one stops at once.
     Drain,
     Stop,
 }
 
 /// To be done in the order given.
-pub enum Action {
-    /// A datagram to port 67, from there or from [`Policy::relay_port`](crate::Policy::relay_port).
+pub enum Action<C = Site> {
+    /// A datagram to Kea's port, from there or from [`Policy::relay_port`](crate::Policy::relay_port).
     ToKea {
-        peer: Ipv4Addr,
+        peer: IpAddr,
         payload: Vec<u8>,
     },
     /// `waited` is the time that Kea took.
@@ -71,7 +78,7 @@ pub enum Action {
     /// A command for Kea's control API. Each must end in one [`Event::Answer`].
     Ask(Question),
     /// Slow work for another thread, one job after the other.
-    Work(Job),
+    Work(Job<C>),
     /// What a snapshot says has changed in a way that others may be waiting for.
     SyncEnded {
         completed: bool,

@@ -14,10 +14,15 @@
 //! | What a node would do, for `advise` and `status --survive` | `outlook/` |
 //! | What it has lately done for a client | `history/` |
 //!
+//! An engine serves one family, [`V4`] or [`V6`]. What differs between the two is behind three traits:
+//! [`config::Config`], [`leases::Store`] and [`Protocol`].
+//!
 //! Two things do not go through actions. Logs go to `tracing`. And the maps of leases are reached
 //! through [`leases::LeaseMap`], whose calls never wait: the kernel evicts from them too, so they
 //! must be read, and a copy here would double a lease's memory.
 
+pub mod address;
+pub mod config;
 mod engine;
 mod event;
 pub mod forward;
@@ -41,6 +46,9 @@ pub mod v6;
 mod watch;
 mod witness;
 
+pub use address::Family;
+pub use forward::Protocol;
+pub use leases::V4;
 pub use engine::{Engine, Inherited};
 pub use event::{Action, Event};
 pub use holds::{NoHolds, PoolUse};

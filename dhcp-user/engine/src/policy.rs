@@ -1,16 +1,17 @@
 //! What the operator has chosen.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use dhcp_ebpf::maps::{Control, LAYOUT_VERSION, max_hold};
 
-use crate::Seconds;
+use crate::{Seconds, address};
 
 /// The flags of `run` that bear on a decision.
 #[derive(Clone, Debug)]
 pub struct Policy {
-    pub served: Vec<Ipv4Addr>,
+    /// Those of the engine's family.
+    pub served: Vec<IpAddr>,
     pub max_hold: MaxHold,
     /// The share of a pool, from 0 to 1, above which its holds drain.
     pub hold_pool_limit: Option<f64>,
@@ -25,7 +26,7 @@ pub struct Policy {
     /// `None` follows what Kea can answer.
     pub miss_limit: Option<u32>,
     pub drain: Duration,
-    /// Where Kea must reply to, if a Kea on this machine has port 67.
+    /// Where Kea must reply to, if a Kea on this machine has its port.
     pub relay_port: Option<u16>,
 }
 
@@ -95,7 +96,7 @@ impl Policy {
         // Shadow mode must change nothing that Kea sees.
         let limit = |given| if self.shadow { 0 } else { given };
         let max_hold = if self.shadow { MaxHold::given(Seconds(0)) } else { self.max_hold };
-        let served = |i| self.served.get(i).or(self.served.first()).map(Ipv4Addr::octets);
+        let served = |i| self.served.get(i).or(self.served.first()).copied().map(address::v4);
         Control {
             layout_version: LAYOUT_VERSION,
             shadow: if self.shadow { Control::SHADOW } else { 0 },

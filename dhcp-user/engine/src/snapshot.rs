@@ -1,19 +1,19 @@
 //! What a node says of itself. Taking a snapshot is quick. Turning it into words takes long at a
 //! large site, and is for another thread.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dhcp_config::resources::{Finding, FindingKind, Resources};
-use dhcp_config::site::{Site, barred};
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::forward::Counts;
 use crate::history::UnansweredClient;
 use crate::holds::Holds;
-use crate::leases::Range;
+use crate::address::Range;
+use crate::config::{Limits, View};
 use crate::publish::Coverage;
 use crate::siblings::{Name, SiblingReport};
 use crate::sync::{Freshness, Timing};
@@ -46,10 +46,10 @@ pub struct Snapshot {
     /// The latest first.
     pub unanswered: Vec<UnansweredClient>,
     /// The served addresses that no request is known to have come to.
-    pub unreached: Vec<Ipv4Addr>,
+    pub unreached: Vec<IpAddr>,
     /// The ways to a Kea that says that it serves, and answers no DHCP.
     pub(crate) silent_paths: Option<String>,
-    pub(crate) site: Arc<Site>,
+    pub(crate) site: Arc<dyn View>,
     pub(crate) coverage: Coverage,
     pub(crate) disagreements: Arc<[Finding]>,
     pub(crate) drifts: Vec<(u32, Drift)>,
@@ -67,7 +67,7 @@ pub struct Snapshot {
 #[serde(default)]
 pub struct SubnetReport {
     pub id: u32,
-    pub prefix: Ipv4Net,
+    pub prefix: IpNet,
     pub pools: PoolUse,
     /// Why it is forwarded whole.
     pub forwarded: Option<String>,
@@ -85,17 +85,16 @@ impl Snapshot {
     pub const MAX_FINDINGS: usize = 1000;
 
     pub fn subnets(&self) -> Vec<SubnetReport> {
-        let subnets = self.site.tables.subnets.values().map(|subnet| {
-            let facts = self.site.subnets.get(&subnet.id);
+        let subnets = self.site.subnets().map(|subnet| {
+            let Limits { forwarded, witnessed_only, barred } = self.site.limits(subnet.id);
             SubnetReport {
                 id: subnet.id,
-                prefix: Ipv4Net::new(subnet.network.into(), subnet.prefix as u8)
-                    .unwrap_or_default(),
-                pools: self.holds.pool_use(subnet),
-                forwarded: facts.and_then(|facts| facts.forwarded.clone()),
-                witnessed_only: facts.and_then(|facts| facts.witnessed_only.clone()),
-                no_holds: self.holds.longest(subnet, None, subnet.lifetime, self.freshness).err(),
-                barred: barred(subnet).collect(),
+                prefix: subnet.prefix,
+                pools: self.holds.pool_use(subnet.id),
+                forwarded,
+                witnessed_only,
+                no_holds: self.holds.longest(&subnet, None, subnet.lifetime, self.freshness).err(),
+                barred,
                 drift: !subnet.drift.is_empty(),
             }
         });
@@ -110,7 +109,7 @@ impl Snapshot {
         };
         let object_of = resources.objects_by_prefix();
         let witnessed = self.drifts.iter().filter_map(|(id, drift)| {
-            let object = object_of(self.site.subnets.get(id)?.prefix);
+            let object = object_of(self.site.subnet(*id)?.prefix);
             Some(object.finding(FindingKind::Drift, drift.to_string()))
         });
         let without_holds = subnets.iter().filter_map(|subnet| {
@@ -123,7 +122,7 @@ impl Snapshot {
             Some(object_of(subnet.prefix).finding(kind, why.meaning()))
         });
         let of_resources = resources.findings.iter().chain(&*self.disagreements).cloned();
-        let of_kea = first.into_iter().chain(self.site.findings.iter().cloned());
+        let of_kea = first.into_iter().chain(self.site.findings().iter().cloned());
         let all = of_kea.chain(of_resources).chain(witnessed).chain(without_holds);
         all.take(Self::MAX_FINDINGS).collect()
     }
@@ -131,19 +130,7 @@ impl Snapshot {
     /// What keeps requests from hitting and concerns no one object, with its cure.
     pub fn advice(&self, cure_for_unknown_siblings: &str) -> Vec<String> {
         let site = &self.site;
-        let classes = site.doubtful_classes.iter().take(Self::MAX_FINDINGS);
-        let mut advice: Vec<_> = classes
-            .map(|(name, why)| {
-                format!("class {name}: {why}; requests that it might affect go to Kea")
-            })
-            .collect();
-        advice.extend(site.exceptions.iter().take(Self::MAX_FINDINGS).cloned());
-        advice.extend(site.hidden_subnets.iter().take(Self::MAX_FINDINGS).map(|prefix| {
-            format!(
-                "subnet {prefix} overlaps one with a lower id, which Kea will serve its relay's \
-                 clients from; remove the overlap, or give it the lower id"
-            )
-        }));
+        let mut advice = Vec::from_iter(site.advice().take(Self::MAX_FINDINGS));
         // A sync that works takes a moment, which is not worth a warning.
         if self.is_in_doubt && self.sync.error.is_some() {
             advice.push(
@@ -160,17 +147,10 @@ impl Snapshot {
                  to Kea, and only pools under 50% earn holds; {cure_for_unknown_siblings}"
             ));
         }
-        if self.counts.doubtful_naks > 0 && site.subnets.is_empty() {
+        if self.counts.doubtful_naks > 0 && !site.is_from_kea() {
             advice.push(
                 "NAKs to relays are dropped until Kea's config has been read, so a client that has \
                  moved waits longer; check --kea-api"
-                    .into(),
-            );
-        }
-        if site.stashes_agent_options {
-            advice.push(
-                "Kea's stash-agent-options has no effect behind a node, so a unicast renewal has no \
-                 circuit id; reserve by MAC or client id, and do not test relay4"
                     .into(),
             );
         }
@@ -193,13 +173,12 @@ impl Snapshot {
         let silent = self.silent_paths.as_ref().map(|paths| {
             format!(
                 "Kea's control API says that it serves, but no DHCP comes back; check the path for \
-                 UDP port 67 between {paths}, both ways, and Kea's lease database"
+                 UDP port {} between {paths}, both ways, and Kea's lease database", self.site.family().server_port()
             )
         });
         let bypassed = self.is_bypassed.then(|| {
-            "Kea sends more ACKs than the nodes get, so some DHCP bypasses them: syncs are frequent, \
-             and only pools under 50% earn holds. Point every relay at the served address"
-                .into()
+            format!("Kea sends more {} than the nodes get, so some DHCP bypasses them: syncs are frequent, \
+             and only pools under 50% earn holds. Point every relay at the served address", self.site.family().pick("ACKs", "Replies"))
         });
         silent.into_iter().chain(bypassed)
     }

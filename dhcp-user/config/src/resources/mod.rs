@@ -16,7 +16,6 @@ mod tests;
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap};
 
-use ipnet::Ipv4Net;
 
 pub use architectures::Architectures;
 pub use class::{KeaClientClass, same_class};
@@ -99,9 +98,9 @@ impl Resources {
     }
 
     /// Gives the object to blame for something about the subnet with a prefix.
-    pub fn objects_by_prefix(&self) -> impl Fn(Ipv4Net) -> Object {
-        let all = self.subnets.values().rev().map(|subnet| (subnet.prefix, &subnet.origin.object));
-        let all: HashMap<_, _> = all.collect();
+    pub fn objects_by_prefix(&self) -> impl Fn(ipnet::IpNet) -> Object {
+        let all = self.subnets.values().rev().map(|subnet| (subnet.prefix.into(), &subnet.origin.object));
+        let all: HashMap<ipnet::IpNet, _> = all.collect();
         move |prefix| match all.get(&prefix) {
             Some(&object) => object.clone(),
             None => Object { kind: "subnet".into(), name: prefix.to_string(), ..Object::default() },

@@ -3,24 +3,25 @@
 
 use super::Engine;
 use crate::holds::giving_back::{self, GivingBack};
-use crate::leases::LeaseMap;
+use crate::config::View;
+use crate::history::Client;
 use crate::readiness::Silence;
 use crate::siblings::{End, Ended, Line, Name, Pulse};
-use crate::{Action, Instant, KeaState, host};
-use dhcp_ebpf::maps::{Control, Subnet};
+use crate::{Action, Instant, KeaState, Protocol};
+use dhcp_ebpf::maps::Control;
 
-impl<M: LeaseMap> Engine<M> {
+impl<P: Protocol> Engine<P> {
     pub(super) fn hear(&mut self, from: &Name, line: Line, now: Instant) {
         if let Line::Pulse(pulse) = line {
             return self.siblings.pulsed(from, pulse, now);
         }
         // Until its first pulse a feed counts as unheard, and may be this node's own.
         let Some((speaker, last_pulse)) = self.siblings.speaker(from) else { return };
-        self.watch.note(&line, self.publisher.site());
+        self.watch.note(&line, &**self.publisher.site());
         match line {
             Line::Acked(ack) => {
                 self.forwarder.forget_renewal(ack.address);
-                ack.holder.mac.into_iter().for_each(|mac| self.history.unanswered.forget(mac, now));
+                ack.holder.mac.into_iter().for_each(|mac| self.history.unanswered.forget(Client::Mac(mac), now));
                 self.holds.count_assigned(ack.address, &self.leases, now);
                 self.leases.hinted(self.publisher.site(), ack, now);
             }
@@ -42,14 +43,14 @@ impl<M: LeaseMap> Engine<M> {
         self.giving_back.released(ended.address, now);
         let Some(entry) = self.leases.ended(self.publisher.site(), ended, now) else { return };
         // A hit can beat a hint, if the client has started afresh through this node.
-        let subnet = host::subnet_of(&self.publisher.site().tables, ended.address);
+        let subnet = self.publisher.site().subnet_at(ended.address);
         let goes_to_kea = self.control.kea_answers(now.as_millis())
-            && (self.control.shadow != 0 || subnet.is_some_and(|it| it.is(Subnet::AFRESH_TO_KEA)));
+            && (self.control.shadow != 0 || subnet.is_some_and(|it| it.is_crowded));
         let could_hit = !goes_to_kea || self.steady_since >= since;
-        let has_hit = u64::from(entry.answered_at) >= since.as_millis() / 1000;
+        let has_hit = u64::from(P::describe(&entry).answered_at) >= since.as_millis() / 1000;
         if could_hit && has_hit && ended.how != End::Changed {
             let (forwarder, mut context) = self.forwarding(now);
-            forwarder.repeat_request(&entry, &mut context);
+            P::repeat_request(forwarder, &entry, &mut context);
         }
     }
 
@@ -60,7 +61,7 @@ impl<M: LeaseMap> Engine<M> {
             self.giving_back.hurry(now);
         }
         if (is_beat || self.holds.is_alarmed())
-            && self.holds.count_some(self.publisher.site(), &self.leases, now)
+            && self.holds.count_some(&**self.publisher.site(), &self.leases, now)
         {
             self.publisher.want();
             self.marking = Some(self.publisher.ticket());
@@ -74,7 +75,7 @@ impl<M: LeaseMap> Engine<M> {
         for address in giving_back.poll(may, context) {
             self.giving_back.released(address, now);
             let (forwarder, mut context) = self.forwarding(now);
-            forwarder.release(address, &mut context);
+            P::release(forwarder, address, &mut context);
         }
         if self.forwarder.has_delayed() {
             let (forwarder, mut context) = self.forwarding(now);
@@ -82,7 +83,7 @@ impl<M: LeaseMap> Engine<M> {
         }
     }
 
-    fn giving_back(&mut self, now: Instant) -> (&mut GivingBack, giving_back::Context<'_, M>) {
+    fn giving_back(&mut self, now: Instant) -> (&mut GivingBack, giving_back::Context<'_, P>) {
         let context = giving_back::Context {
             holds: &self.holds,
             siblings: &self.siblings,
@@ -106,7 +107,7 @@ impl<M: LeaseMap> Engine<M> {
         });
         self.readiness.judge(silence, &self.siblings, now);
 
-        let ready = self.unready().is_none();
+        let ready = self.unready().is_none() && self.other_family_is_ready;
         if std::mem::replace(&mut self.was_ready, ready) == ready && !is_beat {
             return;
         }

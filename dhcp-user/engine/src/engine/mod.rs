@@ -3,20 +3,20 @@
 mod fleet;
 mod outage;
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 use std::vec::Drain;
 
-use dhcp_config::site::Tables;
 use dhcp_ebpf::maps::Control;
 use tracing::{info, warn};
 
+use crate::config::{Config, View};
 use crate::forward::{Context, Forwarder, Owners};
 use crate::history::History;
 use crate::holds::Holds;
 use crate::holds::giving_back::GivingBack;
 use crate::kea::{Answer, Asker};
-use crate::leases::{LeaseMap, Leases};
+use crate::leases::Leases;
 use crate::probes::{Probed, Probes};
 use crate::publish::{Done, Published, Publisher, Ticket};
 use crate::readiness::Readiness;
@@ -24,16 +24,16 @@ use crate::siblings::Siblings;
 use crate::sync::{self, Accounts, Syncer};
 use crate::watch::Watch;
 use crate::witness::Drifts;
-use crate::{Action, Event, Instant, KeaState, Policy, Snapshot, Unready};
+use crate::{Action, Event, Instant, KeaState, Policy, Protocol, Snapshot, Unready};
 
 /// The kernel takes the daemon for gone after three of these.
 const BEAT: Duration = Duration::from_secs(1);
 const DELAYED_RETRY: Duration = Duration::from_millis(100);
 
-pub struct Engine<M> {
+pub struct Engine<P: Protocol> {
     policy: Policy,
-    forwarder: Forwarder,
-    leases: Leases<M>,
+    forwarder: Forwarder<P>,
+    leases: Leases<P>,
     holds: Holds,
     giving_back: GivingBack,
     drifts: Drifts,
@@ -42,7 +42,7 @@ pub struct Engine<M> {
     watch: Watch,
     probes: Probes,
     syncer: Syncer,
-    publisher: Publisher,
+    publisher: Publisher<P::Config>,
     history: History,
     is_bypass_on: bool,
     /// The subnets' marks for crowded pools are on their way into the maps.
@@ -53,31 +53,34 @@ pub struct Engine<M> {
     /// Since when the kernel has gone by the same rules as now.
     steady_since: Instant,
     has_program: bool,
+    other_family_is_ready: bool,
     /// What the last pulse said.
     was_ready: bool,
     next_beat: Instant,
     advanced: Instant,
     stops_at: Option<Instant>,
-    actions: Vec<Action>,
+    actions: Vec<Action<P::Config>>,
 }
 
 /// What an earlier daemon has left in the maps. At a first start it is all empty.
-pub struct Inherited<M> {
+pub struct Inherited<P: Protocol> {
     pub control: Control,
-    pub tables: Tables,
-    pub leases: Leases<M>,
+    pub tables: <P::Config as Config>::Tables,
+    pub leases: Leases<P>,
     /// The digest of the config that its last complete sync had read.
     pub synced_config: u64,
     /// As its last [`Snapshot`] had it.
     pub grants_known_since: Option<Instant>,
 }
 
-impl<M: LeaseMap> Engine<M> {
+impl<P: Protocol> Engine<P> {
     /// `id` must differ from that of every other run, on any node.
-    pub fn new(policy: Policy, inherited: Inherited<M>, id: u64, now: Instant) -> Self {
+    pub fn new(policy: Policy, inherited: Inherited<P>, id: u64, now: Instant) -> Self {
         let Inherited { control, tables, mut leases, synced_config, grants_known_since } =
             inherited;
-        if synced_config != tables.settings.kea_config_digest {
+        let publisher = Publisher::<P::Config>::new(&control, tables);
+let site = &**publisher.site();
+        if synced_config != site.digest() {
             // The last daemon died before a sync had dropped what it learnt under an older config.
             leases.config_changed(now);
         }
@@ -85,15 +88,15 @@ impl<M: LeaseMap> Engine<M> {
         Self {
             forwarder: Forwarder::default(),
             leases,
-            holds: Holds::new(&policy, &tables, now),
+            holds: Holds::new(&policy, site, now),
             giving_back: GivingBack::default(),
             siblings: Siblings::new(id, policy.alone, grants_known_since),
             readiness: Readiness::default(),
             watch: Watch::default(),
-            drifts: Drifts::inherited(&tables),
+            drifts: Drifts::inherited(site),
             probes: Probes::default(),
-            syncer: Syncer::new(&policy, &tables, &control, synced_config),
-            publisher: Publisher::new(&control, tables),
+            syncer: Syncer::new(&policy, site, &control, synced_config),
+            publisher,
             control: policy.control(control),
             history: History::default(),
             is_bypass_on: false,
@@ -101,6 +104,7 @@ impl<M: LeaseMap> Engine<M> {
             written: None,
             steady_since: now,
             has_program: false,
+other_family_is_ready: true,
             was_ready: false,
             next_beat: now,
             advanced: now,
@@ -112,14 +116,14 @@ impl<M: LeaseMap> Engine<M> {
 
     /// From now on it remembers so many events for `history`. Their memory is taken at once.
     pub fn keep_history(&mut self, events: usize, now: Instant) {
-        self.history = History::new(events, now);
+        self.history = History::new(P::FAMILY, events, now);
     }
 
     pub fn history(&self) -> &History {
         &self.history
     }
 
-    pub fn handle(&mut self, event: Event<'_>, now: Instant) -> Drain<'_, Action> {
+    pub fn handle(&mut self, event: Event<'_, P::Config>, now: Instant) -> Drain<'_, Action<P::Config>> {
         let is_packet = matches!(event, Event::Request(_) | Event::Reply { .. });
         self.take(event, now);
         let is_urgent = self.drifts.want_publishing(now) || self.forwarder.holds_naks();
@@ -128,7 +132,7 @@ impl<M: LeaseMap> Engine<M> {
         }
         for action in &self.actions {
             if let Action::Feed(line) = action {
-                self.watch.note(line, self.publisher.site());
+                self.watch.note(line, &**self.publisher.site());
             }
         }
         self.actions.drain(..)
@@ -150,7 +154,7 @@ impl<M: LeaseMap> Engine<M> {
         parts.into_iter().chain(rest).fold(self.next_beat, Instant::min)
     }
 
-    fn take(&mut self, event: Event<'_>, now: Instant) {
+    fn take(&mut self, event: Event<'_, P::Config>, now: Instant) {
         match event {
             Event::Request(arrived) => {
                 let (forwarder, mut context) = self.forwarding(now);
@@ -158,7 +162,7 @@ impl<M: LeaseMap> Engine<M> {
             }
             Event::Reply { from, payload } => {
                 let (forwarder, context) = self.forwarding(now);
-                if forwarder.reply(from, payload, context) {
+                if P::reply(forwarder, from, payload, context) {
                     self.probes.heard_dhcp(now);
                 }
             }
@@ -210,7 +214,7 @@ impl<M: LeaseMap> Engine<M> {
                 self.control.interfaces = served_on;
                 self.forwarder.set_on_link(on_link);
             }
-            Event::Orphans(keys) => self.leases.drop_orphans(keys),
+            Event::Orphans(keys) => keys.into_iter().for_each(|key| self.leases.store.drop_orphan(key)),
             Event::Hits(hits, lost) => self.history.note_hits(&hits, lost),
             Event::Bypass(is_on) => match (std::mem::replace(&mut self.is_bypass_on, is_on), is_on)
             {
@@ -218,6 +222,7 @@ impl<M: LeaseMap> Engine<M> {
                 (true, false) => info!("bypass is off"),
                 _ => {}
             },
+            Event::OtherFamily { is_ready } => self.other_family_is_ready = is_ready,
             Event::Sync => self.syncer.order(now),
             Event::Drain if self.stops_at.is_none() => {
                 let drain = humantime::format_duration(self.policy.drain);
@@ -236,7 +241,8 @@ impl<M: LeaseMap> Engine<M> {
             self.next_beat = now + BEAT;
             self.control.heartbeat_ms = now.as_millis();
             self.forwarder.note_silences(&mut self.history, self.probes.last_dhcp_answer(), now);
-            self.forwarder.beat(now, &mut self.actions);
+            let (forwarder, mut context) = self.forwarding(now);
+forwarder.beat(&mut context);
             self.siblings.review(now);
         }
         self.probe(now);
@@ -250,7 +256,7 @@ impl<M: LeaseMap> Engine<M> {
         let (syncer, context) = self.syncing(now);
         syncer.poll(context);
         if self.forwarder.holds_naks() {
-            let digest = self.publisher.site().tables.settings.kea_config_digest;
+            let digest = self.publisher.site().digest();
             self.forwarder.settle_naks(
                 self.syncer.check_config(digest, now),
                 now,
@@ -300,7 +306,7 @@ impl<M: LeaseMap> Engine<M> {
             self.watch.begin_anew();
         }
         let in_touch = self.siblings.in_touch_since();
-        let seen = self.watch.poll(self.publisher.site(), in_touch, now, &mut self.actions);
+        let seen = self.watch.poll(&**self.publisher.site(), in_touch, now, &mut self.actions);
         let watched = self.watch.since().filter(|_| self.syncer.reads_every_origin());
         self.syncer.set_accounts(Accounts { in_touch, watched }, now);
         seen.into_iter().for_each(|seen| self.syncer.note(seen, now));
@@ -322,9 +328,7 @@ impl<M: LeaseMap> Engine<M> {
             true => (0, 0),
             false => self.policy.miss_limits(self.forwarder.miss_limit()),
         };
-        self.control.offers = self.leases.may_offer().map_or(self.control.offers, u8::from);
-        self.control.stale_ids =
-            self.leases.has_stale_ids().map_or(self.control.stale_ids, u8::from);
+        P::fill(&self.leases, &mut self.control);
         self.probes.fill(&mut self.control);
         self.publisher.fill(&mut self.control);
         let rules = |it: Control| (it.generation, it.shadow, it.kea_answers(now.as_millis()));
@@ -336,14 +340,15 @@ impl<M: LeaseMap> Engine<M> {
         }
     }
 
-    fn forwarding(&mut self, now: Instant) -> (&mut Forwarder, Context<'_, M>) {
+    fn forwarding(&mut self, now: Instant) -> (&mut Forwarder<P>, Context<'_, P>) {
         let context = Context {
-            site: self.publisher.site(),
+            site: &**self.publisher.site(),
             control: &self.control,
             freshness: self.syncer.freshness(now),
             owners: Owners { origins: self.syncer.origins(), has_ha: self.probes.has_ha() },
             adapts_limit: self.policy.adapts_miss_limit(),
             giving_back: &self.giving_back,
+probes: &self.probes,
             can_check_config: self.probes.state() == KeaState::Normal
                 && self.syncer.can_check_config(),
             leases: &mut self.leases,
@@ -356,7 +361,7 @@ impl<M: LeaseMap> Engine<M> {
         (&mut self.forwarder, context)
     }
 
-    fn syncing(&mut self, now: Instant) -> (&mut Syncer, sync::Context<'_, M>) {
+    fn syncing(&mut self, now: Instant) -> (&mut Syncer, sync::Context<'_, P>) {
         let context = sync::Context {
             policy: &self.policy,
             probes: &self.probes,
@@ -387,19 +392,19 @@ impl<M: LeaseMap> Engine<M> {
         self.forwarder.awaited()
     }
 
-    pub fn leases(&self) -> &Leases<M> {
+    pub fn leases(&self) -> &Leases<P> {
         &self.leases
     }
 
     #[cfg(test)]
-    pub(crate) fn kernel_writes(&mut self, lease: &dhcp_ebpf::maps::Lease) {
-        self.leases.map.put(lease);
+    pub(crate) fn store(&mut self) -> &mut P {
+        &mut self.leases.store
     }
 
     /// The served addresses that no request is known to have come to. A hit does not say which.
-    fn unreached(&self) -> Vec<Ipv4Addr> {
+    fn unreached(&self) -> Vec<IpAddr> {
         let served = &self.policy.served;
-        let is_reached = |address: &Ipv4Addr| {
+        let is_reached = |address: &IpAddr| {
             self.forwarder.was_reached_at(*address)
                 || (served.len() == 1 && self.history.has_hits())
         };
@@ -435,7 +440,7 @@ impl<M: LeaseMap> Engine<M> {
             timing: self.syncer.timing(),
             own_name: self.siblings.own_name(),
             is_shadow: self.policy.shadow,
-            unanswered: self.history.unanswered.explained(self.publisher.site(), &self.holds, now),
+            unanswered: self.history.unanswered.explained(&**self.publisher.site(), &self.holds, now),
             unreached: self.unreached(),
             unusable_peers: self.forwarder.unusable_peers().to_vec(),
             local_faults: self

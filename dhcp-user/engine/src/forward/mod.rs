@@ -1,104 +1,89 @@
-//! The relay towards Kea. `requests.rs` takes a miss there, and `replies.rs` brings the answer back.
+//! The relay towards Kea. In each family's folder, `requests.rs` takes a miss there, and `replies.rs`
+//! brings the answer back.
 
 mod checksum;
 mod counts;
-mod datagram;
-mod edit;
-mod fit;
-mod lease_query;
 mod limit;
-mod message;
-mod miss;
 mod naks;
-mod notes;
-mod own;
 mod pace;
-mod parked;
 mod pending;
-mod replies;
-mod requests;
+mod protocol;
 mod routes;
-mod selection;
-#[cfg(test)]
-mod tests;
+mod upkeep;
+mod v4;
 
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
-use dhcp_config::site::{Origin, Site};
-use dhcp_ebpf::decide::Work;
+use dhcp_config::site::Origin;
 use dhcp_ebpf::maps::{Control, Ipv4, OnLinkKey};
 
 pub use counts::{Counts, Dropped};
-pub use datagram::fragments;
-pub use edit::{Cut, Selection, for_client, for_kea};
 use limit::MissLimit;
-pub use message::Message;
-pub(crate) use message::items;
-pub(crate) use miss::Miss;
-pub use miss::{Arrived, Received, message_in, reply_of};
 pub(crate) use naks::ConfigCheck;
 use naks::HeldNak;
 use pace::Pace;
 #[cfg(test)]
 pub(crate) use pace::{LONGEST_WAIT, WINDOW};
-use parked::Parked;
 use pending::Pending;
+pub use protocol::{Arrived, Protocol};
 pub(crate) use routes::Owners;
 use routes::{Routes, Targets};
+pub use v4::{Cut, Message, Received, Selection, for_client, for_kea, fragments, message_in, reply_of};
+pub(crate) use v4::{Miss, items};
 
-use crate::history::History;
+use crate::history::{Asking, History};
 use crate::holds::Holds;
 use crate::holds::giving_back::GivingBack;
 use crate::kea::{Endpoint, Server};
-use crate::leases::{LeaseMap, Leases, Record};
+use crate::leases::{Leases, Record, Store};
+use crate::probes::Probes;
 use crate::siblings::{End, Ended, Holder, Line};
 use crate::sync::Freshness;
 use crate::witness::Drifts;
-use crate::{Action, Instant, Policy, Seconds, host};
+use crate::{Action, Instant, Policy, Seconds};
 
-pub(crate) struct Forwarder {
+pub struct Forwarder<P: Protocol> {
     routes: Routes,
     on_link: Vec<(OnLinkKey, Ipv4)>,
-    pending: Pending<Errand>,
-    naks: Vec<HeldNak>,
+    pending: Pending<Errand<P>>,
+    naks: Vec<HeldNak<P::Config>>,
     /// REQUESTs for holds that are being given back: the frame, its interface, and the address.
-    delayed: Vec<(Vec<u8>, u32, Ipv4Addr)>,
+    delayed: Vec<(Vec<u8>, u32, IpAddr)>,
     pace: Pace,
     limit: MissLimit,
     /// Which subnet the probes name.
     probed: usize,
     counts: Counts,
     /// The served addresses that a miss has come to.
-    reached: BTreeSet<Ipv4>,
+    reached: BTreeSet<IpAddr>,
     /// The leases whose last renewal the kernel could not have answered, however long their hold.
-    never_hit: BTreeSet<Ipv4Addr>,
-    /// Where the kernel's decision is run on the host. Its `request` is the one at hand, as the
-    /// kernel's parser has read it.
-    work: Box<Work>,
+    never_hit: BTreeSet<IpAddr>,
+    work: P::Work,
 }
 
 /// What the rest of the engine lends for one packet.
-pub(crate) struct Context<'a, M> {
-    pub site: &'a Site,
-    pub control: &'a Control,
-    pub freshness: Freshness,
-    pub owners: Owners<'a>,
+pub struct Context<'a, P: Store> {
+    pub(crate) site: &'a P::Config,
+    pub(crate) control: &'a Control,
+    pub(crate) freshness: Freshness,
+    pub(crate) owners: Owners<'a>,
     /// A probe would show whether Kea's config has changed.
-    pub can_check_config: bool,
+    pub(crate) can_check_config: bool,
     /// No `--miss-limit` was given.
-    pub adapts_limit: bool,
-    pub leases: &'a mut Leases<M>,
-    pub holds: &'a mut Holds,
-    pub giving_back: &'a GivingBack,
-    pub drifts: &'a mut Drifts,
-    pub history: &'a mut History,
-    pub actions: &'a mut Vec<Action>,
-    pub now: Instant,
+    pub(crate) adapts_limit: bool,
+    pub(crate) leases: &'a mut Leases<P>,
+    pub(crate) holds: &'a mut Holds,
+    pub(crate) giving_back: &'a GivingBack,
+    pub(crate) probes: &'a Probes,
+    pub(crate) drifts: &'a mut Drifts,
+    pub(crate) history: &'a mut History,
+    pub(crate) actions: &'a mut Vec<Action<P::Config>>,
+    pub(crate) now: Instant,
 }
 
 /// Why a request went to Kea.
-enum Errand {
+pub enum Errand<P: Protocol> {
     /// The answer only shows that Kea is there.
     Probe,
     /// It shows that Kea keeps up with a storm.
@@ -108,32 +93,23 @@ enum Errand {
         holder: Holder,
         told: Seconds,
     },
-    Client(Box<Forwarded>),
+    Client(Box<Forwarded<P>>),
 }
 
-struct Forwarded {
-    miss: Miss,
-    parked: Parked,
-    /// The digest of the config in force at the time.
-    config: u64,
-    server_id: Ipv4,
+/// A client's request that is on its way.
+pub struct Forwarded<P: Protocol> {
+    request: P::Request,
+    asking: Asking,
     targets: Targets,
-    /// Kea has no cause to stay silent.
+    /// Kea has no cause to stay silent, and would count its answer among those that the watch reads.
     expects_ack: bool,
-    cut: Option<Cut>,
-    /// In shadow mode, the reply that the kernel held back.
-    shadow: Option<Box<Message>>,
-    /// The offers that were not passed on, as another client may be using the address.
-    passed_over: Vec<Ipv4>,
-    /// The subnet that was named, others to name if Kea stays silent, and when it was last asked.
-    named: Selection,
-    untried: std::vec::IntoIter<Selection>,
+    /// When Kea was last asked.
     asked: Instant,
-    /// The history has it as unanswered.
+    /// The history has it as unanswered, or should not.
     is_overdue: bool,
 }
 
-impl Default for Forwarder {
+impl<P: Protocol> Default for Forwarder<P> {
     fn default() -> Self {
         Self {
             routes: Routes::default(),
@@ -147,14 +123,14 @@ impl Default for Forwarder {
             counts: Counts::default(),
             reached: BTreeSet::new(),
             never_hit: BTreeSet::new(),
-            work: host::new_work(),
+            work: P::new_work(),
         }
     }
 }
 
-impl Forwarder {
+impl<P: Protocol> Forwarder<P> {
     pub fn set_servers(&mut self, servers: &[Server], policy: &Policy) {
-        self.routes = Routes::new(servers, policy);
+        self.routes = Routes::new(servers, policy, P::FAMILY);
     }
 
     pub fn set_on_link(&mut self, on_link: Vec<(OnLinkKey, Ipv4)>) {
@@ -188,9 +164,9 @@ impl Forwarder {
     }
 }
 
-impl<M: LeaseMap> Context<'_, M> {
+impl<P: Store> Context<'_, P> {
     /// Stops answering for a lease, here and on every sibling, unless it is plainly another client's.
-    fn end_lease(&mut self, address: Ipv4Addr, holder: Holder, how: End) {
+    fn end_lease(&mut self, address: IpAddr, holder: Holder, how: End) {
         let is_running = |it: &Record| it.might_be_of(holder) && it.is_taken(self.now);
         let how = match how {
             End::Released if !self.leases.record(address).is_some_and(is_running) => End::Refused,
@@ -199,14 +175,5 @@ impl<M: LeaseMap> Context<'_, M> {
         let ended = Ended { address, holder, how };
         self.leases.ended(self.site, ended, self.now);
         self.actions.push(Action::Feed(Line::Ended(ended)));
-    }
-}
-
-impl Forwarded {
-    /// The DISCOVER once more.
-    fn again(&self, xid: [u8; 4]) -> Message {
-        let mut out = for_kea(&self.miss.message, self.named, self.server_id, None);
-        out.header.xid = xid;
-        out
     }
 }

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::{Dropped, Forwarder};
+use super::{Dropped, Forwarder, Protocol};
 use crate::{Action, Instant};
 
 const CAPACITY: usize = 1024;
@@ -14,8 +14,8 @@ const CAPACITY: usize = 1024;
 /// can hold up a verdict for two timeouts.
 const LONGEST_WAIT: Duration = Duration::from_secs(4);
 
-pub struct HeldNak {
-    pub action: Action,
+pub struct HeldNak<C> {
+    pub action: Action<C>,
     pub since: Instant,
     /// The digest of the config by which its request was forwarded.
     pub config: u64,
@@ -30,8 +30,8 @@ pub enum ConfigCheck {
     Current { at: Instant, digest: u64 },
 }
 
-impl Forwarder {
-    pub(super) fn hold_nak(&mut self, nak: HeldNak) -> Result<(), Dropped> {
+impl<P: Protocol> Forwarder<P> {
+    pub(super) fn hold_nak(&mut self, nak: HeldNak<P::Config>) -> Result<(), Dropped> {
         if self.naks.len() >= CAPACITY {
             return Err(Dropped::DoubtfulNak);
         }
@@ -43,8 +43,8 @@ impl Forwarder {
         !self.naks.is_empty()
     }
 
-    pub fn settle_naks(&mut self, check: ConfigCheck, now: Instant, actions: &mut Vec<Action>) {
-        let is_settled = |nak: &mut HeldNak| match check {
+    pub fn settle_naks(&mut self, check: ConfigCheck, now: Instant, actions: &mut Vec<Action<P::Config>>) {
+        let is_settled = |nak: &mut HeldNak<_>| match check {
             ConfigCheck::Outdated => true,
             ConfigCheck::Current { at, .. } => at >= nak.since || now >= nak.since + LONGEST_WAIT,
         };

@@ -7,12 +7,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use dhcp_ebpf::wire::code::message;
-use dhcp_ebpf::wire::layers;
-
-use super::{Arrived, Context, Errand, Forwarder, message_in};
+use super::{Arrived, Context, Errand, Forwarder, Protocol};
 use crate::Instant;
-use crate::leases::LeaseMap;
 
 /// Kea's default `packet-queue-size`. Its socket takes about 165 requests, and fewer while it is read.
 pub const WINDOW: u64 = 64;
@@ -43,16 +39,11 @@ impl Waiting {
     }
 }
 
-/// If it waited, the client's next REQUEST could overtake it through another node.
-fn ends_a_lease(frame: &[u8]) -> bool {
-    let kind = layers(frame).and_then(|layers| message_in(frame, layers.udp_at)?.kind());
-    matches!(kind, Some(message::RELEASE | message::DECLINE))
-}
-
-impl Forwarder {
-    pub fn request<M: LeaseMap>(&mut self, arrived: Arrived<'_>, cx: &mut Context<'_, M>) {
-        if (self.pace.queue.is_empty() && self.may_send(cx.now)) || ends_a_lease(arrived.frame) {
-            return self.take_request(arrived, cx);
+impl<P: Protocol> Forwarder<P> {
+    pub fn request(&mut self, arrived: Arrived<'_>, cx: &mut Context<'_, P>) {
+        // If a release waited, the client's next request could overtake it through another node.
+        if (self.pace.queue.is_empty() && self.may_send(cx.now)) || P::ends_a_lease(arrived.frame) {
+            return P::take_request(self, arrived, cx);
         }
         let Arrived { frame, interface, udp_is_vouched_for, waited } = arrived;
         let since = cx.now - waited;
@@ -78,20 +69,20 @@ impl Forwarder {
         self.pace.queue.front().map_or(Instant::NEVER, |first| first.since + LONGEST_WAIT)
     }
 
-    pub fn send_waiting<M: LeaseMap>(&mut self, cx: &mut Context<'_, M>) {
+    pub fn send_waiting(&mut self, cx: &mut Context<'_, P>) {
         while (self.may_send(cx.now) || self.pace.bytes > MAX_BYTES || cx.now >= self.wake_at())
             && let Some(first) = self.pace.queue.pop_front()
         {
             self.pace.bytes -= first.size();
             let Waiting { ref frame, interface, udp_is_vouched_for, since } = first;
             let waited = cx.now - since;
-            self.take_request(Arrived { frame, interface, udp_is_vouched_for, waited }, cx);
+            P::take_request(self, Arrived { frame, interface, udp_is_vouched_for, waited }, cx);
         }
         if self.pace.queue.is_empty() {
             self.pace.queue.shrink_to(WINDOW as usize);
         } else if self.pace.asked_after <= self.pending.read() {
             // Kea may be ignoring all that it has, as when a pool is full. It does answer this.
-            self.inform(false, Errand::Probe, cx);
+            P::inform(self, false, Errand::Probe, cx);
             self.pace.asked_after = self.pending.read() + self.pending.unread();
             self.pace.asked_at = cx.now;
         }

@@ -3,14 +3,13 @@
 //! The peers of an HA pair all get it: the idle one stays quiet, and needs the traffic to detect a
 //! failure. Any other Kea answers all that it gets, and NAKs what is another's.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use dhcp_config::site::Origin;
-use dhcp_ebpf::maps::Ipv4;
 
-use super::{Message, edit, fit};
+use crate::address::v4;
 use crate::kea::{Endpoint, Server};
-use crate::{Action, Policy};
+use crate::{Family, Policy};
 
 #[derive(Default)]
 pub struct Routes {
@@ -20,11 +19,11 @@ pub struct Routes {
     pub unusable: Vec<String>,
 }
 
-struct Route {
-    peer: Ipv4Addr,
+pub struct Route {
+    pub peer: IpAddr,
     /// What goes into `giaddr`, so that the reply comes back to this node.
-    own: Ipv4Addr,
-    api: Option<Endpoint>,
+    pub own: IpAddr,
+    pub api: Option<Endpoint>,
     is_local: bool,
 }
 
@@ -48,16 +47,17 @@ impl Targets {
 }
 
 impl Routes {
-    pub fn new(servers: &[Server], policy: &Policy) -> Self {
+    pub fn new(servers: &[Server], policy: &Policy, family: Family) -> Self {
         let (served, relay_port) = (&policy.served, policy.relay_port);
         let mut routes = Self { relay_port, ..Self::default() };
         for server @ &Server { address: peer, ref own, ref api } in servers {
             let is_local = server.is_local();
             let cause = match own {
+                _ if Family::of(peer) != family => continue,
                 _ if served.contains(&peer) => "it is also a --server-ip; give Kea's own address",
                 _ if routes.all.len() == u64::BITS as usize => "there are too many",
                 _ if is_local && relay_port.is_none() => {
-                    "it is now on this machine, where the daemon has port 67; restart the daemon, then Kea"
+                    "it is now on this machine, where the daemon has its port; restart the daemon, then Kea"
                 }
                 Err(cause) => cause,
                 &Ok(own) => {
@@ -70,15 +70,15 @@ impl Routes {
         routes
     }
 
-    pub fn is_own(&self, address: Ipv4) -> bool {
-        self.all.iter().any(|route| route.own.octets() == address)
+    pub fn is_own(&self, address: IpAddr) -> bool {
+        self.all.iter().any(|route| route.own == address)
     }
 
-    pub fn own_addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
+    pub fn own_addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.all.iter().map(|route| route.own)
     }
 
-    pub fn leads_to(&self, peer: Ipv4Addr) -> bool {
+    pub fn leads_to(&self, peer: IpAddr) -> bool {
         self.those(|route| route.peer == peer) != 0
     }
 
@@ -99,10 +99,11 @@ impl Routes {
                 }
                 false => is_silent.then_some("may not be listening on that address")?,
             };
+            let sockets = if peer.is_ipv4() { r#" and "dhcp-socket-type": "udp""# } else { "" };
             let interface = if peer.is_loopback() { "lo" } else { "NIC" };
             Some(format!(
                 "Kea at {peer} is on this machine and {cause}; give it \"interfaces\": \
-                 [\"{interface}/{peer}\"] and \"dhcp-socket-type\": \"udp\""
+                 [\"{interface}/{peer}\"]{sockets}"
             ))
         };
         self.all.iter().filter(|route| route.is_local).filter_map(fault).collect()
@@ -113,14 +114,14 @@ impl Routes {
     }
 
     /// For a request from the subnet that holds `near`.
-    pub fn choose(&self, near: Ipv4, Owners { origins, has_ha }: Owners<'_>) -> Targets {
+    pub fn choose(&self, near: IpAddr, Owners { origins, has_ha }: Owners<'_>) -> Targets {
         let is_one_service = has_ha && origins.iter().all(|(_, origin)| origin.config == 0);
         if self.all.len() < 2 || is_one_service {
             return Targets::ALL;
         }
         let origin =
             |route: &Route| origins.iter().find(|(api, _)| Some(api) == route.api.as_ref());
-        let owners = self.those(|route| origin(route).is_some_and(|(_, it)| it.has(near.into())));
+        let owners = self.those(|route| origin(route).is_some_and(|(_, it)| it.has(v4(near).into())));
         let unread = self.those(|route| origin(route).is_none());
         match (owners, unread) {
             (0, 0) => Targets::ALL,
@@ -132,26 +133,12 @@ impl Routes {
     }
 
     /// Notes a NAK, and returns whether it is the answer.
-    pub fn is_last_nak(&self, targets: &mut Targets, from: Ipv4Addr) -> bool {
+    pub fn is_last_nak(&self, targets: &mut Targets, from: IpAddr) -> bool {
         targets.undecided &= !self.those(|route| route.peer == from);
         targets.undecided == 0
     }
 
-    pub fn send(&self, mut request: Message, targets: Targets, actions: &mut Vec<Action>) {
-        if let Some(port) = self.relay_port {
-            edit::name_relay_port(&mut request, port);
-        }
-        fit::put_essentials_first(&mut request);
-        for (_, route) in self.all.iter().enumerate().filter(|(i, _)| targets.chosen >> i & 1 == 1)
-        {
-            request.header.giaddr = route.own.octets();
-            actions.push(Action::ToKea { peer: route.peer, payload: request.to_bytes() });
-        }
-    }
-
-    /// To all peers, under the `giaddr` that it has. No reply comes back here.
-    pub fn send_as_it_is(&self, request: &Message, actions: &mut Vec<Action>) {
-        let send = |route: &Route| Action::ToKea { peer: route.peer, payload: request.to_bytes() };
-        actions.extend(self.all.iter().map(send));
+    pub fn chosen(&self, targets: Targets) -> impl Iterator<Item = &Route> {
+        self.all.iter().enumerate().filter(move |(i, _)| targets.chosen >> i & 1 == 1).map(|it| it.1)
     }
 }

@@ -1,29 +1,32 @@
 //! What this node has lately done for its clients: a ring of events, and who is getting no answer.
 
+mod client;
+mod ring;
 mod select;
 mod unanswered;
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 
-use dhcp_ebpf::maps::{Answered, Ipv4, Mac};
+use dhcp_ebpf::maps::Answered;
 use dhcp_ebpf::reason::Reason;
-use dhcp_ebpf::wire::UNSET;
+use dhcp_ebpf::v6;
 
+pub use client::Client;
+use ring::Ring;
 pub use select::{HostName, Selector};
 use unanswered::Unanswered;
 pub use unanswered::UnansweredClient;
 
-use crate::Instant;
-use crate::forward::{Dropped, Message};
+use crate::forward::Dropped;
+use crate::{Family, Instant};
 
 /// How far back a silence looks for an answer to a repeat of its request.
 const LOOK_BACK: usize = 16_384;
 
 #[derive(Default)]
 pub struct History {
-    ring: Vec<Entry>,
-    /// How many entries there have been. The next goes to this place, modulo the ring's length.
-    count: usize,
+    ring: Ring,
     since: Instant,
     has_hits: bool,
     /// Hits that came faster than they were fetched from the kernel.
@@ -34,13 +37,11 @@ pub struct History {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Entry {
     pub at: Instant,
-    pub mac: Mac,
-    pub address: Ipv4,
-    pub relay: Ipv4,
+    pub client: Client,
+    pub address: Option<IpAddr>,
+    pub relay: Option<IpAddr>,
     pub what: What,
 }
-
-const _: () = assert!(size_of::<Entry>() == 32);
 
 /// A `kind` is a message type, or 0 for BOOTP. `seconds` is 0 in an answer without a lease.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,33 +55,61 @@ pub enum What {
 
 /// Who has sent a request, and for what.
 #[derive(Clone, Copy)]
-pub(crate) struct Asking {
-    mac: Mac,
-    address: Ipv4,
-    relay: Ipv4,
-    kind: u8,
+pub struct Asking {
+    pub client: Client,
+    pub address: Option<IpAddr>,
+    pub relay: Option<IpAddr>,
+    pub kind: u8,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Seeks,
+    Requests,
+    /// Its client does not wait for an answer.
+    Ends,
+    Other,
+}
+
+/// All zeros is none.
+pub(crate) fn if_set(address: impl Into<IpAddr>) -> Option<IpAddr> {
+    Some(address.into()).filter(|address| !address.is_unspecified())
+}
+
+impl From<&Answered> for Entry {
+    fn from(hit: &Answered) -> Self {
+        Self {
+            at: Instant::from_millis(hit.at_ms),
+            client: Client::Mac(hit.mac),
+            address: if_set(hit.address),
+            relay: if_set(hit.relay),
+            what: What::Hit { is_offer: hit.is_offer != 0, seconds: hit.lease_time },
+        }
+    }
+}
+
+impl From<&v6::maps::Answered> for Entry {
+    fn from(hit: &v6::maps::Answered) -> Self {
+        Self {
+            at: Instant::from_millis(hit.at_ms),
+            client: Client::of_duid(hit.client.as_slice()),
+            address: if_set(hit.address),
+            relay: if_set(hit.relay),
+            what: What::Hit { is_offer: hit.is_offer != 0, seconds: hit.lease_time },
+        }
+    }
 }
 
 impl Asking {
-    pub fn of(request: &Message) -> Self {
-        Self {
-            mac: request.header.chaddr,
-            address: request.requested_address().unwrap_or(UNSET),
-            relay: request.header.giaddr,
-            kind: request.kind().unwrap_or(0),
-        }
-    }
-
     fn entry(self, what: What, at: Instant) -> Entry {
-        Entry { at, mac: self.mac, address: self.address, relay: self.relay, what }
+        Entry { at, client: self.client, address: self.address, relay: self.relay, what }
     }
 }
 
 impl History {
-    pub(crate) fn new(capacity: usize, now: Instant) -> Self {
-        let nobody = Asking { mac: [0; 6], address: UNSET, relay: UNSET, kind: 0 };
-        let blank = nobody.entry(What::Silence { kind: 0 }, now);
-        Self { ring: vec![blank; capacity], since: now, ..Self::default() }
+    pub(crate) fn new(family: Family, capacity: usize, now: Instant) -> Self {
+        Self { ring: Ring::new(family, capacity, now), since: now, ..Self::default() }
     }
 
     /// From when on it has every event, but for [`History::lost_hits`].
@@ -93,14 +122,12 @@ impl History {
     }
 
     /// The latest first. Hits come in batches, so the order is only roughly that of time.
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        let next = self.count.checked_rem(self.ring.len()).unwrap_or(0);
-        let (newer, older) = self.ring.split_at(next);
-        newer.iter().rev().chain(older.iter().rev()).take(self.count)
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        self.ring.entries()
     }
 
     pub(crate) fn is_kept(&self) -> bool {
-        !self.ring.is_empty()
+        self.ring.capacity() > 0
     }
 
     pub(crate) fn has_hits(&self) -> bool {
@@ -108,19 +135,15 @@ impl History {
     }
 
     fn push(&mut self, entry: Entry) {
-        let Some(place) = self.count.checked_rem(self.ring.len()) else { return };
-        let oldest = std::mem::replace(&mut self.ring[place], entry);
-        (self.since, self.count) = (self.since.max(oldest.at), self.count.wrapping_add(1));
+        self.since = self.since.max(self.ring.push(entry).unwrap_or_default());
     }
 
-    pub(crate) fn note_hits(&mut self, hits: &[Answered], lost: u64) {
+    pub(crate) fn note_hits(&mut self, hits: &[Entry], lost: u64) {
         self.has_hits |= !hits.is_empty();
         self.lost_hits += lost;
-        for &Answered { at_ms, address, relay, lease_time, mac, is_offer, .. } in hits {
-            let at = Instant::from_millis(at_ms);
-            let what = What::Hit { is_offer: is_offer != 0, seconds: lease_time };
-            self.push(Entry { at, mac, address, relay, what });
-            self.unanswered.forget(mac, at);
+        for &hit in hits {
+            self.push(hit);
+            self.unanswered.forget(hit.client, hit.at);
         }
     }
 
@@ -128,18 +151,23 @@ impl History {
         &mut self,
         asking: Asking,
         reason: Option<Reason>,
-        request: &Message,
+        name: HostName,
         now: Instant,
     ) {
-        let name = HostName::in_options(request.options());
         self.push(asking.entry(What::Miss { kind: asking.kind, reason, name }, now));
     }
 
-    pub(crate) fn note_reply(&mut self, asking: Asking, reply: &Message, now: Instant) {
-        let address = Some(reply.header.yiaddr).filter(|&it| it != UNSET).unwrap_or(asking.address);
-        let (kind, seconds) = (reply.kind().unwrap_or(0), reply.lease_time().unwrap_or(0));
+    /// Kea has answered with a message of this `kind`, and perhaps a lease.
+    pub(crate) fn note_reply(
+        &mut self,
+        asking: Asking,
+        kind: u8,
+        (address, seconds): (Option<IpAddr>, u32),
+        now: Instant,
+    ) {
+        let address = address.or(asking.address);
         self.push(Asking { address, ..asking }.entry(What::Reply { kind, seconds }, now));
-        self.unanswered.forget(asking.mac, now);
+        self.unanswered.forget(asking.client, now);
     }
 
     pub(crate) fn note_dropped(&mut self, asking: Asking, why: Dropped, now: Instant) {
@@ -152,15 +180,15 @@ impl History {
         if overdue.is_empty() {
             return;
         }
-        let mut answered: HashMap<_, _> = overdue.iter().map(|(it, _)| (it.mac, None)).collect();
+        let mut answered: HashMap<_, _> = overdue.iter().map(|(it, _)| (it.client, None)).collect();
         for entry in self.entries().take(LOOK_BACK) {
             if matches!(entry.what, What::Hit { .. } | What::Reply { .. }) {
-                answered.entry(entry.mac).and_modify(|at| *at = Some(entry.at).max(*at));
+                answered.entry(entry.client).and_modify(|at| *at = Some(entry.at).max(*at));
             }
         }
         for &(asking, asked) in overdue {
             self.push(asking.entry(What::Silence { kind: asking.kind }, now));
-            if answered.get(&asking.mac).copied().flatten().is_none_or(|at| at <= asked) {
+            if answered.get(&asking.client).copied().flatten().is_none_or(|at| at <= asked) {
                 self.unanswered.note(asking, None, asked);
             }
         }
@@ -172,15 +200,16 @@ mod tests {
     use zerocopy::FromZeros;
 
     use super::*;
+    use crate::forward::Message;
     use crate::tests::at;
 
-    fn hit(second: u64) -> Answered {
-        Answered { at_ms: at(second).as_millis(), ..Answered::new_zeroed() }
+    fn hit(second: u64) -> Entry {
+        Entry::from(&Answered { at_ms: at(second).as_millis(), ..Answered::new_zeroed() })
     }
 
     #[test]
     fn a_full_ring_forgets_its_oldest_and_says_so() {
-        let mut history = History::new(3, at(1));
+        let mut history = History::new(Family::V4, 3, at(1));
         history.note_hits(&[hit(2), hit(3)], 0);
         assert_eq!((history.entries().count(), history.since()), (2, at(1)));
 
@@ -192,12 +221,12 @@ mod tests {
 
     #[test]
     fn a_client_whose_repeat_was_answered_is_not_unanswered() {
-        let mut history = History::new(8, at(1));
+        let mut history = History::new(Family::V4, 8, at(1));
         let [lucky, other] = [[0; 6], [1; 6]].map(|mac| Asking::of(&Message::request(mac)));
         history.note_hits(&[hit(3)], 0);
 
         history.note_silences(&[(lucky, at(2)), (other, at(2))], at(5));
 
-        assert!(history.unanswered.clients.keys().eq([&other.mac]));
+        assert!(history.unanswered.clients.keys().eq([&other.client]));
     }
 }

@@ -1,21 +1,23 @@
 //! Which clients a command is about.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use dhcp_ebpf::digest;
-use dhcp_ebpf::maps::{Ipv4, Lease, Mac};
+use dhcp_ebpf::maps::{Lease, Mac};
 use dhcp_ebpf::wire::code;
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 
-use super::{Entry, What};
+use super::{Client, Entry, What};
 use crate::forward::items;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Selector {
     /// A subnet, or one address.
-    Addresses(Ipv4Net),
+    Addresses(IpNet),
+    /// In DHCPv6, also a client whose DUID holds it.
     Mac(Mac),
+    Duid(Client),
     Name(HostName),
 }
 
@@ -24,11 +26,11 @@ pub enum Selector {
 pub struct HostName(u32);
 
 impl HostName {
-    const NONE: Self = Self(0);
+    pub const NONE: Self = Self(0);
     /// In the flags of option 81: the name is in labels (RFC 4702, section 2.1).
     const ENCODED: u8 = 4;
 
-    fn new(name: &[u8]) -> Self {
+    pub(crate) fn new(name: &[u8]) -> Self {
         let label = name.split(|byte| matches!(byte, b'.' | 0)).next().unwrap_or_default();
         let digest = digest::of(0, &label.to_ascii_lowercase());
         if label.is_empty() { Self::NONE } else { Self((digest ^ digest >> 32) as u32 | 1) }
@@ -55,15 +57,15 @@ impl HostName {
 impl Selector {
     pub fn matches_entry(self, entry: &Entry) -> bool {
         let name = if let What::Miss { name, .. } = entry.what { name } else { HostName::NONE };
-        self.matches(entry.mac, &[entry.address], name)
+        self.matches(entry.client, entry.address.map(IpNet::from), name)
     }
 
-    pub fn matches(self, mac: Mac, addresses: &[Ipv4], name: HostName) -> bool {
+    /// `leased` are addresses or delegated prefixes.
+    pub fn matches(self, client: Client, leased: impl IntoIterator<Item = IpNet>, name: HostName) -> bool {
         match self {
-            Self::Addresses(net) => {
-                addresses.iter().any(|&address| net.contains(&Ipv4Addr::from(address)))
-            }
-            Self::Mac(wanted) => wanted == mac,
+            Self::Addresses(net) => leased.into_iter().any(|it| net.contains(&it) || it.contains(&net)),
+            Self::Mac(wanted) => Some(wanted) == client.mac(),
+            Self::Duid(wanted) => wanted == client,
             Self::Name(wanted) => wanted == name,
         }
     }
@@ -74,7 +76,7 @@ impl Selector {
             selectors.is_empty()
                 || selectors
                     .iter()
-                    .any(|it| it.matches(lease.mac, &[lease.address], HostName::of_lease(lease)))
+                    .any(|it| it.matches(Client::Mac(lease.mac), [IpAddr::from(lease.address).into()], HostName::of_lease(lease)))
         };
         let mut leases: Vec<_> = leases.filter(wanted).collect();
         leases.sort_unstable_by_key(|lease| lease.address);
@@ -87,12 +89,12 @@ impl FromStr for Selector {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
-        let addresses = text.parse().or_else(|_| text.parse::<Ipv4Addr>().map(Ipv4Net::from));
+        let addresses = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
         let selector =
             addresses.ok().map(Self::Addresses).or_else(|| parse_mac(text).map(Self::Mac));
         let name = || is_host_name(text).then(|| Self::Name(HostName::new(text.as_bytes())));
-        selector.or_else(name).ok_or(
-            "expected an IPv4 address, a prefix such as 198.18.13.0/24, a MAC or a host name",
+        selector.or_else(|| parse_duid(text).map(Self::Duid)).or_else(name).ok_or(
+            "expected an address, a prefix such as 198.18.13.0/24, a MAC, a DUID or a host name",
         )
     }
 }
@@ -102,6 +104,13 @@ fn is_host_name(text: &str) -> bool {
     let first_label = text.split('.').next().unwrap_or_default();
     first_label.contains(|c: char| c.is_ascii_alphabetic())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'))
+}
+
+/// One of the four kinds, as Kea prints it or without separators. The shortest in use has 10 bytes.
+fn parse_duid(text: &str) -> Option<Client> {
+    let groups = text.split([':', '-']).map(|group| format!("{group:0>2}"));
+    let duid = hex::decode(String::from_iter(groups)).ok()?;
+    (matches!(duid[..], [0, 1..=4, ..]) && duid.len() >= 7).then(|| Client::of_duid(&duid))
 }
 
 fn parse_mac(text: &str) -> Option<Mac> {

@@ -1,18 +1,14 @@
 //! The clients whose last request got no answer, and the likely cause.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
-use dhcp_config::site::Site;
-use dhcp_ebpf::maps::{Ipv4, Mac};
-use dhcp_ebpf::wire::UNSET;
-use dhcp_ebpf::wire::code::message;
-
-use super::Asking;
+use super::{Asking, Client, Purpose};
+use crate::Instant;
+use crate::config::View;
 use crate::forward::Dropped;
 use crate::holds::Holds;
-use crate::{Instant, host};
 
 const CAPACITY: usize = 256;
 /// A client that still wants an answer asks about once a minute.
@@ -22,7 +18,7 @@ const PROBED_WITHIN: Duration = Duration::from_secs(6);
 
 #[derive(Default)]
 pub(crate) struct Unanswered {
-    pub(super) clients: BTreeMap<Mac, Waiting>,
+    pub(super) clients: BTreeMap<Client, Waiting>,
 }
 
 pub(super) struct Waiting {
@@ -35,9 +31,9 @@ pub(super) struct Waiting {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct UnansweredClient {
-    pub mac: Mac,
-    pub address: Option<Ipv4Addr>,
-    pub relay: Option<Ipv4Addr>,
+    pub client: Client,
+    pub address: Option<IpAddr>,
+    pub relay: Option<IpAddr>,
     /// The message type of its last request, and when that came.
     pub kind: u8,
     pub asked: Instant,
@@ -48,24 +44,24 @@ pub struct UnansweredClient {
 
 impl Unanswered {
     pub(super) fn note(&mut self, asking: Asking, dropped: Option<Dropped>, asked: Instant) {
-        if matches!(asking.kind, message::RELEASE | message::DECLINE) {
+        if asking.purpose == Purpose::Ends {
             return;
         }
-        let before = self.clients.remove(&asking.mac).map_or(0, |it| it.requests);
+        let before = self.clients.remove(&asking.client).map_or(0, |it| it.requests);
         if self.clients.len() >= CAPACITY
             && let Some(oldest) = self.clients.values().min_by_key(|it| it.asked)
         {
-            self.clients.remove(&oldest.asking.mac.clone());
+            self.clients.remove(&oldest.asking.client.clone());
         }
         let requests = before.saturating_add(1);
         let waiting = Waiting { asking, asked, requests, dropped, kea_was_there: false };
-        self.clients.insert(asking.mac, waiting);
+        self.clients.insert(asking.client, waiting);
     }
 
     /// The client has had an answer.
-    pub fn forget(&mut self, mac: Mac, at: Instant) {
-        if self.clients.get(&mac).is_some_and(|it| it.asked <= at) {
-            self.clients.remove(&mac);
+    pub fn forget(&mut self, client: Client, at: Instant) {
+        if self.clients.get(&client).is_some_and(|it| it.asked <= at) {
+            self.clients.remove(&client);
         }
     }
 
@@ -78,12 +74,11 @@ impl Unanswered {
     }
 
     /// The latest first.
-    pub fn explained(&self, site: &Site, holds: &Holds, now: Instant) -> Vec<UnansweredClient> {
-        let set = |address: Ipv4| (address != UNSET).then_some(address.into());
+    pub fn explained(&self, site: &impl View, holds: &Holds, now: Instant) -> Vec<UnansweredClient> {
         let explain = |it: &Waiting| UnansweredClient {
-            mac: it.asking.mac,
-            address: set(it.asking.address),
-            relay: set(it.asking.relay),
+            client: it.asking.client,
+            address: it.asking.address,
+            relay: it.asking.relay,
             kind: it.asking.kind,
             asked: it.asked.min(now),
             requests: it.requests,
@@ -96,13 +91,13 @@ impl Unanswered {
 }
 
 impl Waiting {
-    fn cause(&self, site: &Site, holds: &Holds) -> &'static str {
-        let Asking { relay, address, kind, .. } = self.asking;
-        let subnet = host::subnet_of(&site.tables, if relay == UNSET { address } else { relay });
-        let is_placed = relay == UNSET
-            || site.subnets.is_empty()
-            || site.relays.contains_key(&relay.into())
-            || host::link_of(&site.tables, relay).is_some();
+    fn cause(&self, site: &impl View, holds: &Holds) -> &'static str {
+        let Asking { relay, address, purpose, .. } = self.asking;
+        let subnet = match relay {
+            Some(relay) => site.subnet_id_for_relay(relay),
+            None => address.and_then(|address| site.subnet_id_at(address)),
+        };
+        let is_placed = relay.is_none() || !site.is_from_kea() || subnet.is_some();
         let pools = subnet.map(|subnet| holds.pool_use(subnet));
         match self.dropped {
             Some(Dropped::StaleRequest) => {
@@ -112,7 +107,7 @@ impl Waiting {
                 "its checksum is wrong; look for a relay or NAT that rewrites it"
             }
             Some(Dropped::LoopingRequest) => {
-                "it has been through a node or 16 relays; check the relays' targets"
+                "it has been through a node or too many relays; check the relays' targets"
             }
             Some(Dropped::DoubtfulNak) => {
                 "Kea's NAK was dropped, as its config is unread; check --kea-api"
@@ -125,10 +120,10 @@ impl Waiting {
                 "Kea answered nothing at the time; check Kea and the path to it"
             }
             None if !is_placed => "Kea has no subnet for this relay; add one, or a `relay` entry",
-            None if kind == message::DISCOVER && pools.is_some_and(|it| it.taken >= it.size) => {
+            None if purpose == Purpose::Seeks && pools.is_some_and(|it| it.taken >= it.size) => {
                 "the subnet has no free address; enlarge its pools"
             }
-            None if kind == message::REQUEST => {
+            None if purpose == Purpose::Requests => {
                 "Kea ignored it, as it does a lease that it does not know unless it is `authoritative`"
             }
             None => "Kea ignored it; look for a class guard or DROP, and read Kea's log",

@@ -6,11 +6,11 @@
 //! final poll, from which on every node keeps that client's REQUESTs waiting.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use super::Holds;
-use crate::leases::{LeaseMap, Leases, Record};
+use crate::leases::{Store, Leases, Record};
 use crate::siblings::{Line, Poll, Siblings, Vote};
 use crate::{Action, Instant, Seconds};
 
@@ -34,13 +34,13 @@ const MARGIN: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct GivingBack {
-    /// Where the search goes on, as a number, and when.
-    cursor: u32,
+    /// Where the search goes on, unless it starts anew, and when.
+    cursor: Option<IpAddr>,
     next: Instant,
     polls: u32,
     open: Option<Open>,
     /// The addresses that may be released any moment, and until when.
-    locks: BTreeMap<Ipv4Addr, Instant>,
+    locks: BTreeMap<IpAddr, Instant>,
 }
 
 struct Open {
@@ -51,11 +51,11 @@ struct Open {
 }
 
 /// What the rest of the engine lends for one step.
-pub struct Context<'a, M> {
+pub struct Context<'a, S: Store> {
     pub holds: &'a Holds,
     pub siblings: &'a Siblings,
-    pub leases: &'a mut Leases<M>,
-    pub actions: &'a mut Vec<Action>,
+    pub leases: &'a mut Leases<S>,
+    pub actions: &'a mut Vec<Action<S::Config>>,
     pub now: Instant,
 }
 
@@ -69,7 +69,7 @@ impl GivingBack {
     }
 
     /// Gives the addresses to release now. `may` says that Kea answers and the records are sound.
-    pub fn poll<M: LeaseMap>(&mut self, may: bool, mut cx: Context<'_, M>) -> Vec<Ipv4Addr> {
+    pub fn poll<S: Store>(&mut self, may: bool, mut cx: Context<'_, S>) -> Vec<IpAddr> {
         let (now, may) = (cx.now, may && cx.holds.can_give_back);
         self.locks.retain(|_, until| now < *until);
         self.open.take_if(|open| !may || now >= open.began + POLL_TIME);
@@ -87,7 +87,7 @@ impl GivingBack {
             }
             addresses.retain(|&address| !self.is_locked(address, now) && cx.is_abandoned(address));
             if let Some(rest) = addresses.get(MAX_RELEASED) {
-                (self.cursor, self.next) = (rest.to_bits(), now + SHORT_PAUSE);
+                (self.cursor, self.next) = (Some(*rest), now + SHORT_PAUSE);
             }
             addresses.truncate(MAX_RELEASED);
             self.begin(true, addresses, &mut cx);
@@ -96,29 +96,29 @@ impl GivingBack {
     }
 
     /// The next holds that seem abandoned, by the records alone.
-    fn search<M: LeaseMap>(&mut self, cx: &Context<'_, M>) -> Vec<Ipv4Addr> {
-        let from = Ipv4Addr::from_bits(self.cursor);
+    fn search<S: Store>(&mut self, cx: &Context<'_, S>) -> Vec<IpAddr> {
+        let from = self.cursor.unwrap_or(S::FAMILY.all().0);
         let pools = cx.holds.short_pools().filter(|pool| pool.1 >= from);
         let records = pools.flat_map(|(first, last)| cx.leases.within((first.max(from), last)));
         let mut found = Vec::new();
         for (searched, (address, record)) in records.enumerate() {
             if searched == MAX_SEARCHED || found.len() == MAX_POLLED {
-                (self.cursor, self.next) = (address.to_bits(), cx.now + SHORT_PAUSE);
+                (self.cursor, self.next) = (Some(address), cx.now + SHORT_PAUSE);
                 return found;
             }
             if cx.seems_abandoned(record) && !self.is_locked(address, cx.now) {
                 found.push(address);
             }
         }
-        (self.cursor, self.next) = (0, cx.now + PAUSE);
+        (self.cursor, self.next) = (None, cx.now + PAUSE);
         found
     }
 
-    fn begin<M: LeaseMap>(
+    fn begin<S: Store>(
         &mut self,
         is_final: bool,
-        mut addresses: Vec<Ipv4Addr>,
-        cx: &mut Context<'_, M>,
+        mut addresses: Vec<IpAddr>,
+        cx: &mut Context<'_, S>,
     ) {
         addresses
             .retain(|&address| cx.is_abandoned(address) && (!is_final || self.lock(address, cx)));
@@ -133,14 +133,14 @@ impl GivingBack {
     }
 
     /// Answers the poll of the sibling `node`.
-    pub fn vote<M: LeaseMap>(&mut self, node: u64, poll: Poll, mut cx: Context<'_, M>) {
+    pub fn vote<S: Store>(&mut self, node: u64, poll: Poll, mut cx: Context<'_, S>) {
         if poll.addresses.len() > MAX_POLLED {
             return;
         }
         let mut granted = Vec::new();
         for address in poll.addresses {
             let is_unused =
-                |cx: &mut Context<'_, M>| cx.leases.last_grant(address, cx.now) <= cx.now;
+                |cx: &mut Context<'_, S>| cx.leases.last_grant(address, cx.now) <= cx.now;
             let is_refused = poll.is_final && is_unused(&mut cx) && !self.lock(address, &mut cx);
             // Once more, as the kernel may have answered until the entry was gone.
             let left = cx.leases.last_grant(address, cx.now) - cx.now;
@@ -151,7 +151,7 @@ impl GivingBack {
     }
 
     /// Takes in a vote of the sibling `voter`, on any node's poll.
-    pub fn voted<M: LeaseMap>(&mut self, voter: u64, vote: Vote, cx: Context<'_, M>) {
+    pub fn voted<S: Store>(&mut self, voter: u64, vote: Vote, cx: Context<'_, S>) {
         for (address, left) in vote.granted {
             let expires = cx.leases.record(address).map_or(cx.now, |record| record.expires);
             cx.leases.granted(address, (cx.now + left.duration()).min(expires));
@@ -164,7 +164,7 @@ impl GivingBack {
     }
 
     /// False if there is no room for it.
-    fn lock<M: LeaseMap>(&mut self, address: Ipv4Addr, cx: &mut Context<'_, M>) -> bool {
+    fn lock<S: Store>(&mut self, address: IpAddr, cx: &mut Context<'_, S>) -> bool {
         let has_room = self.locks.len() < MAX_LOCKS;
         if has_room {
             self.locks.insert(address, cx.now + LONGEST_LOCK);
@@ -173,17 +173,17 @@ impl GivingBack {
         has_room
     }
 
-    pub fn is_locked(&self, address: Ipv4Addr, now: Instant) -> bool {
+    pub fn is_locked(&self, address: IpAddr, now: Instant) -> bool {
         self.locks.get(&address).is_some_and(|until| now < *until)
     }
 
     /// Some node has sent the RELEASE.
-    pub fn released(&mut self, address: Ipv4Addr, now: Instant) {
+    pub fn released(&mut self, address: IpAddr, now: Instant) {
         self.locks.entry(address).and_modify(|until| *until = now + RELEASE_TIME);
     }
 }
 
-impl<M: LeaseMap> Context<'_, M> {
+impl<S: Store> Context<'_, S> {
     fn seems_abandoned(&self, record: &Record) -> bool {
         let forgotten = self.siblings.forgot_at() + record.ordinary.duration();
         record.ordinary > Seconds(0)
@@ -191,8 +191,9 @@ impl<M: LeaseMap> Context<'_, M> {
             && record.granted_until().max(forgotten) + MARGIN <= self.now
     }
 
-    fn is_abandoned(&mut self, address: Ipv4Addr) -> bool {
+    fn is_abandoned(&mut self, address: IpAddr) -> bool {
         self.leases.last_grant(address, self.now);
         self.leases.record(address).is_some_and(|record| self.seems_abandoned(record))
+&& self.leases.store.can_release(address)
     }
 }

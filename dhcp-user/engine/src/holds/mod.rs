@@ -4,17 +4,18 @@ pub mod giving_back;
 mod pools;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
-use dhcp_config::site::{Site, Tables};
-use dhcp_ebpf::maps::{Lifetime, Subnet};
+use dhcp_ebpf::maps::Lifetime;
 use serde::{Deserialize, Serialize};
 
 pub use pools::PoolUse;
 use pools::{Pool, Pools};
 
-use crate::leases::{LeaseMap, Leases, Range};
+use crate::leases::{Leases, Store};
+use crate::address::Range;
+use crate::config::{Outline, View};
 use crate::sync::Freshness;
 use crate::{Instant, MaxHold, Policy, Seconds};
 
@@ -70,8 +71,8 @@ pub(crate) struct Holds {
 }
 
 impl Holds {
-    pub fn new(policy: &Policy, inherited: &Tables, now: Instant) -> Self {
-        let crowded = inherited.subnets.values().filter(|subnet| subnet.is(Subnet::AFRESH_TO_KEA));
+    pub fn new(policy: &Policy, inherited: &impl View, now: Instant) -> Self {
+        let crowded = inherited.subnets().filter(|subnet| subnet.is_crowded);
         Self {
             max_hold: policy.max_hold,
             given_limit: policy.hold_pool_limit,
@@ -84,17 +85,11 @@ impl Holds {
     }
 
     /// Of a subnet's pools together.
-    pub fn pool_use(&self, subnet: &Subnet) -> PoolUse {
-        self.pools_of(subnet).fold(PoolUse::default(), |sum, Pool { used, .. }| PoolUse {
-            size: sum.size + used.size,
+    pub fn pool_use(&self, subnet: u32) -> PoolUse {
+        self.pools.of(subnet).fold(PoolUse::default(), |sum, Pool { used, .. }| PoolUse {
+            size: sum.size.saturating_add(used.size),
             taken: sum.taken + used.taken,
         })
-    }
-
-    fn pools_of(&self, subnet: &Subnet) -> impl Iterator<Item = &Pool> {
-        let (first, last) = subnet.range();
-        let pools = self.pools.within((first.into(), last.into()));
-        pools.iter().filter(|pool| pool.subnet == subnet.id)
     }
 
     /// Kea soon reuses an address here, so a client that starts afresh must get its lease from Kea.
@@ -110,8 +105,8 @@ impl Holds {
     /// address of `subnet`.
     pub fn longest(
         &self,
-        subnet: &Subnet,
-        address: Option<Ipv4Addr>,
+        subnet: &Outline,
+        address: Option<IpAddr>,
         lifetime: Lifetime,
         freshness: Freshness,
     ) -> Result<Seconds, NoHolds> {
@@ -122,25 +117,25 @@ impl Holds {
     pub fn longest_if(
         &self,
         shadow: bool,
-        subnet: &Subnet,
-        address: Option<Ipv4Addr>,
+        subnet: &Outline,
+        address: Option<IpAddr>,
         lifetime: Lifetime,
         freshness: Freshness,
     ) -> Result<Seconds, NoHolds> {
         let is_too_full = |pool: &Pool| self.limit() < 1.0 && pool.is_over(self.limit());
         let is_too_full = match address {
             Some(address) => self.pools.holding(address).is_some_and(is_too_full),
-            None => self.pools_of(subnet).any(is_too_full),
+            None => self.pools.of(subnet.id).any(is_too_full),
         };
         // A lease that never ends needs none.
-        if lifetime.default == Lifetime::INFINITE && subnet.forwarded == 0 {
+        if lifetime.default == Lifetime::INFINITE && !subnet.is_forwarded {
             return Ok(Seconds(0));
         }
         let max_hold = self.max_hold.of(Seconds(lifetime.default));
         let obstacles = [
             (max_hold <= Seconds(lifetime.default), NoHolds::Off),
             (shadow, NoHolds::Shadow),
-            (subnet.forwarded != 0, NoHolds::Forwarded),
+            (subnet.is_forwarded, NoHolds::Forwarded),
             (lifetime.max <= lifetime.default, NoHolds::NoRoom),
             (!freshness.is_synced, NoHolds::NoSync),
             (is_too_full, NoHolds::PoolTooFull),
@@ -151,15 +146,15 @@ impl Holds {
         }
     }
 
-    pub fn count_all<M: LeaseMap>(&mut self, site: &Site, leases: &Leases<M>, now: Instant) {
+    pub fn count_all<S: Store>(&mut self, site: &impl View, leases: &Leases<S>, now: Instant) {
         (self.pools, self.is_alarmed) = (Pools::new(site, leases, now), true);
     }
 
     /// Counts the pools that are due. Returns whether [`Holds::crowded`] has changed.
-    pub fn count_some<M: LeaseMap>(
+    pub fn count_some<S: Store>(
         &mut self,
-        site: &Site,
-        leases: &Leases<M>,
+        site: &impl View,
+        leases: &Leases<S>,
         now: Instant,
     ) -> bool {
         self.is_alarmed = false;
@@ -182,10 +177,10 @@ impl Holds {
     }
 
     /// Counts an address that Kea has just assigned, and that `leases` has not been told of yet.
-    pub fn count_assigned<M: LeaseMap>(
+    pub fn count_assigned<S: Store>(
         &mut self,
-        address: Ipv4Addr,
-        leases: &Leases<M>,
+        address: IpAddr,
+        leases: &Leases<S>,
         now: Instant,
     ) {
         if leases.record(address).is_none_or(|record| !record.is_taken(now))

@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Counters {
+    /// In DHCPv6, the Replies.
     pub acks: i64,
     /// By subnet id: the leases that were assigned, and are neither running nor reclaimed. A
     /// release or `lease4-del` raises it, and `lease4-add` lowers it.
@@ -24,13 +25,13 @@ impl Counters {
             let of_subnet = name.strip_prefix("subnet[").and_then(|rest| rest.split_once("]."));
             let of_subnet = of_subnet.and_then(|(id, name)| Some((id.parse().ok()?, name)));
             let (sum, sign) = match of_subnet {
-                Some((id, "cumulative-assigned-addresses")) => {
+                Some((id, "cumulative-assigned-addresses" | "cumulative-assigned-nas" | "cumulative-assigned-pds")) => {
                     (counters.gone.entry(id).or_default(), 1)
                 }
-                Some((id, "assigned-addresses" | "reclaimed-leases")) => {
+                Some((id, "assigned-addresses" | "assigned-nas" | "assigned-pds" | "reclaimed-leases")) => {
                     (counters.gone.entry(id).or_default(), -1)
                 }
-                None if name == "pkt4-ack-sent" => (&mut counters.acks, 1),
+                None if name == "pkt4-ack-sent" || name == "pkt6-reply-sent" => (&mut counters.acks, 1),
                 _ => continue,
             };
             // The newest comes first.

@@ -6,7 +6,7 @@ mod counters;
 mod status;
 
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,9 +28,9 @@ pub struct Peers {
 /// Where a peer serves DHCP.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Server {
-    pub address: Ipv4Addr,
+    pub address: IpAddr,
     /// The node's own address on the route there, or why there is none.
-    pub own: Result<Ipv4Addr, String>,
+    pub own: Result<IpAddr, String>,
     /// Its control API, if the flags tell which that is.
     pub api: Option<Endpoint>,
 }
@@ -54,6 +54,10 @@ impl Endpoint {
     pub fn new(shown: &str, url: &str) -> Self {
         Self { shown: shown.into(), url: url.into() }
     }
+
+    pub fn shown(&self) -> &str {
+&self.shown
+}
 
     pub fn url(&self) -> &str {
         &self.url
@@ -84,7 +88,7 @@ pub struct Question {
 pub enum Command {
     Status(Asker),
     Config,
-    Page { after: Option<Ipv4Addr>, limit: u32 },
+    Page { after: Option<IpAddr>, limit: u32 },
     Counters { only_acks: bool },
 }
 

@@ -2,39 +2,31 @@
 
 use std::collections::HashMap;
 
-use dhcp_ebpf::maps::{Answer, Lease, MAX_ANSWERS};
-
-use super::{LeaseMap, Leases};
-
-/// By digest: whether a lease has referred to it since the last full sync ended.
-#[derive(Default)]
-pub(super) struct Answers(HashMap<u64, bool>);
-
-impl Answers {
-    pub(super) fn adopt(map: &impl LeaseMap) -> Self {
-        Self(map.all_answers().into_iter().map(|digest| (digest, true)).collect())
-    }
-
-    pub(super) fn note_use(&mut self, entry: &Lease) {
-        if entry.is(Lease::HAS_ANSWER) {
-            self.0.entry(entry.names_digest).and_modify(|is_used| *is_used = true);
-        }
-    }
+pub(super) struct Answers {
+    /// By digest: whether a lease has referred to it since the last full sync ended.
+    used: HashMap<u64, bool>,
+    capacity: usize,
 }
 
-impl<M: LeaseMap> Leases<M> {
-    /// An entry is never replaced, which the kernel might read torn.
-    pub fn add_answer(&mut self, digest: u64, answer: &Answer) {
-        if self.answers.0.len() < MAX_ANSWERS && self.answers.0.insert(digest, true).is_none() {
-            self.map.set_answer(digest, Some(answer));
-        }
+impl Answers {
+    pub fn adopt(digests: Vec<u64>, capacity: usize) -> Self {
+        Self { used: digests.into_iter().map(|digest| (digest, true)).collect(), capacity }
+    }
+
+    pub fn note_use(&mut self, digest: u64) {
+        self.used.entry(digest).and_modify(|is_used| *is_used = true);
+    }
+
+    /// Returns whether it must be written. One is never replaced, which the kernel might read torn.
+    pub fn add(&mut self, digest: u64) -> bool {
+        self.used.len() < self.capacity && self.used.insert(digest, true).is_none()
     }
 
     /// A full sync has gone over every lease.
-    pub(super) fn drop_unused_answers(&mut self) {
-        self.answers.0.retain(|digest, is_used| {
+    pub fn drop_unused(&mut self, mut remove: impl FnMut(u64)) {
+        self.used.retain(|digest, is_used| {
             if !*is_used {
-                self.map.set_answer(*digest, None);
+                remove(*digest);
             }
             std::mem::take(is_used)
         });

@@ -1,25 +1,22 @@
 //! What a sibling's feed does to the table. It changes records and removes entries, and never
 //! writes a lease into the map.
 
-use dhcp_config::site::Site;
-use dhcp_ebpf::maps::Lease;
-
 use super::record::Marks;
-use super::table::is_reserved;
-use super::{LeaseMap, Leases, Record};
+use super::{Leases, Record, Store};
+use crate::Instant;
+use crate::config::View;
 use crate::siblings::{Acked, End, Ended};
-use crate::{Instant, host};
 
-impl<M: LeaseMap> Leases<M> {
-    pub fn hinted(&mut self, site: &Site, ack: Acked, now: Instant) {
-        let Acked { address, holder, lifetime, told } = ack;
-        let Some(subnet) = host::subnet_of(&site.tables, address) else { return };
+impl<S: Store> Leases<S> {
+    pub fn hinted(&mut self, site: &S::Config, ack: Acked, now: Instant) {
+        let Acked { address, holder, lifetime, told, .. } = ack;
+        let Some(subnet) = site.subnet_at(address) else { return };
         if let Some(mac) = holder.mac.filter(|_| holder.id == 0) {
             self.moved(subnet.link, mac, address, now);
         }
-        let is_reserved = is_reserved(site, address);
+        let is_reserved = site.is_reserved(address);
         if is_reserved {
-            self.withhold(address, now);
+            self.store.withhold(address, Some(now));
         }
         let expires = now + lifetime.duration();
         let entry_stands = |before: &Record| {
@@ -47,19 +44,19 @@ impl<M: LeaseMap> Leases<M> {
             ..before
         };
         record.tell(told, now);
-        self.store(address, Some(record));
+        self.set_record(address, Some(record));
     }
 
     /// Takes in the end of a lease, unless that is plainly another client's. Returns the entry that
     /// the map had.
-    pub fn ended(&mut self, site: &Site, ended: Ended, now: Instant) -> Option<Lease> {
+    pub fn ended(&mut self, site: &S::Config, ended: Ended, now: Instant) -> Option<S::Entry> {
         let Ended { address, holder, how } = ended;
-        let is_reserved = is_reserved(site, address);
+        let is_reserved = site.is_reserved(address);
         if is_reserved && how == End::Refused {
-            self.withhold(address, now);
+            self.store.withhold(address, Some(now));
         }
         let record = *self.record(address).filter(|record| record.might_be_of(holder))?;
-        let entry = self.map.get(address.octets());
+        let entry = self.store.get(address);
         match how {
             End::Changed => self.doubt(address, now),
             End::Released | End::Refused => self.evict(address, now),
@@ -69,7 +66,7 @@ impl<M: LeaseMap> Leases<M> {
             // Kea ignores a RELEASE under another client id, or of an address that was declined.
             let is_own = record.id == 0 || holder.id == 0 || record.id == holder.id;
             if is_reserved && is_own && !record.is(Marks::EVICTED) {
-                self.map.set_withheld(address.octets(), None);
+                self.store.withhold(address, None);
             }
         }
         entry

@@ -1,42 +1,40 @@
 //! What this node knows of Kea's leases, and which of them the kernel may answer from.
 
 mod answers;
-mod entry;
 mod grants;
 mod hints;
 pub mod hold;
 mod record;
 mod records;
+mod store;
 mod strays;
 mod syncing;
 mod table;
 #[cfg(test)]
 mod tests;
-mod withholding;
+mod v4;
 
-use std::collections::HashMap;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
-use dhcp_ebpf::maps::{Answer, ClientKey, Ipv4, Lease, Mac};
+use dhcp_ebpf::maps::Mac;
 
+use crate::siblings::Holder;
 use crate::{Instant, Seconds};
-pub use entry::{Learnt, is_clean, names_field};
 pub use record::Record;
+pub use store::{Orphan, Store, Stored};
 pub use table::Leases;
-
-/// The first and the last address.
-pub type Range = (Ipv4Addr, Ipv4Addr);
-
-pub const ALL_ADDRESSES: Range = (Ipv4Addr::UNSPECIFIED, Ipv4Addr::BROADCAST);
+pub use v4::{Learnt, LeaseMap, MemoryLeases, V4, is_clean, names_field};
 
 /// One of Kea's leases, from a page of a sync or from an ACK.
 #[derive(Clone, Debug, PartialEq)]
 pub struct KeaLease {
-    pub address: Ipv4Addr,
+    pub address: IpAddr,
     pub subnet: u32,
     /// `None` unless it is six bytes long.
     pub mac: Option<Mac>,
+    /// In DHCPv6, the DUID.
     pub client_id: Vec<u8>,
+    pub ia: Option<Ia>,
     pub host_name: String,
     /// On this node's clock, and never later than the truth.
     pub expires: Instant,
@@ -45,86 +43,19 @@ pub struct KeaLease {
     pub assigned: bool,
 }
 
-/// The maps `leases`, `clients`, `withheld` and `answers`.
-pub trait LeaseMap {
-    fn get(&self, address: Ipv4) -> Option<Lease>;
-    /// False if the map is full.
-    fn put(&mut self, lease: &Lease) -> bool;
-    fn remove(&mut self, address: Ipv4);
-    fn client(&self, key: ClientKey) -> Option<Ipv4>;
-    fn set_client(&mut self, key: ClientKey, address: Option<Ipv4>);
-    fn is_withheld(&self, address: Ipv4) -> bool;
-    /// With the second since which it is. False if the map is full.
-    fn set_withheld(&mut self, address: Ipv4, since: Option<u32>) -> bool;
-    fn all_withheld(&self) -> Vec<(Ipv4, u32)>;
-    fn answer(&self, digest: u64) -> Option<Answer>;
-    /// If the map is full, the requests that need it miss.
-    fn set_answer(&mut self, digest: u64, answer: Option<&Answer>);
-    fn all_answers(&self) -> Vec<u64>;
+/// A DHCPv6 lease's identity association.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ia {
+    pub id: [u8; 4],
+    /// Of a delegated prefix, or 0 for an address.
+    pub prefix_len: u8,
 }
 
-/// The same maps without a kernel.
-#[derive(Clone, Debug, Default)]
-pub struct MemoryLeases {
-    leases: HashMap<Ipv4, Lease>,
-    clients: HashMap<ClientKey, Ipv4>,
-    withheld: HashMap<Ipv4, u32>,
-    answers: HashMap<u64, Answer>,
-}
-
-impl LeaseMap for MemoryLeases {
-    fn get(&self, address: Ipv4) -> Option<Lease> {
-        self.leases.get(&address).copied()
-    }
-
-    fn put(&mut self, lease: &Lease) -> bool {
-        self.leases.insert(lease.address, *lease);
-        true
-    }
-
-    fn remove(&mut self, address: Ipv4) {
-        self.leases.remove(&address);
-    }
-
-    fn client(&self, key: ClientKey) -> Option<Ipv4> {
-        self.clients.get(&key).copied()
-    }
-
-    fn set_client(&mut self, key: ClientKey, address: Option<Ipv4>) {
-        match address {
-            Some(address) => self.clients.insert(key, address),
-            None => self.clients.remove(&key),
-        };
-    }
-
-    fn is_withheld(&self, address: Ipv4) -> bool {
-        self.withheld.contains_key(&address)
-    }
-
-    fn set_withheld(&mut self, address: Ipv4, since: Option<u32>) -> bool {
-        match since {
-            Some(since) => self.withheld.insert(address, since),
-            None => self.withheld.remove(&address),
-        };
-        true
-    }
-
-    fn all_withheld(&self) -> Vec<(Ipv4, u32)> {
-        self.withheld.iter().map(|(address, since)| (*address, *since)).collect()
-    }
-
-    fn answer(&self, digest: u64) -> Option<Answer> {
-        self.answers.get(&digest).copied()
-    }
-
-    fn set_answer(&mut self, digest: u64, answer: Option<&Answer>) {
-        match answer {
-            Some(answer) => self.answers.insert(digest, *answer),
-            None => self.answers.remove(&digest),
-        };
-    }
-
-    fn all_answers(&self) -> Vec<u64> {
-        self.answers.keys().copied().collect()
+impl KeaLease {
+    pub fn holder(&self) -> Holder {
+        match self.ia {
+            Some(ia) => Holder::of_ia(&self.client_id, ia.id, ia.prefix_len != 0),
+            None => Holder::new(self.mac, &self.client_id),
+        }
     }
 }

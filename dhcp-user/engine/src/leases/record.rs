@@ -1,10 +1,10 @@
 //! What the daemon remembers of one of Kea's leases.
 
 use dhcp_ebpf::digest;
-use dhcp_ebpf::maps::{Lease, Mac};
+use dhcp_ebpf::maps::Mac;
 use dhcp_ebpf::wire::ETHERNET;
 
-use super::KeaLease;
+use super::{KeaLease, Stored};
 use crate::siblings::Holder;
 use crate::{Instant, Seconds};
 
@@ -60,34 +60,35 @@ impl Marks {
 
 impl Record {
     pub(super) fn of_lease(lease: &KeaLease, link: u32) -> Self {
+        let Holder { mac, id } = lease.holder();
         Self {
             expires: lease.expires,
             touched: Instant::LONG_AGO,
-            id: id_digest(&lease.client_id),
+            id,
             lifetime: lease.lifetime,
             link,
-            mac: lease.mac,
+            mac,
             marks: Marks::SEEN,
             ..Self::default()
         }
     }
 
-    pub(super) fn of_entry(entry: &Lease) -> Self {
+    pub(super) fn of_entry(entry: &Stored) -> Self {
         Self {
-            expires: Instant::from_millis(entry.expires_ms),
+            expires: entry.expires,
             touched: Instant::LONG_AGO,
-            id: id_digest(entry.client_id()),
-            lifetime: Seconds(entry.lifetime),
-            ordinary: Seconds(entry.ordinary),
+            id: entry.holder.id,
+            lifetime: entry.lifetime,
+            ordinary: entry.ordinary,
             // A program of layout 1 has answered, and has not said what.
             granted_until: match (entry.granted_until, entry.answered_at) {
-                (0, 1..) => Instant::from_millis(entry.expires_ms).as_seconds(),
+                (0, 1..) => entry.expires.as_seconds(),
                 (until, _) => until,
             },
-            mapped_until: whole_seconds(entry.expires_ms),
+            mapped_until: whole_seconds(entry.expires.as_millis()),
             link: entry.link,
-            mac: Some(entry.mac),
-            marks: Marks::MAPPED | Marks::reserved_if(entry.is(Lease::RESERVED)),
+            mac: entry.holder.mac,
+            marks: Marks::MAPPED | Marks::reserved_if(entry.is_reserved),
         }
     }
 
@@ -106,7 +107,8 @@ impl Record {
 
     /// Whether Kea could take a request from `holder` for one from this lease's client.
     pub fn might_be_of(&self, holder: Holder) -> bool {
-        self.mac == holder.mac || (self.id != 0 && self.id == holder.id)
+        let has_ids = self.id != 0 && holder.id != 0;
+        (self.mac == holder.mac && (self.mac.is_some() || !has_ids)) || (has_ids && self.id == holder.id)
     }
 
     /// Whether Kea would keep its address from another client.
@@ -144,6 +146,16 @@ pub(super) fn mac_key(link: u32, [a, b, c, d, e, f]: Mac) -> u64 {
 impl Holder {
     pub fn new(mac: Option<Mac>, client_id: &[u8]) -> Self {
         Self { mac, id: id_digest(client_id) }
+    }
+
+    pub fn of_ia(duid: &[u8], iaid: [u8; 4], is_prefix: bool) -> Self {
+        let ia = u64::from(u32::from_be_bytes(iaid)) << 1 | u64::from(is_prefix);
+        Self { mac: None, id: digest::of(ia, duid) | 1 }
+    }
+
+    /// Whether both are one machine, or in DHCPv6 one IA.
+    pub fn is_same(self, other: Self) -> bool {
+        self.mac == other.mac && (self.mac.is_some() || self.id == other.id)
     }
 }
 

@@ -1,14 +1,15 @@
 //! What a sync does to the table.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dhcp_config::site::Site;
 
 use super::record::Marks;
 use super::table::record_of;
-use super::{ALL_ADDRESSES, KeaLease, Learnt, LeaseMap, Leases, Range, Record};
+use super::{KeaLease, Leases, Record, Store};
+use crate::address::Range;
+use crate::config::View;
 use crate::{Instant, Seconds};
 
 /// Two syncs place the same expiry this far apart, as Kea tells its time in whole seconds.
@@ -18,36 +19,29 @@ const SAME_HOLD: Duration = Duration::from_secs(4);
 /// How many records one step of a sweep looks at. Dropping them all takes about 3 ms.
 const SWEEP_STEP: usize = 1000;
 
-impl<M: LeaseMap> Leases<M> {
+impl<S: Store> Leases<S> {
     /// One step in dropping the leases that have expired or are hearsay. While the table is full, no sync can
     /// complete and do that. Returns where the next step starts, if one is needed.
-    pub fn make_room(&mut self, from: Ipv4Addr, now: Instant) -> Option<Ipv4Addr> {
+    pub fn make_room(&mut self, from: IpAddr, now: Instant) -> Option<IpAddr> {
         let is_spare = |record: &Record| record.expires < now || record.is(Marks::HINTED);
-        self.forget((from, Ipv4Addr::BROADCAST), is_spare).1
-    }
-
-    /// `None` while an earlier daemon's word stands.
-    pub fn has_stale_ids(&self) -> Option<bool> {
-        Some(self.stale_ids.contains(&true)).filter(|has| *has || self.complete)
+        self.forget((from, S::FAMILY.all().1), is_spare).1
     }
 
     pub fn begin_sync(&mut self, range: Range) {
-        if range == ALL_ADDRESSES {
-            self.begin_withholding();
-            self.stale_ids = [self.stale_ids.contains(&true), false];
+        if range == S::FAMILY.all() {
+            self.store.begin_full_sync();
         }
-        self.records.around_mut(range).for_each(|record| record.marks.remove(Marks::SEEN));
+        self.records.change_around(range, |record| record.marks.remove(Marks::SEEN));
     }
 
     /// Takes in a lease from a page that was asked for at `asked`.
-    pub fn synced(&mut self, site: &Site, mut lease: KeaLease, asked: Instant) -> Result<()> {
+    pub fn synced(&mut self, site: &S::Config, mut lease: KeaLease, asked: Instant) -> Result<()> {
         let mut record = record_of(site, &lease);
-        let subnet = site.tables.subnets.get(&lease.subnet);
-        self.stale_ids[1] |= record.id != 0 && subnet.is_some_and(|it| it.match_client_id == 0);
         let mut still_true = false;
         match self.records.get_mut(lease.address) {
             Some(before) if before.touched >= asked => {
                 before.marks.insert(Marks::SEEN);
+                self.store.listed(site, &lease, None);
                 return Ok(());
             }
             Some(before) if (before.mac, before.id) == (record.mac, record.id) => {
@@ -73,30 +67,22 @@ impl<M: LeaseMap> Leases<M> {
         }
         if !self.complete && self.record(lease.address).is_none() {
             // An earlier daemon may have had a grant on record that was in no entry.
-            let usual = subnet.map_or(0, |it| it.lifetime.default);
+            let usual = site.subnet(lease.subnet).map_or(0, |it| it.lifetime.default);
             record.granted_until =
                 lease.expires.min(asked + Seconds(usual).duration()).as_seconds();
         }
         let current = self.succeed(lease.address, &mut record, asked);
-        self.store(lease.address, Some(record));
+        self.set_record(lease.address, Some(record));
 
         let current = current.filter(|_| self.is_mapped(lease.address));
-        let learnt =
-            current.as_ref().filter(|_| still_true).map_or(Learnt::NOTHING, Learnt::from_entry);
-        let echoes = site.subnets.get(&lease.subnet).is_some_and(|facts| facts.echoes_clean_names);
-        self.update_entry(
-            site,
-            &lease,
-            current,
-            learnt.with_stored_name(&lease.host_name, echoes),
-            asked,
-        );
+        let learnt = self.store.listed(site, &lease, current.as_ref().filter(|_| still_true));
+        S::update_entry(self, site, &lease, current, learnt, asked);
         Ok(())
     }
 
     /// One step in ending a sync of `range` that began at `began`: what it did not list, Kea no
     /// longer has. Returns where the next step starts, if one is needed.
-    pub fn sweep(&mut self, range: Range, began: Instant) -> Option<Ipv4Addr> {
+    pub fn sweep(&mut self, range: Range, began: Instant) -> Option<IpAddr> {
         let (gone, next) = self.forget(range, |it| !it.is(Marks::SEEN) && it.touched < began);
         gone.iter().for_each(|(address, record)| self.strays.note(*address, record, began));
         next
@@ -104,9 +90,7 @@ impl<M: LeaseMap> Leases<M> {
 
     /// Every address has been synced and swept.
     pub fn end_full_sync(&mut self, now: Instant) {
-        self.complete_withholding();
-        self.drop_unused_answers();
-        self.stale_ids[0] = false;
+        self.store.end_full_sync();
         self.strays.expire(now);
         (self.complete, self.config_synced) = (true, self.config_changed);
     }
@@ -116,13 +100,13 @@ impl<M: LeaseMap> Leases<M> {
         &mut self,
         range: Range,
         is_gone: impl Fn(&Record) -> bool,
-    ) -> (Vec<(Ipv4Addr, Record)>, Option<Ipv4Addr>) {
+    ) -> (Vec<(IpAddr, Record)>, Option<IpAddr>) {
         let mut records = self.records.within(range);
         let gone = records.by_ref().take(SWEEP_STEP).filter(|(_, record)| is_gone(record));
         let gone: Vec<_> = gone.map(|(address, record)| (address, *record)).collect();
         let next = records.next().map(|(address, _)| address);
         drop(records);
-        gone.iter().for_each(|&(address, _)| self.store(address, None));
+        gone.iter().for_each(|&(address, _)| self.set_record(address, None));
         (gone, next)
     }
 }

@@ -1,35 +1,30 @@
 //! Keeps the kernel's map in step with the records, and those with ACKs and evictions.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Result;
-use dhcp_ebpf::maps::{ClientKey, Lease, Mac};
+use dhcp_ebpf::maps::Mac;
 
-use super::answers::Answers;
 use super::record::{Marks, mac_key, whole_seconds};
 use super::records::Records;
 use super::strays::Strays;
-use super::withholding::Withholding;
-use super::{KeaLease, Learnt, LeaseMap, Range, Record};
-use crate::{Instant, Seconds, host};
-use dhcp_config::site::{Site, Standing};
+use super::{KeaLease, Record, Store};
+use crate::address::Range;
+use crate::config::View;
+use crate::siblings::Holder;
+use crate::{Instant, Seconds};
 
 /// Kea does not answer a RELEASE or a DECLINE, so it gets this long to act on one.
 const EVICTION_GRACE: Duration = Duration::from_secs(1);
 
-pub struct Leases<M> {
-    pub map: M,
+pub struct Leases<S> {
+    pub store: S,
     pub(super) records: Records,
     /// How many of them are marked as in the map.
     mapped: usize,
     pub(super) max_records: usize,
     pub(crate) strays: Strays,
-    pub(super) withholding: Withholding,
-    pub(super) answers: Answers,
-    /// As [`Control::stale_ids`](dhcp_ebpf::maps::Control::stale_ids): by the last full sync, and by
-    /// what has been read since the next began.
-    pub(super) stale_ids: [bool; 2],
     /// What was learnt from Kea's answers before this was learnt under another config.
     pub(super) config_changed: Instant,
     /// The same, as of the last complete sync, which has dropped all that was older.
@@ -40,16 +35,13 @@ pub struct Leases<M> {
     pub overflow: u64,
 }
 
-impl<M: LeaseMap> Leases<M> {
-    pub fn new(map: M, max_records: usize) -> Self {
+impl<S: Store> Leases<S> {
+    pub fn new(store: S, max_records: usize) -> Self {
         Self {
-            answers: Answers::adopt(&map),
-            map,
+store,
             records: Records::from_iter([]),
             mapped: 0,
-            stale_ids: [false; 2],
             strays: Strays::default(),
-            withholding: Withholding::default(),
             max_records,
             config_changed: Instant::LONG_AGO,
             config_synced: Instant::LONG_AGO,
@@ -59,23 +51,32 @@ impl<M: LeaseMap> Leases<M> {
     }
 
     /// Starts from the entries that an earlier daemon left in the map.
-    pub fn adopt(&mut self, entries: impl Iterator<Item = Result<Lease>>) -> Result<()> {
-        let record = |entry: Lease| (entry.address.into(), Record::of_entry(&entry));
+    pub fn adopt(&mut self, entries: impl Iterator<Item = Result<S::Entry>>) -> Result<()> {
+        let record = |entry| {
+let entry = S::describe(&entry);
+(entry.address, Record::of_entry(&entry))
+};
         self.records = entries.map(|entry| entry.map(record)).collect::<Result<_>>()?;
         self.mapped = self.records.len();
         Ok(())
     }
 
-    pub fn record(&self, address: Ipv4Addr) -> Option<&Record> {
+    pub fn record(&self, address: IpAddr) -> Option<&Record> {
         self.records.get(address)
     }
 
     /// An address that this MAC has on a link.
-    pub fn address_of(&self, link: u32, mac: Mac) -> Option<Ipv4Addr> {
+    pub fn address_of(&self, link: u32, mac: Mac) -> Option<IpAddr> {
         self.records.under(mac_key(link, mac), None).next().map(|found| found.0)
     }
 
-    pub fn within(&self, range: Range) -> impl Iterator<Item = (Ipv4Addr, &Record)> {
+    /// The leases of a DHCPv6 client's IA.
+    pub fn held_by(&self, holder: Holder) -> impl Iterator<Item = (IpAddr, &Record)> {
+        let [_, key] = Record { id: holder.id, ..Record::default() }.keys();
+        key.into_iter().flat_map(|key| self.records.under(key, None))
+    }
+
+    pub fn within(&self, range: Range) -> impl Iterator<Item = (IpAddr, &Record)> {
         self.records.within(range)
     }
 
@@ -103,10 +104,10 @@ impl<M: LeaseMap> Leases<M> {
     /// is `None` if the witness found that the kernel would have answered differently.
     pub fn acked(
         &mut self,
-        site: &Site,
+        site: &S::Config,
         lease: &KeaLease,
         told: Seconds,
-        learnt: Option<Learnt>,
+        learnt: Option<S::Learnt>,
         sent: Instant,
         now: Instant,
     ) {
@@ -124,18 +125,18 @@ impl<M: LeaseMap> Leases<M> {
         record.marks.set(Marks::DIFFERS, learnt.is_none());
         let current = self.succeed(lease.address, &mut record, now);
         record.tell(told, now);
-        self.store(lease.address, Some(record));
+        self.set_record(lease.address, Some(record));
         let current = current.filter(|_| self.is_mapped(lease.address));
-        self.update_entry(site, lease, current, learnt.unwrap_or(Learnt::NOTHING), now);
+        S::update_entry(self, site, lease, current, learnt.unwrap_or_default(), now);
     }
 
     /// Hands on to `record` what was granted under the one that it will replace. Returns the entry.
     pub(super) fn succeed(
         &mut self,
-        address: Ipv4Addr,
+        address: IpAddr,
         record: &mut Record,
         now: Instant,
-    ) -> Option<Lease> {
+    ) -> Option<S::Entry> {
         let entry = self.read_entry(address, now);
         if let Some(before) = self.record(address).filter(|it| it.might_be_of(record.holder())) {
             record.granted_until = before.granted_until;
@@ -143,11 +144,11 @@ impl<M: LeaseMap> Leases<M> {
         entry
     }
 
-    pub(super) fn is_mapped(&self, address: Ipv4Addr) -> bool {
+    pub(super) fn is_mapped(&self, address: IpAddr) -> bool {
         self.record(address).is_some_and(|record| record.is(Marks::MAPPED))
     }
 
-    pub(super) fn set_mapped(&mut self, address: Ipv4Addr, is_mapped: bool) {
+    pub(super) fn set_mapped(&mut self, address: IpAddr, is_mapped: bool) {
         if let Some(record) = self.records.get_mut(address) {
             self.mapped =
                 self.mapped + usize::from(is_mapped) - usize::from(record.is(Marks::MAPPED));
@@ -157,7 +158,7 @@ impl<M: LeaseMap> Leases<M> {
 
     /// Stops answering for an address. The record stays, so that a hold is not shortened if Kea
     /// turns out to have kept it.
-    pub fn evict(&mut self, address: Ipv4Addr, now: Instant) {
+    pub fn evict(&mut self, address: IpAddr, now: Instant) {
         if let Some(record) = self.records.get_mut(address) {
             record.marks.insert(Marks::EVICTED);
             record.touched = now + EVICTION_GRACE;
@@ -166,7 +167,7 @@ impl<M: LeaseMap> Leases<M> {
     }
 
     /// The same for a lease that Kea has just changed, without saying how.
-    pub fn doubt(&mut self, address: Ipv4Addr, now: Instant) {
+    pub fn doubt(&mut self, address: IpAddr, now: Instant) {
         if let Some(record) = self.records.get_mut(address) {
             record.touched = record.touched.max(now);
         }
@@ -175,14 +176,14 @@ impl<M: LeaseMap> Leases<M> {
 
     /// Kea has given `address` to a request without a client id, and so has deleted the lease that
     /// it found by `mac`, if that was another. One with a client id would otherwise still hit.
-    pub fn moved(&mut self, link: u32, mac: Mac, address: Ipv4Addr, now: Instant) {
+    pub fn moved(&mut self, link: u32, mac: Mac, address: IpAddr, now: Instant) {
         let others = self.records.under(mac_key(link, mac), Some(address)).map(|other| other.0);
         others.collect::<Vec<_>>().into_iter().for_each(|other| self.doubt(other, now));
     }
 
     pub fn config_changed(&mut self, now: Instant) {
         self.config_changed = now;
-        self.stop_offers();
+        self.store.stop_offers();
     }
 
     pub(super) fn awaits_sync_of_config(&self) -> bool {
@@ -193,21 +194,14 @@ impl<M: LeaseMap> Leases<M> {
         self.records.len() >= self.max_records
     }
 
-    /// Drops the index entries whose lease the kernel evicted while no daemon ran.
-    pub fn drop_orphans(&mut self, suspects: Vec<ClientKey>) {
-        for key in suspects {
-            if self.map.client(key).is_some_and(|address| self.map.get(address).is_none()) {
-                self.map.set_client(key, None);
-            }
-        }
-    }
-
     /// Sets a record, and tells the leases that have, or had, a key in common with it.
-    pub(super) fn store(&mut self, address: Ipv4Addr, mut record: Option<Record>) {
+    pub(super) fn set_record(&mut self, address: IpAddr, mut record: Option<Record>) {
         let keys = |record: Option<&Record>| record.map_or([None; 2], Record::keys);
+        let client_key = |[by_mac, by_id]: [Option<u64>; 2]| by_mac.or(by_id);
         let (old, new) = (keys(self.records.get(address)), keys(record.as_ref()));
-        if old[0] != new[0] || record.is_none() {
+        if client_key(old) != client_key(new) || record.is_none() {
             self.remove_entry(address);
+            self.store.forget(address);
         }
         if let Some((record, before)) = record.as_mut().zip(self.records.get(address)) {
             record.marks.set(Marks::MAPPED, before.is(Marks::MAPPED));
@@ -222,111 +216,35 @@ impl<M: LeaseMap> Leases<M> {
         let keys = old.into_iter().chain(new).flatten();
         let others = keys.flat_map(|key| self.records.under(key, Some(address)).take(3));
         for other in others.map(|other| other.0).collect::<Vec<_>>() {
-            let current = self.map.get(other.octets());
-            self.write_entry(other, current, current);
+S::review_entry(self, other);
         }
     }
 
-    pub(super) fn update_entry(
-        &mut self,
-        site: &Site,
-        lease: &KeaLease,
-        current: Option<Lease>,
-        learnt: Learnt,
-        now: Instant,
-    ) {
-        let Some(&record) = self.records.get(lease.address) else { return };
-        let served =
-            site.tables.subnets.get(&lease.subnet).is_some_and(|subnet| subnet.forwarded == 0);
-        let is_certain = match site.standing(lease.subnet, lease.address) {
-            Standing::Ordinary | Standing::Reserved => true,
-            Standing::WitnessedOnly => learnt.witnessed != 0,
-            Standing::Refused => false,
-        };
-        let answerable =
-            served && lease.assigned && lease.expires > now && !record.differs() && is_certain;
-        self.write_entry(
-            lease.address,
-            current,
-            lease.entry(record.link, learnt).filter(|_| answerable),
-        );
-        if record.is(Marks::RESERVED) && record.is_taken(now) && !self.is_mapped(lease.address) {
-            self.withhold(lease.address, now);
-        }
-    }
-
-    /// Makes the map's entry `wanted`, as far as Kea's other leases allow.
-    fn write_entry(&mut self, address: Ipv4Addr, current: Option<Lease>, wanted: Option<Lease>) {
-        let Some(&record) = self.records.get(address) else { return };
-        let others = |key: Option<u64>| {
-            key.into_iter().flat_map(|key| self.records.under(key, Some(address)))
-        };
-        let [mac_key, id_key] = record.keys();
-        let shares_id = others(id_key).any(|(_, other)| other.id == record.id);
-        let shared_before =
-            !self.complete && current.is_some_and(|entry| entry.is(Lease::SHARES_MAC));
-        let shares_mac = others(mac_key).next().is_some() || shared_before;
-
-        let Some(mut entry) = wanted.filter(|_| !shares_id) else {
-            if current.is_some() {
-                self.remove_entry(address);
-            }
-            return;
-        };
-        let reserved = if record.is(Marks::RESERVED) { Lease::RESERVED } else { 0 };
-        entry.shares_mac = entry.shares_mac & Lease::HAS_ANSWER | u8::from(shares_mac) | reserved;
-        self.answers.note_use(&entry);
-        if let Some(current) = current {
-            (entry.answered_at, entry.memo) = (current.answered_at, current.memo);
-        }
-        let by_kernel = current.map_or(0, |current| current.granted_until);
-        (entry.granted_until, entry.ordinary) =
-            (by_kernel.max(record.granted_until), record.ordinary.0);
-        let entry = entry.sealed();
+    /// The map has an entry for it now, or is about to.
+    pub(super) fn note_mapped(&mut self, address: IpAddr, expires_ms: u64) {
         self.set_mapped(address, true);
         if let Some(record) = self.records.get_mut(address) {
-            record.mapped_until = whole_seconds(entry.expires_ms);
-        }
-        if current == Some(entry) {
-            return;
-        }
-        if self.map.put(&entry) {
-            self.map.set_client(entry.client_key(), Some(entry.address).filter(|_| !shares_mac));
-        } else {
-            self.overflow += 1;
-            self.remove_entry(address);
+            record.mapped_until = whole_seconds(expires_ms);
         }
     }
 
-    pub(super) fn remove_entry(&mut self, address: Ipv4Addr) {
-        if let Some(entry) = self.map.get(address.octets()) {
-            if let Some(record) = self.record(address).filter(|it| it.is(Marks::RESERVED)) {
-                self.withhold(address, record.touched);
-            }
-            self.map.remove(address.octets());
-            self.granted(address, Instant::from_seconds(entry.granted_until));
+    pub(super) fn remove_entry(&mut self, address: IpAddr) {
+        if let Some(entry) = S::remove_entry(self, address) {
+            self.granted(address, Instant::from_seconds(S::describe(&entry).granted_until));
         }
         self.set_mapped(address, false);
-        let Some(record) = self.records.get(address) else { return };
-        let key = record.mac.map(|mac| ClientKey { link: record.link, mac, zero: 0 });
-        if let Some(key) = key.filter(|&key| self.map.client(key) == Some(address.octets())) {
-            self.map.set_client(key, None);
-        }
     }
 }
 
-pub(super) fn record_of(site: &Site, lease: &KeaLease) -> Record {
-    let subnet = site.tables.subnets.get(&lease.subnet);
-    let mut record = Record::of_lease(lease, subnet.map_or(lease.subnet, |subnet| subnet.link));
-    let is_reserved = is_reserved(site, lease.address);
+pub(super) fn record_of(site: &impl View, lease: &KeaLease) -> Record {
+    // DHCPv6 finds a lease by its IA alone.
+let link = match lease.ia {
+Some(_) => 0,
+None => site.subnet(lease.subnet).map_or(lease.subnet, |subnet| subnet.link),
+};
+    let mut record = Record::of_lease(lease, link);
+    let is_reserved = site.is_reserved(lease.address);
     record.marks |= Marks::reserved_if(is_reserved);
     record.marks.set(Marks::BARRED, !is_reserved && site.is_barred(lease.subnet, lease.address));
     record
-}
-
-/// By the address alone, as Kea finds a conflict: the lease may have the id of a subnet that is gone.
-pub(super) fn is_reserved(site: &Site, address: Ipv4Addr) -> bool {
-    !site.reservations.is_empty()
-        && host::link_of(&site.tables, address)
-            .is_some_and(|link| site.reservations.contains(link.subnet, address))
 }

@@ -6,6 +6,6 @@ mod survival;
 mod trial;
 
 pub use renewals::{Renewals, Steady, longest_hold};
-pub(crate) use renewals::{settled_thousandths, t1};
+pub(crate) use renewals::settled_thousandths;
 pub use survival::{Cause, Fate, Prospect, Prospects, Survival};
 pub use trial::{STAND_IN, Trial};

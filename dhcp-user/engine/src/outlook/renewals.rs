@@ -24,14 +24,8 @@ const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 10);
 pub fn longest_hold(policy: &Policy, lifetime: Lifetime) -> Result<Seconds, NoHolds> {
     let subnet = Subnet { lifetime, ..Subnet::new_zeroed() };
     let synced = Freshness { is_synced: true, slowest_page: Duration::ZERO };
-    Holds::new(policy, &Tables::default(), Instant::LONG_AGO)
-        .longest(&subnet, None, lifetime, synced)
-}
-
-/// When a client with the subnet's own lease time renews.
-pub(crate) fn t1(subnet: &Subnet) -> Seconds {
-    let lease = subnet.lifetime.default;
-    Seconds(subnet.timers.for_lease(lease).0.unwrap_or(lease / 2).max(1))
+    Holds::new(policy, &site::Site::default(), Instant::LONG_AGO)
+        .longest(&(&subnet).into(), None, lifetime, synced)
 }
 
 /// How many of a thousand renewals hit under a full hold: all but the first in its second half.

@@ -4,7 +4,7 @@
 //! as the worst node can renew it.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use dhcp_ebpf::maps::Mac;
 use serde::{Deserialize, Serialize};
@@ -19,14 +19,17 @@ const ROUNDING: u32 = 4;
 pub struct Prospects {
     pub leases: Vec<Prospect>,
     /// Where the next page begins.
-    pub next: Option<Ipv4Addr>,
+    pub next: Option<IpAddr>,
 }
 
 /// One lease on one node. Bare numbers are seconds from now.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Prospect {
-    pub address: Ipv4Addr,
-    pub mac: Mac,
+    pub address: IpAddr,
+    pub mac: Option<Mac>,
+    /// In DHCPv6, which has no MAC, a digest of the DUID and the IA.
+    #[serde(default)]
+    pub ia: u64,
     /// Of Kea's lease.
     pub lifetime: Seconds,
     pub in_kea: u32,
@@ -104,7 +107,7 @@ pub struct Survival {
     nodes: u32,
     /// The longest of any node.
     sync_interval: u32,
-    clients: BTreeMap<Ipv4Addr, Client>,
+    clients: BTreeMap<IpAddr, Client>,
 }
 
 struct Client {
@@ -116,8 +119,8 @@ struct Client {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fate {
-    pub address: Ipv4Addr,
-    pub mac: Mac,
+    pub address: IpAddr,
+    pub mac: Option<Mac>,
     /// For how many seconds it would keep its address.
     pub lasts: u32,
     /// If that is not enough.
@@ -146,7 +149,7 @@ impl Survival {
         *all = Prospect {
             told: all.told.max(new.told),
             has_left: all.has_left && new.has_left,
-            in_map: all.in_map.min(new.in_map).filter(|_| all.mac == new.mac),
+            in_map: all.in_map.min(new.in_map).filter(|_| (all.mac, all.ia) == (new.mac, new.ia)),
             obstacle: all.obstacle.into_iter().chain(new.obstacle).min(),
             longest_hold: all.longest_hold.min(new.longest_hold),
             ..latest
@@ -214,8 +217,9 @@ mod tests {
     /// Of a client with 20-minute leases, which has just had a refill.
     fn held(lifetime: u32) -> Prospect {
         Prospect {
-            address: Ipv4Addr::LOCALHOST,
-            mac: [1; 6],
+            address: [127, 0, 0, 1].into(),
+            mac: Some([1; 6]),
+ia: 0,
             lifetime: Seconds(lifetime),
             in_kea: lifetime,
             told: 1200,

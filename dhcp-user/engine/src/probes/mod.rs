@@ -17,7 +17,7 @@ pub use health::KeaState;
 use health::{Found, Health};
 
 use crate::kea::{Asker, Command, Endpoint, Failure, PeerStatus, Peers, Question};
-use crate::{Action, Instant};
+use crate::{Action, Family, Instant};
 
 const ROUND: Duration = Duration::from_secs(2);
 const HURRIED_ROUND: Duration = Duration::from_millis(100);
@@ -109,12 +109,12 @@ impl Probes {
 
     /// To be called until it gives `None`. `patience` is how long a `config-get` of ours, or of
     /// another node's, may keep the source from answering anything.
-    pub fn poll(
+    pub fn poll<C>(
         &mut self,
         patience: Duration,
         is_cut_off: bool,
         now: Instant,
-        actions: &mut Vec<Action>,
+        actions: &mut Vec<Action<C>>,
     ) -> Option<Probed> {
         self.peers.as_ref()?;
         if let Some(failed) = self.dhcp.poll(now) {
@@ -137,7 +137,7 @@ impl Probes {
         Some(self.conclude(is_cut_off, now))
     }
 
-    fn begin_round(&mut self, now: Instant, actions: &mut Vec<Action>) {
+    fn begin_round<C>(&mut self, now: Instant, actions: &mut Vec<Action<C>>) {
         (self.is_asking, self.should_not_wait, self.began) = (true, false, now);
         self.asked.clear();
         for (place, peer) in self.peers.iter().flat_map(|peers| &peers.apis).enumerate() {
@@ -235,6 +235,12 @@ impl Probes {
         self.peers.as_ref().is_some_and(|peers| peers.apis.contains(peer))
     }
 
+    /// Whether a peer has last said that it does not serve.
+    pub fn is_idle(&self, peer: &Endpoint) -> bool {
+        let is_it = |report: &&PeerReport| report.api == peer.shown();
+        self.reports.iter().find(is_it).is_some_and(|it| it.error.is_none() && !it.serving)
+    }
+
     pub fn has_ha(&self) -> bool {
         self.has_ha
     }
@@ -244,13 +250,13 @@ impl Probes {
         self.began
     }
 
-    pub fn why_no_source(&self) -> String {
+    pub fn why_no_source(&self, family: Family) -> String {
         let cause = |peer: &PeerReport| {
             format!("{}: {}", peer.api, peer.error.as_deref().unwrap_or("not serving"))
         };
         match Vec::from_iter(self.reports.iter().map(cause)).join("; ") {
             causes if causes.is_empty() => {
-                "no Kea peer is known; check --kea or --kea-service".into()
+                format!("no Kea peer is known; check {}", family.pick("--kea or --kea-service", "--kea6"))
             }
             causes => causes,
         }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dhcp_config::resources::{Finding, Resources};
-use dhcp_config::site::{Site, Tables};
+use dhcp_config::site::Site;
 use dhcp_ebpf::maps::Control;
 use tracing::{error, info};
 
@@ -21,6 +21,7 @@ pub use draft::{Draft, Ingredients};
 pub use job::{Compiled, ConfigStore, Done, Job, Step};
 
 use crate::Instant;
+use crate::config::Config;
 use crate::witness::DriftKey;
 
 /// Packets that began under the old generation get this long to finish.
@@ -36,29 +37,29 @@ pub enum Coverage {
     Only(Arc<Resources>),
 }
 
-pub struct Publisher {
+pub struct Publisher<C = Site> {
     /// Kea's running config, before the resources and the witness take anything out of service.
-    config: Option<Arc<Site>>,
+    config: Option<Arc<C>>,
     coverage: Coverage,
     /// What is in force, and where the resources disagree with Kea.
-    site: Arc<Site>,
+    site: Arc<C>,
     disagreements: Arc<[Finding]>,
     generation: u32,
     retired: u32,
     retires_at: Instant,
-    stage: Stage,
+    stage: Stage<C>,
     /// The last change that was asked for, that has been drafted, and that has an outcome.
     wanted: Ticket,
     drafted: Ticket,
     settled: Ticket,
     failure: Option<String>,
-    jobs: Vec<Job>,
+    jobs: Vec<Job<C>>,
 }
 
-enum Stage {
+enum Stage<C> {
     Idle,
     Drafting,
-    Writing(Draft),
+    Writing(Draft<C>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
@@ -71,13 +72,13 @@ pub enum Published {
     Failed,
 }
 
-impl Publisher {
+impl<C: Config> Publisher<C> {
     /// Takes over what an earlier daemon has left in the maps.
-    pub fn new(control: &Control, tables: Tables) -> Self {
+    pub fn new(control: &Control, tables: C::Tables) -> Self {
         Self {
             config: None,
             coverage: Coverage::All,
-            site: Arc::new(draft::inherited(tables)),
+            site: Arc::new(C::inherited(tables)),
             disagreements: Arc::new([]),
             generation: control.generation,
             retired: control.retired,
@@ -91,7 +92,7 @@ impl Publisher {
         }
     }
 
-    pub fn set_config(&mut self, config: Arc<Site>) {
+    pub fn set_config(&mut self, config: Arc<C>) {
         if !self.config.as_ref().is_some_and(|known| Arc::ptr_eq(known, &config)) {
             self.jobs.push(Job::discard(self.config.replace(config)));
             self.want();
@@ -131,7 +132,7 @@ impl Publisher {
         &mut self,
         marks: impl FnOnce() -> (Vec<DriftKey>, BTreeSet<u32>),
         now: Instant,
-    ) -> Vec<Job> {
+    ) -> Vec<Job<C>> {
         if now >= self.wake_at() {
             self.retired = self.generation - 1;
             self.jobs.push(Job::Delete { keep: self.generation });
@@ -154,7 +155,7 @@ impl Publisher {
         std::mem::take(&mut self.jobs)
     }
 
-    pub fn done(&mut self, step: Step, now: Instant) -> Option<Published> {
+    pub fn done(&mut self, step: Step<C>, now: Instant) -> Option<Published> {
         let none_in_force = self.retired >= self.generation;
         match (step, replace(&mut self.stage, Stage::Idle)) {
             (Step::Drafted(draft), _) if !draft.tables_differ && !none_in_force => {
@@ -166,7 +167,7 @@ impl Publisher {
             }
             (Step::Written(Ok(())), Stage::Writing(draft)) => {
                 (self.generation, self.retires_at) = (self.generation + 1, now + RETIRE_AFTER);
-                let (served, all) = (draft.served_subnets, draft.site.tables.subnets.len());
+                let (served, all) = (draft.served_subnets, draft.site.subnet_count());
                 info!(
                     "config {} is in force: the kernel serves {served} of {all} subnets",
                     self.generation
@@ -190,7 +191,7 @@ impl Publisher {
         }
     }
 
-    fn write(&mut self, draft: Draft) -> Option<Published> {
+    fn write(&mut self, draft: Draft<C>) -> Option<Published> {
         let generation = self.generation + 1;
         // A crash or a failure may have left part of the next generation behind.
         let keep = if self.retired < self.generation { self.generation } else { 0 };
@@ -200,9 +201,9 @@ impl Publisher {
         None
     }
 
-    fn adopt(&mut self, Draft { site, disagreements, .. }: Draft) -> Option<Published> {
+    fn adopt(&mut self, Draft { site, disagreements, .. }: Draft<C>) -> Option<Published> {
         let is_new =
-            site.tables.settings.kea_config_digest != self.site.tables.settings.kea_config_digest;
+            site.digest() != self.site.digest();
         let old = (replace(&mut self.site, site), replace(&mut self.disagreements, disagreements));
         self.jobs.push(Job::discard(old));
         (self.settled, self.failure) = (self.drafted, None);
@@ -217,11 +218,11 @@ impl Publisher {
         (control.generation, control.retired) = (self.generation, self.retired);
     }
 
-    pub fn site(&self) -> &Arc<Site> {
+    pub fn site(&self) -> &Arc<C> {
         &self.site
     }
 
-    pub fn config(&self) -> Option<&Arc<Site>> {
+    pub fn config(&self) -> Option<&Arc<C>> {
         self.config.as_ref()
     }
 

@@ -3,7 +3,7 @@
 //! A line is a hint. It can make a node evict, ask Kea, or ask for a longer hold, and never grant.
 //! Times are durations, since the nodes share no clock.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use dhcp_ebpf::maps::Mac;
 use serde::{Deserialize, Serialize};
@@ -45,24 +45,27 @@ pub struct Pulse {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Holder {
     pub mac: Option<Mac>,
-    /// A digest of the client id, or 0.
+    /// A digest of the client id, or 0. In DHCPv6 it is of the DUID and the IA, and there is no MAC.
     pub id: u64,
 }
 
 /// Kea has committed a lease.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Acked {
-    pub address: Ipv4Addr,
+    pub address: IpAddr,
     pub holder: Holder,
     pub lifetime: Seconds,
     /// What the client was told. If that is less, the lease is a hold.
     pub told: Seconds,
+    /// It came in one Reply with the lease of the line before.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_reply: bool,
 }
 
 /// A lease must no longer be answered from.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ended {
-    pub address: Ipv4Addr,
+    pub address: IpAddr,
     pub holder: Holder,
     pub how: End,
 }
@@ -84,7 +87,7 @@ pub struct Poll {
     pub number: u32,
     /// A RELEASE will follow for the others, so stop answering for them.
     pub is_final: bool,
-    pub addresses: Vec<Ipv4Addr>,
+    pub addresses: Vec<IpAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,7 +96,7 @@ pub struct Vote {
     pub node: u64,
     pub number: u32,
     /// The addresses that this node has granted, with the time that is left of each grant.
-    pub granted: Vec<(Ipv4Addr, Seconds)>,
+    pub granted: Vec<(IpAddr, Seconds)>,
 }
 
 impl Line {

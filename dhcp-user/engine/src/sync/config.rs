@@ -6,21 +6,21 @@ use std::time::Duration;
 use super::run::{Run, Stage, Step};
 use super::{Context, Syncer, Timing};
 use crate::kea::{Command, Endpoint, Failure};
-use crate::leases::LeaseMap;
+use crate::leases::Store;
 use crate::publish::{Compiled, Job};
 use crate::{Action, Instant};
 
 impl Syncer {
-    pub(super) fn ask_config<M>(&mut self, run: &mut Run, cx: &mut Context<'_, M>) {
+    pub(super) fn ask_config<S: Store>(&mut self, run: &mut Run, cx: &mut Context<'_, S>) {
         self.report.config_reads += 1;
         run.ask(Stage::Config, Command::Config, cx);
     }
 
-    pub(super) fn take_config<M>(
+    pub(super) fn take_config<S: Store>(
         &mut self,
         run: &mut Run,
         config: Result<String, Failure>,
-        cx: &mut Context<'_, M>,
+        cx: &mut Context<'_, S>,
     ) -> Step {
         let took = cx.now - run.asked;
         let text = config
@@ -50,12 +50,12 @@ impl Syncer {
         Ok(())
     }
 
-    pub fn compiled<M: LeaseMap>(&mut self, compiled: Compiled, mut cx: Context<'_, M>) {
+    pub fn compiled<S: Store>(&mut self, compiled: Compiled<S::Config>, mut cx: Context<'_, S>) {
         let Some(mut run) = self.run.take() else { return };
         let (Compiled { site, can_change_unseen }, took) = (compiled, self.config_took);
         let step = match site {
             Ok((site, origins)) => {
-                let interval = Timing::new(cx.policy, &site.tables).interval;
+                let interval = Timing::new(cx.policy, &*site).interval;
                 for reading in &mut self.readings {
                     reading.accepted(can_change_unseen, run.began, took, interval);
                 }

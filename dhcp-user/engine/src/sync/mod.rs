@@ -10,7 +10,7 @@ mod timing;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dhcp_config::site::{Origin, Tables};
+use dhcp_config::site::Origin;
 use dhcp_config::text::Plain;
 use dhcp_ebpf::maps::Control;
 use serde::{Deserialize, Serialize};
@@ -24,8 +24,9 @@ pub use timing::Timing;
 
 use crate::forward::ConfigCheck;
 use crate::holds::Holds;
+use crate::config::View;
 use crate::kea::Endpoint;
-use crate::leases::{LeaseMap, Leases};
+use crate::leases::{Store, Leases};
 use crate::probes::Probes;
 use crate::publish::Publisher;
 use crate::watch::Seen;
@@ -79,13 +80,13 @@ pub struct Syncer {
 }
 
 /// What the rest of the engine lends for one step.
-pub struct Context<'a, M> {
+pub struct Context<'a, S: Store> {
     pub policy: &'a Policy,
     pub probes: &'a Probes,
-    pub publisher: &'a mut Publisher,
-    pub leases: &'a mut Leases<M>,
+    pub publisher: &'a mut Publisher<S::Config>,
+    pub leases: &'a mut Leases<S>,
     pub holds: &'a mut Holds,
-    pub actions: &'a mut Vec<Action>,
+    pub actions: &'a mut Vec<Action<S::Config>>,
     pub now: Instant,
 }
 
@@ -130,12 +131,12 @@ pub struct SyncReport {
 impl Syncer {
     pub fn new(
         policy: &Policy,
-        tables: &Tables,
+        site: &impl View,
         inherited: &Control,
         kea_config_digest: u64,
     ) -> Self {
         Self {
-            timing: Timing::new(policy, tables),
+            timing: Timing::new(policy, site),
             schedule: Schedule::default(),
             sources: Vec::new(),
             source_is_unfit: false,
@@ -281,13 +282,13 @@ impl Syncer {
         self.run.as_ref().map_or_else(|| self.full_due().min(self.partial_due()), Run::wake_at)
     }
 
-    pub fn poll<M: LeaseMap>(&mut self, mut cx: Context<'_, M>) {
+    pub fn poll<S: Store>(&mut self, mut cx: Context<'_, S>) {
         if self.run.is_some() {
             self.go_on(&mut cx);
         } else if cx.now >= self.full_due() {
             self.wanted = false;
             match self.sources[..] {
-                [] => self.failed(cx.now, cx.probes.why_no_source(), &mut cx),
+                [] => self.failed(cx.now, cx.probes.why_no_source(S::FAMILY), &mut cx),
                 _ => self.begin(None, &mut cx),
             }
         } else if cx.now >= self.partial_due() {
@@ -301,7 +302,7 @@ impl Syncer {
         self.not_before = now + MIN_PAUSE.min(self.timing.interval);
     }
 
-    fn completed<M: LeaseMap>(&mut self, began: Instant, leases: u64, cx: &mut Context<'_, M>) {
+    fn completed<S: Store>(&mut self, began: Instant, leases: u64, cx: &mut Context<'_, S>) {
         let Timing { interval, window, .. } = self.timing;
         if self.report.error.take().is_some() || self.report.completed == 0 {
             info!("synced {leases} leases from Kea");
@@ -312,7 +313,7 @@ impl Syncer {
             last_took_ms: (cx.now - began).as_millis() as u64,
             kea_leases: leases,
             overflow: cx.leases.overflow,
-            kea_config_digest: cx.publisher.site().tables.settings.kea_config_digest,
+            kea_config_digest: cx.publisher.site().digest(),
             ..self.report.clone()
         };
         (self.deadline, self.failures) = (began + window, 0);
@@ -320,7 +321,7 @@ impl Syncer {
         self.rest(began + interval, cx);
     }
 
-    fn failed<M>(&mut self, began: Instant, error: String, cx: &mut Context<'_, M>) {
+    fn failed<S: Store>(&mut self, began: Instant, error: String, cx: &mut Context<'_, S>) {
         if self.report.error.as_ref() != Some(&error) {
             warn!("cannot sync: {}", Plain(&error));
         }
@@ -332,7 +333,7 @@ impl Syncer {
         self.rest(from + self.timing.retry(self.failures), cx);
     }
 
-    fn rest<M>(&mut self, until: Instant, cx: &mut Context<'_, M>) {
+    fn rest<S: Store>(&mut self, until: Instant, cx: &mut Context<'_, S>) {
         (self.due, self.not_before) = (Some(until), cx.now + MIN_PAUSE.min(self.timing.interval));
         cx.actions.push(Action::SyncEnded { completed: self.report.error.is_none() });
     }

@@ -1,12 +1,14 @@
 //! The steps of one sync: Kea's status, its config if that is due, its leases, and its status again.
 //! Where several peers serve, each step is taken with one after the other.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{Context, News, Reading, Syncer, Timing, Told};
+use crate::address::{Range, bits, with_bits};
+use crate::config::View;
 use crate::kea::{Answer, Asker, Command, Endpoint, Failure, PeerStatus, Question};
-use crate::leases::{ALL_ADDRESSES, KeaLease, LeaseMap, Range};
+use crate::leases::{KeaLease, Store};
 use crate::publish::Ticket;
 use crate::{Action, Instant};
 
@@ -46,12 +48,12 @@ pub enum Stage {
     /// The leases are filed under the config in force.
     ConfigInForce(Ticket),
     /// Its turn to drop the next expired leases, as the node can remember no more.
-    MakeRoom(Ipv4Addr),
+    MakeRoom(IpAddr),
     Page,
     /// A peer that restarted meanwhile lists nothing, which must not evict everything.
     LastStatus,
     /// Its turn to drop the next of the leases that Kea no longer has.
-    Sweep(Ipv4Addr),
+    Sweep(IpAddr),
 }
 
 impl Run {
@@ -78,20 +80,20 @@ impl Run {
         self.peer > 0
     }
 
-    fn ask_page<M>(&mut self, after: Option<Ipv4Addr>, cx: &mut Context<'_, M>) {
+    fn ask_page<S: Store>(&mut self, after: Option<IpAddr>, cx: &mut Context<'_, S>) {
         let (first, last) = self.ranges[self.range];
-        let after = after.or(first.to_bits().checked_sub(1).map(Ipv4Addr::from_bits));
-        let limit = (last.to_bits() - after.map_or(0, Ipv4Addr::to_bits)).min(PAGE_SIZE);
+        let after = after.or(bits(first).checked_sub(1).map(|before| with_bits(first, before)));
+        let limit = (bits(last) - after.map_or(0, bits)).min(PAGE_SIZE.into()) as u32;
         self.ask(Stage::Page, Command::Page { after, limit }, cx);
     }
 
-    fn list_leases<M: LeaseMap>(&mut self, cx: &mut Context<'_, M>) {
+    fn list_leases<S: Store>(&mut self, cx: &mut Context<'_, S>) {
         self.listed = cx.now;
         self.ranges.iter().for_each(|&range| cx.leases.begin_sync(range));
         self.ask_page(None, cx);
     }
 
-    pub(super) fn ask<M>(&mut self, stage: Stage, command: Command, cx: &mut Context<'_, M>) {
+    pub(super) fn ask<S: Store>(&mut self, stage: Stage, command: Command, cx: &mut Context<'_, S>) {
         let timeout = match command {
             Command::Config => CONFIG_TIMEOUT,
             Command::Page { .. } => PAGE_TIMEOUT,
@@ -107,7 +109,7 @@ pub type Step = Result<(), String>;
 
 impl Syncer {
     /// There must be a source. `subnets` are in order.
-    pub(super) fn begin<M>(&mut self, subnets: Option<Vec<u32>>, cx: &mut Context<'_, M>) {
+    pub(super) fn begin<S: Store>(&mut self, subnets: Option<Vec<u32>>, cx: &mut Context<'_, S>) {
         let stage = Stage::FirstStatus;
         let run = Run {
             peers: self.sources.clone(),
@@ -126,7 +128,7 @@ impl Syncer {
         self.run.insert(run).ask(stage, Command::Status(Asker::Sync), cx);
     }
 
-    pub fn answered<M: LeaseMap>(&mut self, answer: Answer, mut cx: Context<'_, M>) {
+    pub fn answered<S: Store>(&mut self, answer: Answer, mut cx: Context<'_, S>) {
         let Some(mut run) = self.run.take() else { return };
         let step = match answer {
             Answer::Status(_, status) => self.take_status(&mut run, status, &mut cx),
@@ -137,11 +139,11 @@ impl Syncer {
         self.settle(run, step, &mut cx);
     }
 
-    fn take_status<M>(
+    fn take_status<S: Store>(
         &mut self,
         run: &mut Run,
         status: Result<PeerStatus, Failure>,
-        cx: &mut Context<'_, M>,
+        cx: &mut Context<'_, S>,
     ) -> Step {
         let status = status.map_err(|failure| format!("status-get: {failure}"))?;
         if !status.has_leases() {
@@ -178,13 +180,13 @@ impl Syncer {
         Ok(())
     }
 
-    fn take_page<M: LeaseMap>(
+    fn take_page<S: Store>(
         &mut self,
         run: &mut Run,
         page: Result<Vec<KeaLease>, Failure>,
-        cx: &mut Context<'_, M>,
+        cx: &mut Context<'_, S>,
     ) -> Step {
-        let page = page.map_err(|failure| format!("lease4-get-page: {failure}"))?;
+        let page = page.map_err(|failure| format!("{}: {failure}", S::FAMILY.page_command()))?;
         let (first, last) = run.ranges[run.range];
         let goes_on = page.last().map(|lease| lease.address).filter(|&address| address < last);
         let id_offset = self.id_offset(&run.peers[run.peer]);
@@ -208,7 +210,7 @@ impl Syncer {
     }
 
     /// Takes the steps that wait for no answer.
-    pub(super) fn go_on<M: LeaseMap>(&mut self, cx: &mut Context<'_, M>) {
+    pub(super) fn go_on<S: Store>(&mut self, cx: &mut Context<'_, S>) {
         let Some(mut run) = self.run.take() else { return };
         let published = match run.stage {
             Stage::ConfigInForce(ticket) => cx.publisher.outcome(ticket),
@@ -237,16 +239,13 @@ impl Syncer {
     }
 
     /// Returns whether there are any to read.
-    fn choose_leases<M: LeaseMap>(&mut self, run: &mut Run, cx: &mut Context<'_, M>) -> bool {
-        let tables = &cx.publisher.site().tables;
-        self.timing = Timing::new(cx.policy, tables);
-        run.subnets.take_if(|_| tables.settings.kea_config_digest != self.report.kea_config_digest);
+    fn choose_leases<S: Store>(&mut self, run: &mut Run, cx: &mut Context<'_, S>) -> bool {
+        let site = &**cx.publisher.site();
+        self.timing = Timing::new(cx.policy, site);
+        run.subnets.take_if(|_| site.digest() != self.report.kea_config_digest);
         run.ranges = match &run.subnets {
-            None => vec![ALL_ADDRESSES],
-            Some(ids) => {
-                let ranges = ids.iter().filter_map(|id| Some(tables.subnets.get(id)?.range()));
-                ranges.map(|(first, last)| (first.into(), last.into())).collect()
-            }
+            None => vec![S::FAMILY.all()],
+            Some(ids) => ids.iter().flat_map(|&id| site.ranges(id)).collect(),
         };
         if run.ranges.is_empty() {
             return false;
@@ -254,7 +253,7 @@ impl Syncer {
             cx.leases.overflow = 0;
         }
         if cx.leases.is_full() {
-            run.stage = Stage::MakeRoom(Ipv4Addr::UNSPECIFIED);
+            run.stage = Stage::MakeRoom(S::FAMILY.all().0);
         } else {
             run.list_leases(cx);
         }
@@ -262,7 +261,7 @@ impl Syncer {
     }
 
     /// Lets the sync go on, unless its last step has failed.
-    pub(super) fn settle<M>(&mut self, run: Run, step: Step, cx: &mut Context<'_, M>) {
+    pub(super) fn settle<S: Store>(&mut self, run: Run, step: Step, cx: &mut Context<'_, S>) {
         match step {
             Ok(()) => self.run = Some(run),
             Err(cause) => self.failed(run.began, format!("{}: {cause}", run.peers[run.peer]), cx),
@@ -271,19 +270,19 @@ impl Syncer {
 }
 
 /// Returns whether there is more to do. `has_read_all` is false if some Kea has not answered.
-fn sweep<M: LeaseMap>(
+fn sweep<S: Store>(
     run: &mut Run,
-    from: Ipv4Addr,
+    from: IpAddr,
     has_read_all: bool,
-    cx: &mut Context<'_, M>,
+    cx: &mut Context<'_, S>,
 ) -> bool {
     let range = run.ranges[run.range];
     if !has_read_all {
-        cx.leases.stop_offers();
+        cx.leases.store.stop_offers();
     }
     let next = cx.leases.sweep((from, range.1), run.began).or_else(|| {
         cx.holds.outdate(range);
-        cx.leases.lift_withholding(range, run.began);
+        S::swept(cx.leases, range, run.began);
         run.range += 1;
         run.ranges.get(run.range).map(|next| next.0)
     });
@@ -292,7 +291,7 @@ fn sweep<M: LeaseMap>(
         None if run.subnets.is_some() => {}
         None => {
             cx.leases.end_full_sync(cx.now);
-            cx.holds.count_all(cx.publisher.site(), cx.leases, cx.now);
+            cx.holds.count_all(&**cx.publisher.site(), cx.leases, cx.now);
         }
     }
     next.is_some()

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use dhcp_config::site::Tables;
-
+use crate::config::View;
 use crate::{Policy, Seconds};
 
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
@@ -30,9 +29,9 @@ pub struct Timing {
 }
 
 impl Timing {
-    pub fn new(policy: &Policy, tables: &Tables) -> Self {
-        let (given, t1) = (policy.sync_interval, shortest_t1(tables).duration());
-        let lifetimes = tables.subnets.values().map(|subnet| subnet.lifetime);
+    pub fn new(policy: &Policy, site: &impl View) -> Self {
+        let (given, t1) = (policy.sync_interval, shortest_t1(site).duration());
+        let lifetimes = site.subnets().map(|subnet| subnet.lifetime);
         let holds = lifetimes.map(|it| match policy.max_hold.of(Seconds(it.default)) {
             hold if it.max > it.default => hold.min(Seconds(it.max)),
             hold => hold,
@@ -60,12 +59,8 @@ impl Timing {
     }
 }
 
-fn shortest_t1(tables: &Tables) -> Seconds {
-    let subnets = tables.subnets.values().map(|subnet| {
-        let time = subnet.lifetime.default;
-        subnet.timers.for_lease(time).0.unwrap_or(time / 2)
-    });
-    let classes = tables.classes.values().chain(tables.keyed_classes.values());
-    let classes = classes.map(|class| class.lifetime.default / 2);
+fn shortest_t1(site: &impl View) -> Seconds {
+    let subnets = site.subnets().map(|subnet| subnet.t1.0);
+    let classes = site.class_lifetimes().map(|lifetime| lifetime / 2);
     subnets.chain(classes).filter(|&t1| t1 > 0).min().map_or(UNKNOWN_T1, Seconds).min(MAX_T1)
 }

@@ -7,12 +7,12 @@ mod ledger;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dhcp_config::site::Site;
 use serde::{Deserialize, Serialize};
 
 use crate::kea::{Command, Counters, Endpoint, Failure, Question};
 use crate::siblings::{End, Ended, Line};
-use crate::{Action, Instant, host};
+use crate::config::View;
+use crate::{Action, Instant};
 use ledger::{Acks, Ledger};
 
 /// With more, printing the counters would keep Kea from its clients for a fifth of a second.
@@ -109,14 +109,14 @@ impl Watch {
     }
 
     /// Takes in a line of any node's feed, this one's too.
-    pub fn note(&mut self, line: &Line, site: &Site) {
+    pub fn note(&mut self, line: &Line, site: &impl View) {
         match (line, &mut self.acks) {
-            (Line::Acked(_), Some((_, acks))) => acks.ledger.explain(1),
+            (Line::Acked(ack), Some((_, acks))) if !ack.shares_reply => acks.ledger.explain(1),
             (&Line::OtherAcks(count), Some((_, acks))) => acks.ledger.explain(count.into()),
             (&Line::Ended(Ended { address, how: End::Released, .. }), _) if !self.is_too_large => {
-                let Some(link) = host::link_of(&site.tables, address) else { return };
+                let Some(subnet) = site.subnet_id_at(address) else { return };
                 for watched in self.peers.iter_mut().filter(|watched| watched.since.is_some()) {
-                    watched.releases.entry(link.subnet).or_default().explain(1);
+                    watched.releases.entry(subnet).or_default().explain(1);
                 }
             }
             _ => {}
@@ -128,15 +128,15 @@ impl Watch {
         each.min().filter(|_| self.has_config).unwrap_or(Instant::NEVER)
     }
 
-    pub fn poll(
+    pub fn poll<C>(
         &mut self,
-        site: &Site,
+        site: &impl View,
         in_touch_since: Option<Instant>,
         now: Instant,
-        actions: &mut Vec<Action>,
+        actions: &mut Vec<Action<C>>,
     ) -> Vec<Seen> {
-        let is_too_large = site.tables.subnets.len() > MAX_SUBNETS;
-        self.has_config = !site.tables.subnets.is_empty();
+        let is_too_large = site.subnet_count() > MAX_SUBNETS;
+        self.has_config = site.subnet_count() > 0;
         if !self.has_config {
             return Vec::new();
         }

@@ -8,11 +8,11 @@ use std::collections::btree_map::Entry;
 use std::fmt;
 use std::time::Duration;
 
-use dhcp_config::site::Tables;
 use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::maps::Subnet;
 
 use crate::Instant;
+use crate::config::View;
 
 /// A drift can end once nothing has differed for this long.
 const FIRST_QUIET: Duration = Duration::from_secs(60);
@@ -53,9 +53,8 @@ enum Change {
 }
 
 impl Drifts {
-    pub fn inherited(tables: &Tables) -> Self {
-        let subnets = tables.subnets.values();
-        let stopped = subnets.flat_map(|subnet| subnet.drift.iter().map(|code| (subnet.id, code)));
+    pub fn inherited(site: &impl View) -> Self {
+        let stopped = site.subnets().flat_map(|subnet| subnet.drift.iter().map(move |code| (subnet.id, code)));
         let drift = |code| Drift {
             what: match code {
                 Subnet::EVERY_REPLY => "field".into(),
@@ -68,7 +67,7 @@ impl Drifts {
         Self { current: stopped.map(|key| (key, drift(key.1))).collect(), ..Self::default() }
     }
 
-    pub(super) fn differed(&mut self, key: DriftKey, what: String, rules: Bits, now: Instant) {
+    pub(crate) fn differed(&mut self, key: DriftKey, what: String, rules: Bits, now: Instant) {
         let drift = |quiet: Duration| {
             let quiet = quiet.clamp(FIRST_QUIET, LONGEST_QUIET);
             Drift { what, rules: Some(rules), last_seen: now, quiet }
@@ -83,7 +82,7 @@ impl Drifts {
     }
 
     /// Takes in a reply that agreed in the options that it `involved`.
-    pub(super) fn agreed(&mut self, subnet: u32, rules: Bits, involved: Bits, now: Instant) {
+    pub(crate) fn agreed(&mut self, subnet: u32, rules: Bits, involved: Bits, now: Instant) {
         let is_over = |&(_, code): &DriftKey, drift: &mut Drift| {
             drift.rules.is_none_or(|theirs| theirs == rules)
                 && involved.contains(code)

@@ -14,6 +14,7 @@ use dhcp_ebpf::wire::code::{self, message};
 pub use drifts::{Drift, DriftKey, Drifts};
 
 use crate::Instant;
+use crate::address::v4;
 use crate::forward::{Message, Miss, reply_of};
 use crate::host::{self, HostMaps};
 use crate::leases::{KeaLease, Learnt, LeaseMap, MemoryLeases, is_clean, names_field};
@@ -134,8 +135,8 @@ impl Witness<'_> {
     fn learn(&mut self, request: &Message, reply: &Message, lease: &KeaLease) -> Option<Learnt> {
         let (site, work) = (self.site, &mut *self.work);
         let subnet = site.tables.subnets.get(&lease.subnet)?;
-        host::find_reservation(work, &site.tables, subnet, lease.address).ok()?;
-        let must_repeat = match site.standing(lease.subnet, lease.address) {
+        host::find_reservation(work, &site.tables, subnet, v4(lease.address).into()).ok()?;
+        let must_repeat = match site.standing(lease.subnet, v4(lease.address).into()) {
             Standing::Refused => return None,
             Standing::WitnessedOnly => true,
             Standing::Ordinary | Standing::Reserved => work.reservation.is(Host::UNCLEAR),

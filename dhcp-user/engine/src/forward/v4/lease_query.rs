@@ -6,7 +6,10 @@
 use dhcp_ebpf::maps::Control;
 use dhcp_ebpf::wire::code;
 
-use super::{Context, Forwarder, Message};
+use super::{Context, Forwarder, Message, Targets};
+use crate::Action;
+use crate::address::v4;
+use crate::leases::LeaseMap;
 
 const LEASE_QUERY: u8 = 10;
 
@@ -23,18 +26,20 @@ pub fn drop_served_id(query: &mut Message, control: &Control) {
     }
 }
 
-impl Forwarder {
-    pub(super) fn may_ask_in_place_of<M>(&self, query: &Message, cx: &Context<'_, M>) -> bool {
+impl<M: LeaseMap> Forwarder<M> {
+    pub(super) fn may_ask_in_place_of(&self, query: &Message, cx: &Context<'_, M>) -> bool {
         let is_current = cx.freshness.is_synced && cx.control.shadow != Control::IN_DOUBT;
         let mut askers = self.routes.own_addresses().chain([query.header.giaddr.into()]);
         // The hook may answer to port 67 whatever we ask for.
         let has_port_67 = self.routes.relay_port.is_none();
-        is_current && has_port_67 && askers.all(|address| cx.site.requesters.include(address))
+        is_current && has_port_67 && askers.all(|address| cx.site.requesters.include(v4(address).into()))
     }
 
-    pub(super) fn leave_to_kea<M>(&self, mut query: Message, cx: &mut Context<'_, M>) {
+    /// No reply comes back here.
+    pub(super) fn leave_to_kea(&self, mut query: Message, cx: &mut Context<'_, M>) {
         query.header.hops = query.header.hops.saturating_add(1);
         drop_served_id(&mut query, cx.control);
-        self.routes.send_as_it_is(&query, cx.actions);
+        let peers = self.routes.chosen(Targets::ALL).map(|route| route.peer);
+cx.actions.extend(peers.map(|peer| Action::ToKea { peer, payload: query.to_bytes() }));
     }
 }

@@ -1,29 +1,28 @@
 //! Kea's reply on its way to the client.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use dhcp_config::site::Site;
 use dhcp_ebpf::maps::Control;
 use dhcp_ebpf::wire::code::{self, message, port, relay};
 use dhcp_ebpf::wire::{BOOT_REPLY, Destination, MAX_OPTIONS_LEN, UNSET};
-use tracing::warn;
 
 use super::{
-    Context, Dropped, Errand, Forwarded, Forwarder, HeldNak, Message, Miss, datagram, edit,
+    Context, Dropped, Errand, Forwarded, Forwarder, HeldNak, Kept, Message, Miss, datagram, edit,
 };
-use crate::history::Asking;
+use crate::history::if_set;
 use crate::leases::{KeaLease, Learnt, LeaseMap};
-use crate::siblings::{Acked, End, Holder, Line};
+use crate::siblings::{Acked, End, Line};
 use crate::witness::{self, Verdict, Witness};
 use crate::{Action, Instant, Seconds, host};
 
 const MAX_PASSED_OVER: usize = 4;
 
-impl Forwarder {
+impl<M: LeaseMap> Forwarder<M> {
     /// Returns whether it was Kea's answer to one of our requests.
-    pub fn reply<M: LeaseMap>(
+    pub(super) fn reply(
         &mut self,
-        from: Ipv4Addr,
+        from: IpAddr,
         payload: &[u8],
         mut cx: Context<'_, M>,
     ) -> bool {
@@ -31,7 +30,7 @@ impl Forwarder {
         let is_ack = reply.as_ref().is_ok_and(|reply| reply.kind() == Some(message::ACK));
         let matched = reply.and_then(|reply| {
             let taken = self.pending.take(reply.header.xid, |errand| match errand {
-                Errand::Client(it) if !answers(&reply, &it.miss.message) => false,
+                Errand::Client(it) if !answers(&reply, &it.request.miss.message) => false,
                 Errand::Client(it) if reply.kind() == Some(message::NAK) => {
                     self.routes.is_last_nak(&mut it.targets, from)
                 }
@@ -50,6 +49,7 @@ impl Forwarder {
                     holder,
                     lifetime,
                     told,
+shares_reply: false,
                 });
                 acked.into_iter().for_each(|ack| cx.leases.hinted(cx.site, ack, cx.now));
                 Ok(())
@@ -58,12 +58,12 @@ impl Forwarder {
                 self.limit.sample_was_answered();
                 Ok(())
             }
-            Errand::Client(forwarded) if is_worth_passing_over(&reply, &forwarded, &cx) => {
+            Errand::Client(forwarded) if is_worth_passing_over(&reply, &forwarded.request, &cx) => {
                 self.ask_for_another(&reply, forwarded, &mut cx);
                 Ok(())
             }
             Errand::Client(forwarded) => {
-                let asking = Asking::of(&forwarded.miss.message);
+                let asking = forwarded.asking;
                 self.pass_on(reply, &forwarded, sent, &mut acked, &mut cx)
                     .inspect_err(|&why| cx.history.note_dropped(asking, why, cx.now))
             }
@@ -75,16 +75,13 @@ impl Forwarder {
             cx.actions.push(Action::Feed(acked.map_or(Line::OtherAcks(1), Line::Acked)));
         }
         if let Err(why) = passed {
-            *self.counts.dropped_mut(why) += 1;
-            if why == Dropped::ForeignReply && self.counts.foreign_replies.is_power_of_two() {
-                warn!("dropped a DHCP reply from {from}, which is not a --kea address");
-            }
+            self.count_dropped_reply(why, from);
         }
         self.send_waiting(&mut cx);
         was_awaited
     }
 
-    fn read_reply(&self, from: Ipv4Addr, payload: &[u8]) -> Result<Message, Dropped> {
+    fn read_reply(&self, from: IpAddr, payload: &[u8]) -> Result<Message, Dropped> {
         if !self.routes.leads_to(from) {
             return Err(Dropped::ForeignReply);
         }
@@ -92,27 +89,28 @@ impl Forwarder {
         reply.ok_or(Dropped::UnsolicitedReply)
     }
 
-    fn ask_for_another<M>(
+    fn ask_for_another(
         &mut self,
         offer: &Message,
-        mut forwarded: Box<Forwarded>,
+        mut forwarded: Box<Forwarded<M>>,
         cx: &mut Context<'_, M>,
     ) {
-        forwarded.passed_over.push(offer.header.yiaddr);
-        let (mut out, targets) = (forwarded.again(offer.header.xid), forwarded.targets);
+        forwarded.request.passed_over.push(offer.header.yiaddr);
+        let (mut out, targets) = (forwarded.request.again(offer.header.xid), forwarded.targets);
         out.header.xid = self.pending.insert(out.header.xid, Errand::Client(forwarded), cx.now);
-        self.routes.send(out, targets, cx.actions);
+        self.send(out, targets, cx.actions);
     }
 
     /// The maps are updated before the client can act on the answer. `acked` gets the lease, if any.
-    fn pass_on<M: LeaseMap>(
+    fn pass_on(
         &mut self,
         reply: Message,
-        forwarded: &Forwarded,
+        forwarded: &Forwarded<M>,
         sent: Instant,
         acked: &mut Option<Acked>,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Dropped> {
+        let (asking, forwarded) = (forwarded.asking, &forwarded.request);
         let (site, now, miss) = (cx.site, cx.now, &forwarded.miss);
         let request = &miss.message;
         if reply.kind() == Some(message::NAK) && may_have_misplaced(request, site) {
@@ -129,8 +127,8 @@ impl Forwarder {
                 let told = reply.lease_time().map_or(lifetime, Seconds);
                 cx.holds.count_assigned(address, cx.leases, now);
                 cx.leases.acked(site, &lease, told, learnt, sent, now);
-                let holder = Holder::new(lease.mac, &lease.client_id);
-                *acked = Some(Acked { address, holder, lifetime, told });
+                let holder = lease.holder();
+                *acked = Some(Acked { address, holder, lifetime, told, shares_reply: false });
             }
             (Some(message::OFFER), Some(lease)) if site.offers_shorten_leases => {
                 cx.end_lease(lease.address, request.holder(), End::Changed)
@@ -147,7 +145,7 @@ impl Forwarder {
         }
 
         let frame = self.frame(miss, &reply)?;
-        cx.history.note_reply(Asking::of(request), &reply, now);
+        cx.history.note_reply(asking, reply.kind().unwrap_or(0), (if_set(reply.header.yiaddr), reply.lease_time().unwrap_or(0)), now);
         let action = Action::ToClient { interface: miss.interface, frame, waited: now - sent };
         let is_relayed = request.header.giaddr != UNSET;
         if reply.kind() == Some(message::NAK) && is_relayed && cx.can_check_config {
@@ -159,9 +157,9 @@ impl Forwarder {
     }
 
     /// Returns what the reply taught about the client, or `None` if the kernel's would have differed.
-    fn witness<M: LeaseMap>(
+    fn witness(
         &mut self,
-        forwarded: &Forwarded,
+        forwarded: &Kept,
         reply: &Message,
         lease: Option<&KeaLease>,
         cx: &mut Context<'_, M>,
@@ -171,11 +169,14 @@ impl Forwarder {
             Some(false) => self.counts.shadow_differed += 1,
             None => {}
         }
-        let (site, control, leases) = (cx.site, cx.control, &cx.leases.map);
+        let (site, control, leases) = (cx.site, cx.control, &cx.leases.store.map);
         let witness = Witness { work: &mut self.work, site, control, leases, now: cx.now };
         let verdict = witness.judge(&forwarded.miss, reply, lease, cx.drifts);
         let could_hit = matches!(verdict, Verdict::Agreed(_) | Verdict::OwnAnswer(..));
-        self.note_renewal(&forwarded.miss.message, lease, could_hit, cx);
+        let request = &forwarded.miss.message;
+if let Some(lease) = lease.filter(|_| request.kind() == Some(message::REQUEST)) {
+self.note_grant(lease.address, request.header.ciaddr != UNSET, could_hit, cx);
+}
         match verdict {
             Verdict::None => Some(Learnt::NOTHING),
             Verdict::Agreed(learnt) => {
@@ -184,7 +185,7 @@ impl Forwarder {
             }
             Verdict::OwnAnswer(learnt, answer) => {
                 self.counts.witness_agreed += 1;
-                cx.leases.add_answer(learnt.names_digest, &answer);
+                cx.leases.store.add_answer(learnt.names_digest, &answer);
                 Some(learnt)
             }
             Verdict::Differed => {
@@ -220,11 +221,11 @@ impl Forwarder {
 
 /// Kea offers the next free address to each DISCOVER. Holds leave fewer, and so it comes round sooner
 /// to one whose lease it has lost. If it has no other to offer, the client gets that one.
-fn is_worth_passing_over<M>(reply: &Message, forwarded: &Forwarded, cx: &Context<'_, M>) -> bool {
+fn is_worth_passing_over<M: LeaseMap>(reply: &Message, forwarded: &Kept, cx: &Context<'_, M>) -> bool {
     let (offered, passed_over) = (reply.header.yiaddr, &forwarded.passed_over);
     reply.kind() == Some(message::OFFER)
         && cx.control.shadow != Control::SHADOW
-        && cx.leases.strays.is_anothers(offered.into(), forwarded.miss.message.mac(), cx.now)
+        && cx.leases.strays.is_anothers(offered.into(), forwarded.miss.message.holder(), cx.now)
         && passed_over.len() < MAX_PASSED_OVER
         && !passed_over.contains(&offered)
 }
@@ -262,6 +263,7 @@ fn lease_in(reply: &Message, request: &Message, sent: Instant, site: &Site) -> O
         subnet: subnet.map_or(0, |subnet| subnet.id),
         mac: request.mac(),
         client_id: if stores_id { request.get(code::CLIENT_ID) } else { Vec::new() },
+        ia: None,
         host_name: String::new(),
         expires: sent + lifetime.duration(),
         lifetime,

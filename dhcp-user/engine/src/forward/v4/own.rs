@@ -1,29 +1,21 @@
 //! The messages that a node sends Kea of its own accord.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use dhcp_ebpf::maps::{Ipv4, Lease, Subnet};
 use dhcp_ebpf::wire::code::{self, message};
 
 use super::{Context, Errand, Forwarder, Message, Targets, edit, selection};
+use crate::address::v4;
 use crate::leases::LeaseMap;
 use crate::siblings::{End, Holder};
 use crate::{Instant, Seconds};
 
-impl Forwarder {
-    /// Sends an INFORM that shows whether Kea answers DHCP, and changes nothing there.
-    ///
-    /// A class may keep Kea silent in one subnet, or towards strangers. So after some have `failed`
-    /// it tries another subnet each time, and every other time the MAC of a client there.
-    pub fn probe<M: LeaseMap>(&mut self, failed: u32, cx: &mut Context<'_, M>) {
-        self.probed += usize::from(failed > 0 && failed.is_multiple_of(2));
-        self.inform(failed % 2 == 1, Errand::Probe, cx);
-    }
-
-    pub(super) fn inform<M: LeaseMap>(
+impl<M: LeaseMap> Forwarder<M> {
+    pub(super) fn inform(
         &mut self,
         as_client: bool,
-        errand: Errand,
+        errand: Errand<M>,
         cx: &mut Context<'_, M>,
     ) {
         let subnets = &cx.site.tables.subnets;
@@ -39,21 +31,20 @@ impl Forwarder {
         self.send_own(&inform, near, Some(errand), cx);
     }
 
-    /// Gives back a hold. Kea goes by the MAC of a RELEASE that has no client id.
-    pub fn release<M: LeaseMap>(&mut self, address: Ipv4Addr, cx: &mut Context<'_, M>) {
+    /// Kea goes by the MAC of a RELEASE that has no client id.
+    pub(super) fn release(&mut self, address: IpAddr, cx: &mut Context<'_, M>) {
         let Some(holder) = cx.leases.record(address).map(|record| record.holder()) else { return };
         let Some(mac) = holder.mac else { return };
         let mut release = Message::request(mac);
-        release.header.ciaddr = address.octets();
+        release.header.ciaddr = v4(address);
         release.push(code::MESSAGE_TYPE, &[message::RELEASE]);
         release.push(code::SERVER_ID, &cx.control.served[0]);
-        self.send_own(&release, address.octets(), None, cx);
+        self.send_own(&release, v4(address), None, cx);
         self.counts.holds_given_back += 1;
         cx.end_lease(address, holder, End::Released);
     }
 
-    /// Has Kea record a lease that the kernel may have granted after its end.
-    pub fn repeat_request<M: LeaseMap>(&mut self, lease: &Lease, cx: &mut Context<'_, M>) {
+    pub(super) fn repeat_request(&mut self, lease: &Lease, cx: &mut Context<'_, M>) {
         let mut request = Message::request(lease.mac);
         request.header.ciaddr = lease.address;
         request.push(code::MESSAGE_TYPE, &[message::REQUEST]);
@@ -75,11 +66,11 @@ impl Forwarder {
         self.counts.requests_repeated += 1;
     }
 
-    fn send_own<M>(
+    fn send_own(
         &mut self,
         message: &Message,
         near: Ipv4,
-        errand: Option<Errand>,
+        errand: Option<Errand<M>>,
         cx: &mut Context<'_, M>,
     ) {
         let mut out =
@@ -90,7 +81,7 @@ impl Forwarder {
         }
         // Any Kea answers an INFORM.
         let is_inform = message.kind() == Some(message::INFORM);
-        let targets = if is_inform { Targets::ALL } else { self.routes.choose(near, cx.owners) };
-        self.routes.send(out, targets, cx.actions);
+        let targets = if is_inform { Targets::ALL } else { self.routes.choose(near.into(), cx.owners) };
+        self.send(out, targets, cx.actions);
     }
 }

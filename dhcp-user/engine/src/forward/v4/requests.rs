@@ -1,7 +1,6 @@
 //! A miss on its way to Kea.
 
-use std::net::Ipv4Addr;
-use std::time::Duration;
+use std::net::IpAddr;
 
 use dhcp_ebpf::decide::decide_parsed;
 use dhcp_ebpf::maps::{Control, Ipv4};
@@ -10,23 +9,22 @@ use dhcp_ebpf::wire::Request;
 use dhcp_ebpf::wire::code::{self, message, port};
 
 use super::{
-    Arrived, Context, Cut, Dropped, Errand, Forwarded, Forwarder, Message, Miss, Parked, Received,
-    Targets, edit, lease_query, pending, reply_of, selection,
+    Arrived, Context, Cut, Dropped, Errand, Forwarded, Forwarder, Kept, Message, Miss, Parked, Received,
+    Targets, edit, lease_query, reply_of, selection,
 };
-use crate::history::Asking;
+use crate::address::v4;
+use crate::forward::upkeep::SILENCE;
+use crate::history::{Asking, HostName};
 use crate::host::{self, HostMaps};
 use crate::leases::{LeaseMap, Record, hold};
-use crate::siblings::{End, Line};
-use crate::{Action, Instant, Seconds};
+use crate::siblings::End;
+use crate::Seconds;
 
 /// RFC 1542, section 4.1.1.
 const MAX_HOPS: u8 = 16;
-/// Kea's silence for this long means that the subnet does not admit the client.
-const SILENCE: Duration = Duration::from_millis(500);
-const MAX_DELAYED: usize = 256;
 
-impl Forwarder {
-    pub(super) fn take_request<M: LeaseMap>(
+impl<M: LeaseMap> Forwarder<M> {
+    pub(super) fn take_request(
         &mut self,
         arrived: Arrived<'_>,
         cx: &mut Context<'_, M>,
@@ -36,50 +34,43 @@ impl Forwarder {
         };
         let miss = received.parse(arrived, &cx.site.tables, &mut self.work);
         let wanted = miss.as_ref().ok().and_then(|miss| wanted_address(&miss.message, cx));
-        if let Some(address) = wanted.filter(|&address| cx.giving_back.is_locked(address, cx.now)) {
-            if self.delayed.len() < MAX_DELAYED {
-                return self.delayed.push((arrived.frame.into(), arrived.interface, address));
-            }
-            return *self.counts.dropped_mut(Dropped::StaleRequest) += 1;
-        }
+        if self.delays(arrived, wanted.as_slice(), cx) {
+return;
+}
         let asking = match &miss {
             Ok(miss) => Some(self.note_miss(miss, cx)),
             Err(_) => received.message(arrived.frame).as_ref().map(Asking::of),
         };
-        match miss.and_then(|miss| self.forward(miss, cx)) {
-            Ok(()) => self.counts.forwarded += 1,
-            Err(why) => {
-                asking.into_iter().for_each(|it| cx.history.note_dropped(it, why, cx.now));
-                return *self.counts.dropped_mut(why) += 1;
-            }
-        }
-        // Its ACK may be on its way while the hold is being given back.
-        wanted.into_iter().for_each(|at| cx.leases.granted(at, cx.now + pending::TIMEOUT));
-        if cx.adapts_limit && self.limit.count() {
-            self.inform(false, Errand::Sample, cx);
-        }
+        let forwarded = miss.and_then(|miss| self.forward(miss, cx));
+        self.count_request(forwarded, asking, wanted.as_slice(), cx);
     }
 
-    pub fn has_delayed(&self) -> bool {
-        !self.delayed.is_empty()
-    }
-
-    /// Forwards the REQUESTs whose addresses are no longer being given back.
-    pub fn resume<M: LeaseMap>(&mut self, cx: &mut Context<'_, M>) {
-        let is_free = |(.., address): &mut (_, _, _)| !cx.giving_back.is_locked(*address, cx.now);
-        for (frame, interface, _) in Vec::from_iter(self.delayed.extract_if(.., is_free)) {
-            let (frame, waited) = (&frame[..], Duration::ZERO);
-            self.take_request(Arrived { frame, interface, udp_is_vouched_for: true, waited }, cx);
+    /// `self.work` holds the request. The kernel does not say why it missed, so its decision is run
+    /// again, unless other misses are waiting.
+    fn note_miss(&mut self, miss: &Miss, cx: &mut Context<'_, M>) -> Asking {
+        let served = self.work.request.arrival.served;
+        if cx.control.serves(served) {
+            self.reached.insert(served.into());
         }
+        let asking = Asking::of(&miss.message);
+        if cx.history.is_kept() {
+            let maps = HostMaps { tables: &cx.site.tables, leases: Some(&cx.leases.store.map) };
+            let reason = (miss.is_parsed_for(&cx.site.tables) && !self.has_backlog()).then(|| {
+                decide_parsed(&mut self.work, &maps, cx.control, cx.now.as_millis()).err()
+            });
+            let name = HostName::in_options(miss.message.options());
+            cx.history.note_miss(asking, reason.flatten(), name, cx.now);
+        }
+        asking
     }
 
-    fn forward<M: LeaseMap>(
+    fn forward(
         &mut self,
         mut miss: Miss,
         cx: &mut Context<'_, M>,
     ) -> Result<(), Dropped> {
         let (site, header) = (cx.site, &miss.message.header);
-        let is_ours = self.routes.is_own(header.giaddr);
+        let is_ours = self.routes.is_own(header.giaddr.into());
         if header.hops > MAX_HOPS || is_ours || cx.control.serves(header.giaddr) {
             return Err(Dropped::LoopingRequest);
         }
@@ -105,7 +96,7 @@ impl Forwarder {
             Some(message::REQUEST) => self.hold_for(request, subnet, is_parsed, cx),
             _ => None,
         };
-        let targets = self.routes.choose(selection::as_kea_selects(request, subnet), cx.owners);
+        let targets = self.routes.choose(selection::as_kea_selects(request, subnet).into(), cx.owners);
         let named = |subnet| selection::naming(subnet, site);
         let mut out = edit::for_kea(request, named(subnet), server_id, cut.map(|cut| cut.asked));
         lease_query::drop_served_id(&mut out, cx.control);
@@ -122,32 +113,25 @@ impl Forwarder {
                 let config = site.tables.settings.kea_config_digest;
                 let is_known =
                     wanted_address(request, cx).is_some_and(|at| cx.leases.record(at).is_some());
-                let expects_ack = is_known || request.fixed(code::SERVER_ID) == Some(server_id);
+                let chosen = request.fixed(code::SERVER_ID);
                 let forwarded = Forwarded {
-                    expects_ack,
-                    miss,
-                    parked,
-                    config,
-                    server_id,
+                    asking: Asking::of(request),
                     targets,
-                    cut,
-                    shadow,
-                    passed_over: Vec::new(),
-                    named: named(subnet),
-                    untried,
+                    expects_ack: is_known || chosen == Some(server_id),
                     asked: cx.now,
-                    is_overdue: false,
+                    is_overdue: chosen.is_some_and(|server| server != server_id),
+                    request: Kept { miss, parked, config, server_id, cut, shadow, passed_over: Vec::new(), named: named(subnet), untried },
                 };
                 let errand = Errand::Client(Box::new(forwarded));
                 out.header.xid = self.pending.insert(out.header.xid, errand, cx.now);
             }
         }
-        self.routes.send(out, targets, cx.actions);
+        self.send(out, targets, cx.actions);
         Ok(())
     }
 
-    fn held_back_reply<M: LeaseMap>(&mut self, cx: &Context<'_, M>) -> Option<Message> {
-        let maps = HostMaps { tables: &cx.site.tables, leases: Some(&cx.leases.map) };
+    fn held_back_reply(&mut self, cx: &Context<'_, M>) -> Option<Message> {
+        let maps = HostMaps { tables: &cx.site.tables, leases: Some(&cx.leases.store.map) };
         let would_hit = cx.control.shadow == Control::SHADOW
             && decide_parsed(&mut self.work, &maps, cx.control, cx.now.as_millis())
                 == Err(Reason::Shadow);
@@ -156,7 +140,7 @@ impl Forwarder {
 
     /// What to ask Kea for in place of the ordinary time, if anything. `near` is an address in the
     /// client's subnet. `is_parsed` says that `self.work` holds the request.
-    fn hold_for<M: LeaseMap>(
+    fn hold_for(
         &mut self,
         request: &Message,
         near: Ipv4,
@@ -166,11 +150,11 @@ impl Forwarder {
         let tables = &cx.site.tables;
         // Given no address, Kea renews whichever lease the client has.
         let by_mac = || cx.leases.address_of(host::subnet_of(tables, near)?.link, request.mac()?);
-        let address = request.requested_address().map(Ipv4Addr::from).or_else(by_mac)?;
+        let address = request.requested_address().map(IpAddr::from).or_else(by_mac)?;
         let record = cx.leases.record(address).filter(|it| it.might_be_of(request.holder()));
-        let subnet = host::subnet_of(tables, address)?;
+        let subnet = host::subnet_of(tables, v4(address))?;
 
-        let known = is_parsed.then(|| host::lifetime_of(&mut self.work, tables, subnet, address));
+        let known = is_parsed.then(|| host::lifetime_of(&mut self.work, tables, subnet, v4(address).into()));
         let known = known.flatten();
         let lifetime = known.map_or(subnet.lifetime, |known| known.0);
         let given = Seconds(lifetime.given(request.lease_time()));
@@ -180,7 +164,7 @@ impl Forwarder {
             && !record.is_some_and(Record::differs);
         let ordinary = Seconds(cx.control.ordinary(&lifetime, request.lease_time()));
         let ordinary = if may_hit { ordinary } else { given };
-        let longest = cx.holds.longest(subnet, Some(address), lifetime, cx.freshness);
+        let longest = cx.holds.longest(&subnet.into(), Some(address), lifetime, cx.freshness);
         let longest = longest.ok().filter(|_| may_hit).unwrap_or_default();
         let slowest_page = cx.freshness.slowest_page;
         let earned = record.and_then(|it| hold::ask(it, ordinary, longest, slowest_page, cx.now));
@@ -192,28 +176,20 @@ impl Forwarder {
         Some(Cut { asked, ordinary, certain: known.is_some(), timers: subnet.timers })
     }
 
-    /// Forgets old requests, and repeats each DISCOVER that Kea has left unanswered for its next
-    /// subnet.
-    pub fn beat(&mut self, now: Instant, actions: &mut Vec<Action>) {
-        self.limit.adapt();
-        // Kea may have sent these an ACK that was lost.
-        let overdue = self.pending.count_overdue(now - SILENCE, |errand| match errand {
-            Errand::Client(forwarded) => forwarded.expects_ack,
-            Errand::Probe | Errand::Sample | Errand::Repeat { .. } => true,
-        });
-        actions.extend((overdue > 0).then_some(Action::Feed(Line::OtherAcks(overdue))));
-        self.pending.expire(now);
+    /// Repeats each DISCOVER that Kea has left unanswered for its next subnet.
+    pub(super) fn try_next_subnets(&mut self, cx: &mut Context<'_, M>) {
+        let now = cx.now;
         let mut retries = Vec::new();
         self.pending.for_each(|xid, errand| {
             if let Errand::Client(forwarded) = errand
                 && now >= forwarded.asked + SILENCE
-                && let Some(next) = forwarded.untried.next()
+                && let Some(next) = forwarded.request.untried.next()
             {
-                (forwarded.asked, forwarded.named) = (now, next);
-                retries.push(forwarded.again(xid));
+                (forwarded.asked, forwarded.request.named) = (now, next);
+                retries.push(forwarded.request.again(xid));
             }
         });
-        retries.into_iter().for_each(|retry| self.routes.send(retry, Targets::ALL, actions));
+        retries.into_iter().for_each(|retry| self.send(retry, Targets::ALL, cx.actions));
     }
 }
 
@@ -227,7 +203,7 @@ impl<M: LeaseMap> Context<'_, M> {
 }
 
 /// The address that a REQUEST of its holder is for.
-fn wanted_address<M: LeaseMap>(request: &Message, cx: &Context<'_, M>) -> Option<Ipv4Addr> {
+fn wanted_address<M: LeaseMap>(request: &Message, cx: &Context<'_, M>) -> Option<IpAddr> {
     (request.kind() == Some(message::REQUEST)).then_some(())?;
     let address = request.requested_address()?.into();
     let is_holder = |record: &Record| record.might_be_of(request.holder());

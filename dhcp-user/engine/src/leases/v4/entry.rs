@@ -6,6 +6,7 @@ use dhcp_ebpf::wire::code;
 use zerocopy::FromZeros;
 
 use super::KeaLease;
+use crate::address::v4;
 
 /// What Kea derives per client, which only its answers show.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,6 +16,12 @@ pub struct Learnt {
     pub names_digest: u64,
     pub names: [u8; MAX_NAMES],
     pub has_answer: bool,
+}
+
+impl Default for Learnt {
+fn default() -> Self {
+Self::NOTHING
+}
 }
 
 impl Learnt {
@@ -71,7 +78,7 @@ impl KeaLease {
         let mut client_id = [0; MAX_CLIENT_ID];
         client_id.get_mut(..self.client_id.len())?.copy_from_slice(&self.client_id);
         let entry = Lease {
-            address: self.address.octets(),
+            address: v4(self.address),
             subnet: self.subnet,
             expires_ms: self.expires.as_millis(),
             lifetime: self.lifetime.0,

@@ -1,28 +1,12 @@
 //! A frame that the kernel has passed on, and the one place where it is parsed.
 
-use std::time::Duration;
-
 use dhcp_config::site::Tables;
 use dhcp_ebpf::decide::Work;
 use dhcp_ebpf::maps::{Control, Ipv4, OnLinkKey};
 use dhcp_ebpf::wire::{Arrival, BOOT_REQUEST, IP_LEN, Layers, UDP_LEN, layers, recognise};
 
-use super::{Dropped, Message, checksum};
-
-/// An older request may have been overtaken through another node. An old RELEASE would then end the
-/// client's new lease.
-const MAX_WAIT: Duration = Duration::from_secs(1);
-
-/// A frame as it was on the wire.
-#[derive(Clone, Copy, Debug)]
-pub struct Arrived<'a> {
-    pub frame: &'a [u8],
-    pub interface: u32,
-    /// The NIC has checked the UDP checksum, or a virtual device has left it unfinished.
-    pub udp_is_vouched_for: bool,
-    /// In the socket, by the kernel's timestamp.
-    pub waited: Duration,
-}
+use super::{Arrived, Dropped, Message, checksum};
+use crate::forward::protocol::MAX_WAIT;
 
 /// Where the parts of a request to this node are.
 #[derive(Clone, Copy)]
