@@ -34,6 +34,22 @@ pub struct Dhcp4 {
     pub scope: Scope,
 }
 
+/// What the configs of both families say of hooks and of the config backend.
+pub trait Server {
+    fn hooks(&self) -> &[Hook];
+    fn config_control(&self) -> Option<&ConfigControl>;
+}
+
+impl Server for Dhcp4 {
+    fn hooks(&self) -> &[Hook] {
+        &self.hooks_libraries
+    }
+
+    fn config_control(&self) -> Option<&ConfigControl> {
+        self.config_control.as_ref()
+    }
+}
+
 impl Dhcp4 {
     pub fn subnets(&self) -> impl Iterator<Item = &Subnet> {
         self.subnet4.iter().chain(self.shared_networks.iter().flat_map(|each| &each.subnet4))

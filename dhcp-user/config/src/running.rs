@@ -12,31 +12,43 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::model::{Dhcp4, Relationship};
-use crate::unknown::{Unknown, is_newer};
+use crate::unknown::{Service, Unknown, is_newer};
+use crate::v6::model::Dhcp6;
 
 const UNREADABLE: &str = "cannot read Kea's running config";
 /// What each peer of a pair has of its own. None of it bears on an answer.
-const OWN_SETTINGS: [&str; 6] = [
+const OWN_SETTINGS: [&str; 8] = [
     "control-socket",
     "control-sockets",
+    "data-directory",
     "interfaces-config",
     "lease-database",
     "loggers",
+    "server-id",
     "server-tag",
 ];
 /// Enough to reach the subnets of a shared network.
 const LEVELS_IN_PIECES: u8 = 3;
 
-/// The value of `Dhcp4`.
-#[derive(Clone, Copy, Deserialize)]
+/// The value of `Dhcp4` or of `Dhcp6`.
+#[derive(Clone, Copy)]
 pub struct RunningConfig<'a> {
-    #[serde(borrow, rename = "Dhcp4")]
-    dhcp4: &'a RawValue,
-    #[serde(borrow, default, rename = "version-get")]
+    settings: &'a RawValue,
     version: Option<&'a RawValue>,
 }
 
-/// The `arguments` of the answer, with the text of Kea's answer to `version-get` beside `Dhcp4`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Arguments<'a> {
+    #[serde(borrow, rename = "Dhcp4")]
+    dhcp4: Option<&'a RawValue>,
+    #[serde(borrow, rename = "Dhcp6")]
+    dhcp6: Option<&'a RawValue>,
+    #[serde(borrow, rename = "version-get")]
+    version: Option<&'a RawValue>,
+}
+
+/// The `arguments` of the answer, with the text of Kea's answer to `version-get` beside the config.
 pub fn with_version(arguments: &str, version: &str) -> String {
     let own = format!(r#"{{"version-get":{},"#, Value::from(version));
     arguments.strip_prefix('{').map_or_else(|| arguments.into(), |rest| [&own, rest].concat())
@@ -45,14 +57,31 @@ pub fn with_version(arguments: &str, version: &str) -> String {
 impl<'a> RunningConfig<'a> {
     /// Takes the `arguments` of the answer.
     pub fn new(arguments: &'a str) -> Result<Self> {
-        let config = serde_json::from_str(arguments).ok();
-        config.context("the answer has no Dhcp4; is this the DHCPv4 server?")
+        let Arguments { dhcp4, version, .. } = serde_json::from_str(arguments).unwrap_or_default();
+        let settings = dhcp4.context("the answer has no Dhcp4; is this the DHCPv4 server?")?;
+        Ok(Self { settings, version })
+    }
+
+    /// The same for an answer of kea-dhcp6.
+    pub fn of_dhcp6(arguments: &'a str) -> Result<Self> {
+        let Arguments { dhcp6, version, .. } = serde_json::from_str(arguments).unwrap_or_default();
+        let settings = dhcp6.context("the answer has no Dhcp6; is this the DHCPv6 server?")?;
+        Ok(Self { settings, version })
     }
 
     pub fn model(self) -> Result<Dhcp4> {
-        let model = serde_json::from_str(self.dhcp4.get()).context(UNREADABLE)?;
-        let unknown = Unknown::find(self.dhcp4.get(), &self.version()).context(UNREADABLE)?;
+        let model = serde_json::from_str(self.settings.get()).context(UNREADABLE)?;
+        let unknown = self.unknown(Service::Dhcp4)?;
         Ok(Dhcp4 { unknown, ..model })
+    }
+
+    pub fn model6(self) -> Result<Dhcp6> {
+        let model = serde_json::from_str(self.settings.get()).context(UNREADABLE)?;
+        Ok(Dhcp6 { unknown: self.unknown(Service::Dhcp6)?, ..model })
+    }
+
+    fn unknown(self, service: Service) -> Result<Unknown> {
+        Unknown::find(service, self.settings.get(), &self.version()).context(UNREADABLE)
     }
 
     /// That is Kea's default.
@@ -62,7 +91,7 @@ impl<'a> RunningConfig<'a> {
             #[serde(rename = "interfaces-config")]
             interfaces: Value,
         }
-        let settings = serde_json::from_str::<Settings>(self.dhcp4.get());
+        let settings = serde_json::from_str::<Settings>(self.settings.get());
         settings.is_ok_and(|it| it.interfaces["dhcp-socket-type"] != "udp")
     }
 
@@ -75,14 +104,14 @@ impl<'a> RunningConfig<'a> {
     /// and a daemon that finds another there forgets what the witness has learnt.
     pub fn digest(self) -> Result<u64> {
         let mut settings: BTreeMap<String, &RawValue> =
-            serde_json::from_str(self.dhcp4.get()).context(UNREADABLE)?;
+            serde_json::from_str(self.settings.get()).context(UNREADABLE)?;
         settings.retain(|name, _| !OWN_SETTINGS.contains(&name.as_str()));
-        let names_a_peer = self.dhcp4.get().contains("HA_");
+        let names_a_peer = self.settings.get().contains("HA_");
         let hooks = settings.get("hooks-libraries").map(|hooks| without_ha(hooks, names_a_peer));
         let hooks = hooks.transpose()?;
         settings.extend(hooks.as_deref().map(|hooks| ("hooks-libraries".into(), hooks)));
 
-        let mut text = Vec::with_capacity(self.dhcp4.get().len());
+        let mut text = Vec::with_capacity(self.settings.get().len());
         write_object(settings, LEVELS_IN_PIECES, &mut text).context(UNREADABLE)?;
         // An upgrade past what we know changes what may be answered, even with the same config.
         text.extend(Some(self.version()).filter(|it| is_newer(it)).unwrap_or_default().bytes());

@@ -10,10 +10,10 @@ use super::logic::{Bounds, Truth};
 use super::value::{Expr, Slice};
 use crate::options::{Definitions, is_read_late};
 
-const VENDOR_CLASS_PREFIX: &str = "VENDOR_CLASS_";
-const HA_PREFIX: &str = "HA_";
+pub(super) const VENDOR_CLASS_PREFIX: &str = "VENDOR_CLASS_";
+pub(super) const HA_PREFIX: &str = "HA_";
 /// Hooks and template classes assign the classes with these prefixes.
-const ASSIGNED_PREFIXES: [&str; 4] = [HA_PREFIX, "AFTER_", "EXTERNAL_", "SPAWN_"];
+pub(super) const ASSIGNED_PREFIXES: [&str; 4] = [HA_PREFIX, "AFTER_", "EXTERNAL_", "SPAWN_"];
 const HOST: Slice = Slice::fact(Fact::Host);
 
 /// Kea knows this class without a definition.

@@ -8,6 +8,7 @@ mod parser;
 mod rules;
 #[cfg(test)]
 mod tests;
+pub(crate) mod v6;
 mod value;
 
 use std::collections::{BTreeMap, HashMap, HashSet};

@@ -1,12 +1,15 @@
 //! Kea's language of class tests. All of it is parsed, and what the kernel cannot evaluate is kept
 //! as an unknown.
 
+mod v6;
+
 use dhcp_ebpf::maps::Fact;
 use dhcp_ebpf::wire::ETHERNET;
 use dhcp_ebpf::wire::code::{self, relay};
 
 use super::lexer::{Token, tokens};
 use super::value::{Expr, Slice, Value};
+use crate::options::v6::Definitions6;
 use crate::options::{Definitions, is_read_late};
 
 const MAX_TEST_BYTES: usize = 65_536;
@@ -43,12 +46,21 @@ impl TestError {
 
 impl Test {
     pub fn parse(test: &str, defs: &Definitions) -> Result<Self, TestError> {
+        Self::read(test, defs, None)
+    }
+
+    pub(super) fn parse_dhcp6(test: &str, defs: &Definitions6) -> Result<Self, TestError> {
+        Self::read(test, &Definitions::default(), Some(defs))
+    }
+
+    fn read(test: &str, defs: &Definitions, dhcp6: Option<&Definitions6>) -> Parsed<Self> {
         if test.len() > MAX_TEST_BYTES {
             return Err(TestError::at(test, 0, format!("longer than {MAX_TEST_BYTES} bytes")));
         }
         let mut parser = Parser {
             test,
             defs,
+            dhcp6,
             tokens: tokens(test)?,
             next: 0,
             depth: 0,
@@ -71,6 +83,8 @@ impl Test {
 struct Parser<'a> {
     test: &'a str,
     defs: &'a Definitions,
+    /// Set for a test of kea-dhcp6, which names the parts of a request differently.
+    dhcp6: Option<&'a Definitions6>,
     tokens: Vec<(usize, Token<'a>)>,
     next: usize,
     depth: usize,
@@ -223,6 +237,9 @@ impl<'a> Parser<'a> {
 
     fn term(&mut self, word: &str) -> Parsed<Value> {
         self.next += 1;
+        if let Some(term) = self.dhcp6.and_then(|defs| self.term6(word, defs)) {
+            return term;
+        }
         match word {
             "(" => self.expression().and_then(|value| self.expect(&[")"]).map(|_| value)),
             "option" => self.option(),

@@ -76,6 +76,8 @@ pub(super) enum Value {
     Described(Slice),
     /// Unknown bytes, which are empty if the request lacks this.
     From(Slice),
+    /// This value if the condition holds, and otherwise empty.
+    If(Expr, Box<Value>),
     Unknown,
 }
 
@@ -130,6 +132,15 @@ impl Value {
                 return (Expr::unknown_with(of, false), Some(format!("option[{}].text", of.code)));
             }
             Self::From(of) => Expr::unknown_with(of, bytes.is_empty()),
+            Self::If(holds, value) => {
+                let otherwise =
+                    vec![Expr::Not(holds.clone().into()), Expr::Constant(bytes.is_empty())];
+                let (equals, why) = value.equals(Self::Literal(bytes));
+                return (
+                    Expr::Any(vec![Expr::All(vec![holds, equals]), Expr::All(otherwise)]),
+                    why,
+                );
+            }
             Self::Condition(_) | Self::Unknown => Expr::Unknown,
         };
         (expr, None)
@@ -139,6 +150,10 @@ impl Value {
         match self {
             _ if start < 0 || len < 0 => Err(self.blurred()),
             Self::Slice(of) => Ok(Self::Slice(of.part(start, len))),
+            Self::If(holds, value) => {
+                let within = |part| Self::If(holds.clone(), Box::new(part));
+                value.substring(start, len).map(within).map_err(within)
+            }
             Self::Described(_) if start == 0 && len > 0 => Ok(self.clone()),
             Self::Hex { of, separator, is_upper } => {
                 let stride = separator.len().saturating_add(2).try_into().unwrap_or(i32::MAX);

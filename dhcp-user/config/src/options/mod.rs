@@ -2,8 +2,10 @@
 
 mod definitions;
 mod standard;
+mod standard6;
 #[cfg(test)]
 mod tests;
+pub mod v6;
 mod values;
 pub(crate) mod vendor;
 

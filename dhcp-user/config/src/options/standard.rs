@@ -3,9 +3,9 @@
 use super::definitions::Field::{self, *};
 
 /// The last field occurs once.
-const ONE: bool = false;
+pub(super) const ONE: bool = false;
 /// The last field repeats.
-const LIST: bool = true;
+pub(super) const LIST: bool = true;
 
 pub(super) const STANDARD: &[(u8, &str, &[Field], bool)] = &[
     (1, "subnet-mask", &[Ipv4], ONE),

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::classes::Pair;
-use crate::model::{Dhcp4, Hook, Relationship};
+use crate::model::{Hook, Relationship, Server};
 
 /// The hooks that never change an answer, as in `libdhcp_NAME.so`.
 const HARMLESS_HOOKS: [&str; 17] = [
@@ -31,15 +31,15 @@ const HARMLESS_HOOKS: [&str; 17] = [
 const EDITING_HOOKS: [&str; 4] = ["cb_cmds", "class_cmds", "host_cmds", "subnet_cmds"];
 
 /// The file name of the first hook that may change answers.
-pub fn unknown_hook(config: &Dhcp4) -> Option<&str> {
+pub fn unknown_hook(config: &impl Server) -> Option<&str> {
     let is_confined = |hook: &&Hook| classes_changed_by(hook).is_some();
-    let hooks = config.hooks_libraries.iter().filter(|hook| !is_confined(hook));
+    let hooks = config.hooks().iter().filter(|hook| !is_confined(hook));
     hooks.map(file_of).find(|file| !is_among(file, &HARMLESS_HOOKS))
 }
 
 /// The classes whose answers a hook changes, where it leaves all others alone.
-pub fn changed_classes(config: &Dhcp4) -> Vec<&str> {
-    config.hooks_libraries.iter().filter_map(classes_changed_by).flatten().collect()
+pub fn changed_classes(config: &impl Server) -> Vec<&str> {
+    config.hooks().iter().filter_map(classes_changed_by).flatten().collect()
 }
 
 fn classes_changed_by(hook: &Hook) -> Option<Vec<&str>> {
@@ -56,29 +56,28 @@ fn classes_changed_by(hook: &Hook) -> Option<Vec<&str>> {
 }
 
 /// Whether the config can change while `status-get` shows no reload.
-pub fn can_change_unseen(config: &Dhcp4) -> bool {
-    config.config_control.as_ref().is_some_and(|backend| !backend.config_databases.is_empty())
+pub fn can_change_unseen(config: &impl Server) -> bool {
+    config.config_control().is_some_and(|backend| !backend.config_databases.is_empty())
         || files(config).any(|file| is_among(file, &EDITING_HOOKS))
         || unknown_hook(config).is_some()
 }
 
 /// Kea pings an address before it offers it.
-pub fn pings(config: &Dhcp4) -> bool {
+pub fn pings(config: &impl Server) -> bool {
     files(config).any(|file| is_among(file, &["ping_check"]))
 }
 
 /// `None` also for a hub, which is in several.
-pub(super) fn pair(config: &Dhcp4) -> Option<Pair> {
-    let all =
-        config.hooks_libraries.iter().find_map(|hook| hook.parameters.get("high-availability"))?;
+pub fn pair(config: &impl Server) -> Option<Pair> {
+    let all = config.hooks().iter().find_map(|hook| hook.parameters.get("high-availability"))?;
     let [pair] = <[Relationship; 1]>::deserialize(all).ok()?;
     let name = |role| Some(pair.peers.iter().find(|peer| peer.role == role)?.name.clone());
     let secondary = name("secondary").filter(|_| pair.mode == "load-balancing");
     Some(Pair { primary: name("primary")?, secondary })
 }
 
-fn files(config: &Dhcp4) -> impl Iterator<Item = &str> {
-    config.hooks_libraries.iter().map(file_of)
+fn files(config: &impl Server) -> impl Iterator<Item = &str> {
+    config.hooks().iter().map(file_of)
 }
 
 fn file_of(hook: &Hook) -> &str {

@@ -46,20 +46,7 @@ impl<'a> Placed<'a> {
     }
 
     pub fn timers(self) -> Timers {
-        let renew = self.get(|scope| scope.renew_timer);
-        let rebind = self.get(|scope| scope.rebind_timer);
-        let calculated = self.get(|scope| scope.calculate_tee_times) == Some(true);
-        // A timer that is set, even to 0, is never calculated.
-        let ppm = |fixed: Option<u32>, share: f64| match fixed {
-            None if calculated => (share * 1e6).round() as u32,
-            _ => 0,
-        };
-        Timers {
-            renew: renew.unwrap_or(0),
-            rebind: rebind.unwrap_or(0),
-            renew_ppm: ppm(renew, self.get(|scope| scope.t1_percent).unwrap_or(0.5)),
-            rebind_ppm: ppm(rebind, self.get(|scope| scope.t2_percent).unwrap_or(0.875)),
-        }
+        timers(&Vec::from_iter(self.own_scopes().chain([self.global])), false, 0.875)
     }
 
     pub fn boot(self) -> Result<Boot, String> {
@@ -130,6 +117,24 @@ impl<'a> Placed<'a> {
         !self.replaces_names()
             && suffixes.all(String::is_empty)
             && char_sets.all(|set| set.is_empty() || set == DEFAULT_HOSTNAME_CHAR_SET)
+    }
+}
+
+/// `scopes` are innermost first. The other two are Kea's defaults, which differ by family.
+pub fn timers(scopes: &[&Scope], are_calculated: bool, t2_percent: f64) -> Timers {
+    let renew = scopes.iter().find_map(|scope| scope.renew_timer);
+    let rebind = scopes.iter().find_map(|scope| scope.rebind_timer);
+    let calculated = scopes.iter().find_map(|scope| scope.calculate_tee_times);
+    // A timer that is set, even to 0, is never calculated.
+    let ppm = |fixed: Option<u32>, share: f64| match fixed {
+        None if calculated.unwrap_or(are_calculated) => (share * 1e6).round() as u32,
+        _ => 0,
+    };
+    Timers {
+        renew: renew.unwrap_or(0),
+        rebind: rebind.unwrap_or(0),
+        renew_ppm: ppm(renew, scopes.iter().find_map(|it| it.t1_percent).unwrap_or(0.5)),
+        rebind_ppm: ppm(rebind, scopes.iter().find_map(|it| it.t2_percent).unwrap_or(t2_percent)),
     }
 }
 

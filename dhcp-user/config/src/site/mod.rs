@@ -1,10 +1,10 @@
 //! A compiled config: what goes into the maps, and what only the daemon needs.
 
 mod compile;
-mod effects;
-mod hooks;
+pub(crate) mod effects;
+pub(crate) mod hooks;
 mod hosts;
-mod inherit;
+pub(crate) mod inherit;
 mod links;
 mod option_sets;
 mod origins;

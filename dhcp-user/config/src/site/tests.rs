@@ -219,7 +219,9 @@ fn only_some_configs_can_change_without_a_reload() {
         (json!({"config-control": {"config-databases": [{"type": "mysql"}]}}), true),
     ] {
         assert_eq!(
-            can_change_unseen(&serde_json::from_value(config.clone()).unwrap()),
+            can_change_unseen(
+                &serde_json::from_value::<crate::model::Dhcp4>(config.clone()).unwrap()
+            ),
             can,
             "{config}"
         );

@@ -13,6 +13,7 @@ use serde::de::DeserializeSeed;
 use crate::model::Dhcp4;
 use crate::resources::{Finding, FindingKind, Object, quote};
 use crate::site::Site;
+pub use names::Service;
 use names::{Level, NEWEST_KEA};
 use walk::{Path, Walk};
 
@@ -21,6 +22,7 @@ const MAX_CAUSES: usize = 20;
 
 #[derive(Debug, Default)]
 pub struct Unknown {
+    service: Service,
     causes: Vec<Cause>,
     /// With the place of one of its causes, if that was kept.
     reached: BTreeMap<Reach, usize>,
@@ -37,8 +39,8 @@ struct Cause {
 
 /// A setting of one subnet can change the answers in the others of its shared network, and that of
 /// a class can change who is in it.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Reach {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reach {
     All,
     /// By their places in the config.
     Subnet(usize),
@@ -55,15 +57,15 @@ pub fn is_newer(version: &str) -> bool {
 }
 
 impl Unknown {
-    /// `dhcp4` is the text of `Dhcp4`'s value. `version` is empty if Kea has not told it.
-    pub fn find(dhcp4: &str, version: &str) -> serde_json::Result<Self> {
-        let mut found = Self::default();
+    /// `settings` is the value of `Dhcp4` or `Dhcp6`. `version` is empty if Kea has not told it.
+    pub fn find(service: Service, settings: &str, version: &str) -> serde_json::Result<Self> {
+        let mut found = Self { service, ..Self::default() };
         if is_newer(version) {
             found.causes.push(Cause { name: version.into(), is_version: true, path: "".into() });
             found.reached.insert(Reach::All, 0);
         }
-        let walk = Walk { level: Level::Global, path: Path::Top, found: &mut found };
-        walk.deserialize(&mut serde_json::Deserializer::from_str(dhcp4))?;
+        let walk = Walk { level: Level::Global, path: Path::Top(service), found: &mut found };
+        walk.deserialize(&mut serde_json::Deserializer::from_str(settings))?;
         Ok(found)
     }
 
@@ -75,14 +77,18 @@ impl Unknown {
             self.causes.push(Cause { name: name.into(), is_version: false, path });
         }
         let reach = match path.first_item() {
-            Some(("subnet4", place)) => Reach::Subnet(place),
+            Some(("subnet4" | "subnet6", place)) => Reach::Subnet(place),
             Some(("shared-networks", place)) => Reach::Network(place),
             _ => Reach::All,
         };
         self.reached.entry(reach).or_insert(place);
     }
 
-    fn why_forwarded(&self, reach: Reach) -> Option<String> {
+    pub(crate) fn findings(&self) -> impl Iterator<Item = Finding> {
+        self.causes.iter().map(Cause::finding)
+    }
+
+    pub(crate) fn why_forwarded(&self, reach: Reach) -> Option<String> {
         let place = self.reached.get(&Reach::All).or(self.reached.get(&reach))?;
         Some(match self.causes.get(*place) {
             Some(Cause { is_version: true, .. }) => "Kea is newer than dhcp-fastpath knows".into(),
@@ -122,7 +128,7 @@ pub(crate) fn forward(config: &Dhcp4, site: &mut Site) {
             site.forward_subnet(subnet.id, why);
         }
     }
-    for finding in unknown.causes.iter().map(Cause::finding) {
+    for finding in unknown.findings() {
         if !site.findings.contains(&finding) {
             site.findings.push(finding);
         }

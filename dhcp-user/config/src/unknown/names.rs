@@ -8,6 +8,14 @@ use std::sync::LazyLock;
 /// The newest series of Kea that the lists below cover.
 pub const NEWEST_KEA: (u32, u32) = (3, 2);
 
+/// Named as in Kea's config.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Service {
+    #[default]
+    Dhcp4,
+    Dhcp6,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Level {
     Global,
@@ -80,6 +88,44 @@ const NESTED: [(&str, Level, &[Level]); 9] = {
     ]
 };
 
+const SERVER6: &str = "allow-address-registration data-directory mac-sources pd-allocator
+    relay-supplied-options server-id";
+const PREFERRED: &str = "max-preferred-lifetime min-preferred-lifetime preferred-lifetime";
+const LINK6: &str = "interface interface-id pd-allocator rapid-commit";
+const POOL6: &str =
+    "delegated-len excluded-prefix excluded-prefix-len pool pool-id prefix prefix-len";
+const RESERVATION6: &str =
+    "client-classes duid excluded-prefixes flex-id hostname hw-address ip-addresses prefixes";
+
+const PLAIN6: [(Level, &[&str]); 10] = [
+    (Level::Global, &[SERVER, SERVER6, INHERITED, LIFETIMES, PREFERRED, HOST_NAMES]),
+    (Level::Compatibility, &["lenient-option-parsing"]),
+    (Level::Network, &["name", LINK6, INHERITED, LIFETIMES, PREFERRED, HOST_NAMES, GUARDS]),
+    (Level::Subnet, &["id subnet", LINK6, INHERITED, LIFETIMES, PREFERRED, HOST_NAMES, GUARDS]),
+    (Level::Relay, &["ip-address ip-addresses"]),
+    (Level::Pool, &[POOL6, HOST_NAMES, GUARDS]),
+    (Level::Class, &[CLASS, LIFETIMES, PREFERRED]),
+    (Level::Reservation, &[RESERVATION6]),
+    (Level::Option, &[OPTION]),
+    (Level::Definition, &[DEFINITION]),
+];
+
+const NESTED6: [(&str, Level, &[Level]); 10] = {
+    use Level::*;
+    [
+        ("client-classes", Class, &[Global]),
+        ("compatibility", Compatibility, &[Global]),
+        ("option-data", Option, &[Global, Network, Subnet, Pool, Class, Reservation]),
+        ("option-def", Definition, &[Global]),
+        ("pd-pools", Pool, &[Subnet]),
+        ("pools", Pool, &[Subnet]),
+        ("relay", Relay, &[Network, Subnet]),
+        ("reservations", Reservation, &[Global, Subnet]),
+        ("shared-networks", Network, &[Global]),
+        ("subnet6", Subnet, &[Global, Network]),
+    ]
+};
+
 #[derive(Clone, Copy)]
 pub enum Setting {
     Plain,
@@ -88,18 +134,24 @@ pub enum Setting {
 
 impl Level {
     /// `None` if we know of no such setting at this level.
-    pub fn setting(self, name: &str) -> Option<Setting> {
-        static ALL: LazyLock<HashMap<(Level, &str), Setting>> = LazyLock::new(|| {
-            let mut all = HashMap::new();
-            for (level, lists) in PLAIN {
-                let names = lists.iter().chain([&ANYWHERE]).flat_map(|it| it.split_whitespace());
-                all.extend(names.map(|name| ((level, name), Setting::Plain)));
-            }
-            for (name, inner, levels) in NESTED {
-                all.extend(levels.iter().map(|&level| ((level, name), Setting::Holds(inner))));
-            }
-            all
-        });
-        ALL.get(&(self, name)).copied()
+    pub fn setting(self, service: Service, name: &str) -> Option<Setting> {
+        static DHCP4: LazyLock<Known> = LazyLock::new(|| known(&PLAIN, &NESTED));
+        static DHCP6: LazyLock<Known> = LazyLock::new(|| known(&PLAIN6, &NESTED6));
+        let all = if service == Service::Dhcp4 { &*DHCP4 } else { &*DHCP6 };
+        all.get(&(self, name)).copied()
     }
+}
+
+type Known = HashMap<(Level, &'static str), Setting>;
+
+fn known(plain: &[(Level, &[&'static str])], nested: &[(&'static str, Level, &[Level])]) -> Known {
+    let mut all = HashMap::new();
+    for &(level, lists) in plain {
+        let names = lists.iter().chain([&ANYWHERE]).flat_map(|it| it.split_whitespace());
+        all.extend(names.map(|name| ((level, name), Setting::Plain)));
+    }
+    for &(name, inner, levels) in nested {
+        all.extend(levels.iter().map(|&level| ((level, name), Setting::Holds(inner))));
+    }
+    all
 }

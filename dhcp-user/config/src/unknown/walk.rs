@@ -7,12 +7,12 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::Unknown;
-use super::names::{Level, Setting};
+use super::names::{Level, Service, Setting};
 
-/// The way from `Dhcp4` to a value.
+/// The way from `Dhcp4` or `Dhcp6` to a value.
 #[derive(Clone, Copy)]
 pub enum Path<'a> {
-    Top,
+    Top(Service),
     Field(&'a Path<'a>, &'a str),
     Item(&'a Path<'a>, usize),
 }
@@ -21,8 +21,8 @@ impl<'a> Path<'a> {
     /// The top-level list that it leads through, and the place in that.
     pub fn first_item(self) -> Option<(&'a str, usize)> {
         match self {
-            Self::Top => None,
-            Self::Item(Self::Field(Self::Top, list), place) => Some((list, place)),
+            Self::Top(_) => None,
+            Self::Item(Self::Field(Self::Top(_), list), place) => Some((list, place)),
             Self::Field(outer, _) | Self::Item(outer, _) => outer.first_item(),
         }
     }
@@ -31,7 +31,7 @@ impl<'a> Path<'a> {
 impl Display for Path<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Top => f.write_str("Dhcp4"),
+            Self::Top(service) => write!(f, "{service:?}"),
             Self::Field(outer, name) => write!(f, "{outer}.{name}"),
             Self::Item(outer, place) => write!(f, "{outer}[{place}]"),
         }
@@ -80,7 +80,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
         while let Some(Name(name)) = fields.next_key()? {
-            let setting = self.level.setting(&name);
+            let setting = self.level.setting(self.found.service, &name);
             if let Some(Setting::Holds(level)) = setting {
                 let path = Path::Field(&self.path, &name);
                 fields.next_value_seed(Walk { level, path, found: self.found })?;

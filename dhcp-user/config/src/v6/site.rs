@@ -9,6 +9,7 @@ use dhcp_ebpf::v6::maps::{Classes, Ipv6, Link, OptionSet, Settings, Subnet};
 use ipnet::Ipv6Net;
 use zerocopy::FromZeros;
 
+use super::Reserved;
 use crate::resources::Finding;
 use crate::site::Standing;
 
@@ -18,7 +19,7 @@ pub struct Site {
     /// By id: every subnet of Kea's, whether or not the kernel serves it.
     pub subnets: BTreeMap<u32, Arc<Facts>>,
     /// By first address: the last address and the subnet of each subnet's prefix, and of each prefix
-    /// pool that is outside it.
+    /// pool or reserved prefix that is outside it.
     pub ranges: Arc<BTreeMap<Ipv6Addr, (Ipv6Addr, u32)>>,
     /// What keeps some requests from hitting, in whole sentences.
     pub exceptions: Vec<String>,
@@ -50,6 +51,8 @@ pub struct Facts {
     pub witnessed_only: Option<String>,
     /// A link address and an interface id, perhaps empty, for which Kea selects this subnet's link.
     pub selected_by: (Ipv6, Vec<u8>),
+    /// The reservations that Kea looks at for its clients.
+    pub reserved: Vec<Arc<Reserved>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,15 +95,33 @@ impl Site {
         &self,
         subnet: u32,
         (address, prefix_len): (Ipv6Addr, u8),
-        _client: Client<'_>,
+        client: Client<'_>,
     ) -> Standing {
-        let holds = |it: &PoolRange| {
-            it.prefix_len == prefix_len && (it.first..=it.last).contains(&address)
-        };
-        match self.subnets.get(&subnet) {
-            Some(facts) if facts.witnessed_only.is_some() => Standing::WitnessedOnly,
-            Some(facts) if facts.pools.iter().any(holds) => Standing::Ordinary,
-            _ => Standing::Refused,
+        let holds =
+            |it: &PoolRange| it.prefix_len == prefix_len && (it.first..=it.last).contains(&address);
+        let Some(facts) = self.subnets.get(&subnet) else { return Standing::Refused };
+        let reserved = facts.reserved.iter().filter_map(|it| it.standing(address, client));
+        match reserved.max_by_key(|standing| *standing == Standing::Refused) {
+            Some(standing) => standing,
+            None if facts.witnessed_only.is_some() => Standing::WitnessedOnly,
+            None if facts.pools.iter().any(holds) => Standing::Ordinary,
+            None => Standing::Refused,
+        }
+    }
+
+    /// Sends all of a subnet's requests to Kea. The first cause is the one that is kept.
+    pub fn forward_subnet(&mut self, id: u32, why: String) {
+        if let Some(subnet) = self.tables.subnets.get_mut(&id).filter(|it| it.forwarded == 0) {
+            Arc::make_mut(subnet).forwarded = 1;
+        }
+        if let Some(facts) = self.subnets.get_mut(&id).filter(|it| it.forwarded.is_none()) {
+            Arc::make_mut(facts).forwarded = Some(why);
+        }
+    }
+
+    pub(super) fn forward_all(&mut self, why: &str) {
+        for id in Vec::from_iter(self.subnets.keys().copied()) {
+            self.forward_subnet(id, why.into());
         }
     }
 }
