@@ -17,6 +17,7 @@ pub mod bits;
 pub mod decide;
 pub mod digest;
 pub mod flood;
+pub mod grant;
 pub mod limit;
 pub mod maps;
 pub mod reason;

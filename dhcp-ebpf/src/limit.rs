@@ -7,7 +7,7 @@ use crate::maps::Control;
 use crate::reason::{Outcome, Reason};
 use crate::wire::Header;
 
-/// Clients share this many buckets, by MAC. The node's own bucket comes after them.
+/// Clients share this many buckets, by MAC or DUID. The node's own bucket comes after them.
 pub const CLIENT_BUCKETS: u32 = 1 << 16;
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -21,6 +21,12 @@ pub fn bucket_of(header: &Header) -> u32 {
     } else {
         u64::from_le_bytes([a, b, c, d, e, f, 0, 0])
     };
+    bucket_for(client)
+}
+
+/// The bucket of the client that this number stands for.
+#[inline(always)]
+pub fn bucket_for(client: u64) -> u32 {
     let mixed = digest::mix(digest::mix(0, client), 0);
     mixed as u32 % CLIENT_BUCKETS
 }

@@ -1,16 +1,14 @@
 //! The second half of the decision: from a plan, the lease and the time to the reply.
 
 use super::{Kind, Work};
+use crate::grant::{Claim, may_answer};
 use crate::maps::{Control, Echoes, Terms};
 use crate::reason::{Outcome, Reason, require};
 use crate::verifier::{chunk, copy};
 use crate::wire::{
-    BOOT_REPLY, COOKIE, Destination, HEADER_LEN, IP_LEN, MAX_OPTIONS_LEN, Request, UDP_LEN, UNSET,
-    code,
+    Append, BOOT_REPLY, COOKIE, Destination, HEADER_LEN, IP_LEN, MAX_OPTIONS_LEN, Request, UDP_LEN,
+    UNSET, code,
 };
-
-/// Below this a lease is not worth sending, even in an outage.
-const MIN_GRANT: u64 = 2;
 
 /// It reads nothing of the config maps, nor of the request's index.
 #[inline(always)]
@@ -30,15 +28,9 @@ pub fn answer(work: &mut Work, control: &Control, now_ms: u64) -> Outcome {
     finish(work);
 
     require(!work.terms.is(Terms::DRIFTED), Reason::Drift)?;
-    match control.shadow {
-        0 | Control::AFRESH_TO_KEA => Ok(()),
-        // This late, so that the client counts as known when the miss is limited.
-        Control::IN_DOUBT => require(!control.kea_answers(now_ms), Reason::SyncDeadline),
-        _ => Err(Reason::Shadow),
-    }
+    may_answer(control, now_ms)
 }
 
-/// The lease time to grant at `now_ms`. It never ends later than Kea's lease.
 #[inline(always)]
 fn grant(work: &Work, control: &Control, now_ms: u64) -> Result<u32, Reason> {
     let (lease, terms @ Terms { ordinary, kind, .. }) = (&work.lease, &work.terms);
@@ -46,21 +38,14 @@ fn grant(work: &Work, control: &Control, now_ms: u64) -> Result<u32, Reason> {
     if terms.is(Terms::OFFERED) {
         return Ok(*ordinary);
     }
-    let left = lease.seconds_left(now_ms);
-    let granted = left.min((*ordinary).into());
-    let daemon_is_gone = control.daemon_is_gone(now_ms);
-    require(control.failover == 0 || daemon_is_gone || *kind != Kind::RENEW, Reason::Failover)?;
-    require(granted >= MIN_GRANT, Reason::LeaseShort)?;
-    if control.kea_answers(now_ms) {
-        // 75% is the share that Kea's own lease cache uses.
-        require(granted * 4 >= u64::from(*ordinary) * 3, Reason::LeaseShort)?;
-        let renews = *kind == Kind::RENEW || *kind == Kind::REBIND;
-        require(!renews || left * 2 > u64::from(lease.lifetime), Reason::Refill)?;
-        // A client that starts afresh may have released this lease through another node.
-        let to_kea = terms.is(Terms::AFRESH_TO_KEA) | (control.shadow == Control::AFRESH_TO_KEA);
-        require(*kind != Kind::CONFIRM || !to_kea, Reason::Refill)?;
-    }
-    Ok(granted as u32)
+    let claim = Claim {
+        kind: *kind,
+        ordinary: *ordinary,
+        left: lease.seconds_left(now_ms),
+        lifetime: lease.lifetime,
+        afresh_to_kea: terms.is(Terms::AFRESH_TO_KEA),
+    };
+    claim.grant(control, now_ms)
 }
 
 /// The times, and the names.

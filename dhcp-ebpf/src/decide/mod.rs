@@ -35,7 +35,7 @@ use crate::maps::{
 use crate::reason::{Outcome, Reason, index_of, require};
 use crate::verifier::{copy, reload, zero};
 use crate::wire::code::{self, message};
-use crate::wire::{Reply, Request};
+use crate::wire::{Append, Reply, Request};
 
 /// The maps, in the kernel or in the daemon's memory.
 pub trait Maps {
@@ -112,10 +112,7 @@ impl Work {
     /// a reply that grants nothing: an OFFER, or the answer to an INFORM.
     #[inline(always)]
     pub fn granted_until(&self, now_ms: u64) -> u32 {
-        if self.granted == 0 || self.state.kind == Kind::DISCOVER {
-            return 0;
-        }
-        (now_ms.div_ceil(1000) + u64::from(self.granted)).min(u32::MAX.into()) as u32
+        crate::grant::ends_at(self.state.kind, self.granted, now_ms)
     }
 }
 

@@ -7,7 +7,7 @@ use crate::bits::Bits;
 use crate::maps::{Key, MAX_NAMES, MAX_OPTION_BYTES, OptionSet, Subnet, Terms};
 use crate::reason::{Outcome, Reason, require};
 use crate::verifier::{chunk, copy, first_bytes, opaque, opaque_word, repeat, repeat_hot, word};
-use crate::wire::code;
+use crate::wire::{Append, code};
 
 /// What Kea sends without being asked.
 const UNASKED: Bits =

@@ -4,4 +4,7 @@
 //! node that serves no IPv6 pays nothing for it. The maps that hold no address, such as `control`
 //! and `counters`, have the same types as for DHCPv4.
 
+pub mod decide;
 pub mod maps;
+mod steps;
+pub mod wire;

@@ -58,15 +58,7 @@ pub fn layers<P: Packet + ?Sized>(packet: &P) -> Option<Layers> {
 /// The same for any port.
 #[inline(always)]
 pub fn udp_layers<P: Packet + ?Sized>(packet: &P) -> Option<Layers> {
-    let is_tag = |at| matches!(packet.get(at), Some([0x81, 0x00] | [0x88, 0xa8]));
-    let (mut type_at, mut vlan) = (ETHERTYPE_AT, 0);
-    if packet.get(type_at)? != ETHERTYPE_IPV4 {
-        is_tag(type_at).then_some(())?;
-        vlan = u16::from_be_bytes(packet.get(type_at + 2)?) & 0xfff;
-        type_at += if is_tag(type_at + TAG_LEN) { 2 * TAG_LEN } else { TAG_LEN };
-        (packet.get(type_at)? == ETHERTYPE_IPV4).then_some(())?;
-    }
-    let ip_at = type_at + 2;
+    let (ip_at, vlan) = after_link(packet, ETHERTYPE_IPV4)?;
     let [version_and_len, .., fragment_high, fragment_low, _ttl, protocol] =
         packet.get::<10>(ip_at)?;
     let whole = u16::from_be_bytes([fragment_high, fragment_low]) & FRAGMENTED == 0;
@@ -74,6 +66,20 @@ pub fn udp_layers<P: Packet + ?Sized>(packet: &P) -> Option<Layers> {
     (protocol == PROTOCOL_UDP && whole && version_and_len >> 4 == 4 && ip_len >= IP_LEN)
         .then_some(())?;
     Some(Layers { ip_at, udp_at: ip_at + ip_len, vlan })
+}
+
+/// Where the Ethernet header ends, and the outer tag's VLAN or 0, if the frame has this type.
+#[inline(always)]
+pub fn after_link<P: Packet + ?Sized>(packet: &P, ethertype: [u8; 2]) -> Option<(usize, u16)> {
+    let is_tag = |at| matches!(packet.get(at), Some([0x81, 0x00] | [0x88, 0xa8]));
+    let (mut type_at, mut vlan) = (ETHERTYPE_AT, 0);
+    if packet.get(type_at)? != ethertype {
+        is_tag(type_at).then_some(())?;
+        vlan = u16::from_be_bytes(packet.get(type_at + 2)?) & 0xfff;
+        type_at += if is_tag(type_at + TAG_LEN) { 2 * TAG_LEN } else { TAG_LEN };
+        (packet.get(type_at)? == ethertype).then_some(())?;
+    }
+    Some((type_at + 2, vlan))
 }
 
 /// Whether the packet is a request for this node. `on_link` looks up the map of that name.

@@ -5,18 +5,17 @@ use core::ops::ControlFlow::Continue;
 
 use zerocopy::{IntoBytes, transmute_ref};
 
+use super::checksum::{complement, fold, for_udp, sum, to_unfinished};
 use super::code::{self, port};
 use super::{
-    Arrival, BROADCAST, BROADCAST_FLAG, Frame, HEADER_LEN, Header, IP_LEN, Ip, LINK_ROOM,
-    PROTOCOL_UDP, UDP_LEN, UNSET, Udp,
+    Append, Arrival, BROADCAST, BROADCAST_FLAG, Frame, HEADER_LEN, Header, IP_LEN, Ip, LINK_ROOM,
+    OPTIONS_ROOM, PROTOCOL_UDP, STRIDE, UDP_LEN, UNSET, Udp,
 };
 use crate::maps::{Ipv4, Mac, plain};
-use crate::verifier::{barrier, chunk, chunk_mut, copy, opaque, repeat, repeat_hot, set_chunk};
+use crate::verifier::{barrier, chunk, chunk_mut, copy, opaque, repeat_hot, set_chunk};
 
 /// Some relays drop a message under 300 bytes (RFC 1542, section 2.1).
 const MIN_OPTIONS_LEN: usize = 300 - HEADER_LEN;
-/// Bytes are copied and summed this many at a time.
-const STRIDE: usize = 32;
 
 plain! {
     pub struct Reply {
@@ -84,13 +83,14 @@ fn link_bytes<const N: usize>(link: &[u8; LINK_ROOM], arrival: &Arrival) -> [u8;
     link[link_start(arrival.link_len)..].first_chunk().copied().unwrap_or([0; N])
 }
 
-impl Reply {
+impl Append for Reply {
     #[inline(always)]
-    pub fn push<const N: usize>(&mut self, bytes: [u8; N]) {
-        set_chunk(&mut self.frame.options, self.options_len as usize, bytes);
-        self.options_len += N as u32;
+    fn buffer(&mut self) -> (&mut [u8; OPTIONS_ROOM], &mut u32) {
+        (&mut self.frame.options, &mut self.options_len)
     }
+}
 
+impl Reply {
     /// Appends the first `len` of `bytes`.
     #[inline(always)]
     pub fn push_start<const N: usize>(&mut self, bytes: &[u8; N], len: u32) {
@@ -131,50 +131,6 @@ impl Reply {
     pub fn push_option(&mut self, code: u8, data: [u8; 4]) {
         self.push([code, 4]);
         self.push(data);
-    }
-
-    /// Appends `len` bytes of `source` from `at`.
-    #[inline(always)]
-    pub fn push_from<const SIZE: usize>(&mut self, source: &[u8; SIZE], at: usize, len: usize) {
-        let end = self.options_len as usize;
-        set_chunk::<STRIDE, _>(&mut self.frame.options, end, chunk(source, at));
-        if len > STRIDE {
-            set_chunk::<STRIDE, _>(
-                &mut self.frame.options,
-                end + STRIDE,
-                chunk(source, at + STRIDE),
-            );
-        }
-        if len > 2 * STRIDE {
-            repeat((len - 1) / STRIDE - 1, |i| {
-                let (end, skip) = (self.options_len as usize, (i + 2) * STRIDE);
-                set_chunk::<STRIDE, _>(
-                    &mut self.frame.options,
-                    end + skip,
-                    chunk(source, at + skip),
-                );
-                Continue(())
-            });
-        }
-        self.options_len += len as u32;
-    }
-
-    /// Appends the first stride of those bytes, and returns its length.
-    #[inline(always)]
-    pub fn push_stride<const SIZE: usize>(
-        &mut self,
-        source: &[u8; SIZE],
-        at: usize,
-        len: u32,
-    ) -> u32 {
-        let len = len.min(STRIDE as u32);
-        set_chunk::<STRIDE, _>(
-            &mut self.frame.options,
-            self.options_len as usize,
-            chunk(source, at),
-        );
-        self.options_len += len;
-        len
     }
 
     /// Sets [`Reply::names_sum`].
@@ -251,18 +207,13 @@ impl Reply {
                 },
             );
         }
-        // A checksum of 0 would mean "none".
-        match complement(self.sum) {
-            [0, 0] => [255, 255],
-            checksum => checksum,
-        }
+        for_udp(self.sum)
     }
 
     /// What to add to the finished UDP checksum, in ones' complement, to get the pseudo-header's sum.
     #[inline(always)]
     pub fn to_unfinished_checksum(&self) -> u32 {
-        let checksum = u16::from_ne_bytes(self.frame.udp.checksum);
-        fold(fold(self.pseudo_header_sum() + u64::from(!checksum))) as u32
+        to_unfinished(self.frame.udp.checksum, self.pseudo_header_sum())
     }
 
     #[inline(always)]
@@ -287,20 +238,4 @@ impl Reply {
         let frame = &self.frame.as_bytes()[link_start(self.link_len)..];
         &frame[..self.frame_len().min(frame.len())]
     }
-}
-
-/// RFC 1071: the sum is the same in either byte order, and can be taken 32 bits at a time.
-#[inline(always)]
-fn sum<const N: usize>(bytes: &[u8; N]) -> u64 {
-    bytes.as_chunks().0.iter().map(|word| u64::from(u32::from_ne_bytes(*word))).sum()
-}
-
-#[inline(always)]
-fn fold(sum: u64) -> u64 {
-    (sum & 0xffff) + (sum >> 16)
-}
-
-#[inline(always)]
-fn complement(sum: u64) -> [u8; 2] {
-    (!(fold(fold(fold(sum))) as u16)).to_ne_bytes()
 }

@@ -23,6 +23,8 @@ plain! {
         pub has_interface_ids: u32,
         /// The prefix lengths that occur in `links`, longest first and ended by 0.
         pub link_prefixes: [u8; 16],
+        /// The codes that the config defines. Kea may drop a request that has one in another form.
+        pub defined: Bits,
     }
 
     /// Passes if the client's option `code` has `bytes[..len]` at `offset`, and has from `min_len` to
@@ -124,6 +126,12 @@ plain! {
 impl LinkKey {
     pub const RELAY: u32 = 129;
     pub const INTERFACE_ID: u32 = 130;
+
+    /// [`LinkKey::network`] for the `interface-id` whose [digest](crate::digest::of) from 0 this is.
+    #[inline(always)]
+    pub fn interface_id(digest: u64) -> Ipv6 {
+        zerocopy::transmute!([digest.to_le(), 0])
+    }
 }
 
 impl Subnet {
