@@ -1,6 +1,6 @@
 //! Real DHCP clients. Each has its own script and files, so that it touches nothing of the machine's.
 
-use std::{fs, net::Ipv4Addr, os::unix::fs::PermissionsExt};
+use std::{fs, net::Ipv4Addr, os::unix::fs::PermissionsExt, path::PathBuf, process::Command};
 
 use nix::sys::signal::Signal;
 
@@ -41,8 +41,7 @@ impl RealClient {
     pub fn start(lab: &Lab, program: Program, bridge: &str) -> Self {
         let host = lab.client_host(bridge);
         let wire = host.wire();
-        let script = host.write("script", SCRIPT);
-        fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+        let script = write_script(&host, "script", SCRIPT);
         host.write("events.log", "");
         let mut command = match program {
             Program::Dhclient => {
@@ -68,12 +67,8 @@ impl RealClient {
             Program::Dhcpcd => {
                 let config = "clientid\nhostname dhcpcd\nnoarp\nnoipv4ll\nnodelay\nnodev\n\
                               option domain_name_servers, domain_name, ntp_servers\n";
-                // It has no flags for its folders, so it gets private mounts over them.
-                let line = "mount -t tmpfs tmpfs /run && mount -t tmpfs tmpfs /var/lib && exec dhcpcd \"$@\"";
-                let mut command = host.command("unshare");
-                command
-                    .args(["--mount", "sh", "-c", line, "sh", "-4", "-B", "-f"])
-                    .arg(host.write("config", config));
+                let mut command = dhcpcd(&host);
+                command.args(["-4", "-f"]).arg(host.write("config", config));
                 command.arg("-c").arg(script).arg("eth0");
                 command
             }
@@ -113,4 +108,18 @@ impl RealClient {
     fn events(&self) -> String {
         fs::read_to_string(self.host.dir.join("events.log")).unwrap()
     }
+}
+
+pub(crate) fn write_script(host: &Host, name: &str, text: &str) -> PathBuf {
+    let script = host.write(name, text);
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    script
+}
+
+/// dhcpcd in the foreground. It has no flags for its folders, so it gets private mounts over them.
+pub(crate) fn dhcpcd(host: &Host) -> Command {
+    let line = "mount -t tmpfs tmpfs /run && mount -t tmpfs tmpfs /var/lib && exec dhcpcd \"$@\"";
+    let mut command = host.command("unshare");
+    command.args(["--mount", "sh", "-c", line, "sh", "-B"]);
+    command
 }

@@ -5,7 +5,7 @@ use std::{
     ffi::OsStr,
     fs::{self, File},
     io::{Read, Write},
-    net::{Ipv4Addr, SocketAddrV4, TcpStream},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddrV4, TcpStream},
     os::fd::{AsRawFd, OwnedFd},
     path::{Path, PathBuf},
     process::Command,
@@ -18,7 +18,7 @@ use serde_json::Value;
 use socket2::Socket;
 use tempfile::NamedTempFile;
 
-use crate::{Mac, Process, Wire, run, sys, tools, wait_until};
+use crate::{Mac, Process, Wire, run, sys, tools, v6, wait_until};
 
 #[derive(Clone)]
 pub struct Host {
@@ -67,6 +67,18 @@ impl Host {
             host.sysctl("ipv6/conf/default/disable_ipv6", "1");
         }
         host
+    }
+
+    /// Its address in a dual-stack lab.
+    pub fn address6(&self) -> Ipv6Addr {
+        v6::site::twin(self.address)
+    }
+
+    /// Turns IPv6 on for an interface. Its addresses can be used at once.
+    pub fn enable_ipv6(&self, interface: &str) {
+        for setting in ["accept_dad", "accept_ra", "disable_ipv6"] {
+            self.sysctl(&format!("ipv6/conf/{interface}/{setting}"), "0");
+        }
     }
 
     /// Runs `work` in this host's network. Sockets and threads that it makes stay there.
@@ -134,6 +146,13 @@ impl Host {
         counters.find(|(name, _)| *name == "OutDestUnreachs").unwrap().1.parse().unwrap()
     }
 
+    /// A counter of /proc/net/snmp6, such as `Icmp6OutDestUnreachs`.
+    pub fn ipv6_counter(&self, name: &str) -> u64 {
+        let table = self.enter(|| fs::read_to_string("/proc/thread-self/net/snmp6")).unwrap();
+        let mut words = table.split_whitespace().skip_while(|word| *word != name);
+        words.nth(1).unwrap_or_else(|| panic!("no counter {name}")).parse().unwrap()
+    }
+
     /// Sets a value under /proc/sys/net.
     pub fn sysctl(&self, name: &str, value: &str) {
         self.enter(|| fs::write(format!("/proc/sys/net/{name}"), value))
@@ -151,6 +170,11 @@ impl Host {
         Wire::new(self.packet_socket(self.interface, libc::ETH_P_ALL as u16))
     }
 
+    /// The same for DHCPv6.
+    pub fn wire6(&self) -> Wire<v6::Frame> {
+        Wire::new(self.packet_socket(self.interface, libc::ETH_P_ALL as u16))
+    }
+
     /// A packet socket that receives frames of `protocol`; 0 receives none.
     pub fn packet_socket(&self, interface: &str, protocol: u16) -> Socket {
         self.enter(|| sys::packet_socket(interface, protocol)).unwrap()
@@ -165,6 +189,12 @@ impl Host {
     pub fn wait_for_carrier(&self, interface: &str) {
         let what = format!("{interface} of {} to be up", self.name);
         wait_until(&what, || self.link(interface)["operstate"] == "UP");
+    }
+
+    /// An interface gets its link-local address only once it has a carrier.
+    pub fn wait_for_link_local(&self, interface: &str) {
+        let line = format!("ip -6 address show dev {interface} scope link -tentative");
+        wait_until("a link-local address", || self.run(&line).contains("fe80:"));
     }
 
     fn link(&self, interface: &str) -> Value {

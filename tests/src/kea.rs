@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::Write,
-    net::Ipv4Addr,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     os::unix::{fs::PermissionsExt, net::UnixStream},
     path::PathBuf,
     process::Command,
@@ -12,11 +12,34 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    Endpoint, Host, Lab, PATIENCE, Process, Server, site::FIRST_KEA, tools, wait_for, wait_until,
+    Endpoint, Host, Lab, PATIENCE, Process, Server, site::FIRST_KEA, tools, v6, wait_for,
+    wait_until,
 };
 
 const API_PORT: u16 = 8000;
 const HA_PORT: u16 = 8001;
+
+/// Which server it is: kea-dhcp4 or kea-dhcp6.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Family {
+    #[default]
+    V4,
+    V6,
+}
+
+impl Family {
+    /// As in the names of Kea's programs and commands.
+    fn digit(self) -> u8 {
+        [4, 6][self as usize]
+    }
+
+    fn address_of(self, host: &Host) -> IpAddr {
+        match self {
+            Self::V4 => host.address.into(),
+            Self::V6 => host.address6().into(),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Version {
@@ -63,6 +86,7 @@ pub enum Api {
 
 #[derive(Clone, Default)]
 pub struct KeaSetup {
+    pub family: Family,
     pub version: Version,
     pub api: Api,
     /// More settings for the HTTP listener, such as `authentication` or `cert-file`.
@@ -86,6 +110,7 @@ pub struct Kea {
     server: Option<Process>,
     agent: Option<Process>,
     endpoint: Endpoint,
+    endpoint6: Option<v6::Endpoint>,
 }
 
 impl KeaSetup {
@@ -93,7 +118,12 @@ impl KeaSetup {
         Self { version, ..Self::default() }
     }
 
-    /// Starts a server. `config` is the inside of `Dhcp4`, less what ties it to a machine.
+    /// kea-dhcp6, which needs a [dual-stack lab](Lab::dual_stack).
+    pub fn dhcp6(version: Version) -> Self {
+        Self { family: Family::V6, ..Self::version(version) }
+    }
+
+    /// Starts a server. `config` is the inside of `Dhcp4` or `Dhcp6`, less what ties it to a machine.
     pub fn start(self, lab: &Lab, config: Value) -> Kea {
         self.start_on(lab, lab.server("kea", FIRST_KEA), config)
     }
@@ -135,7 +165,7 @@ impl KeaSetup {
         timers: Value,
     ) -> [Kea; N] {
         let mut keas = hosts.map(|host| self.clone().place(lab, host));
-        let peer = |(kea, role): (&Kea, &str)| json!({"name": kea.host.name, "url": format!("http://{}:{HA_PORT}/", kea.host.address), "role": role});
+        let peer = |(kea, role): (&Kea, &str)| json!({"name": kea.host.name, "url": format!("http://{}/", kea.socket(HA_PORT)), "role": role});
         let peers = Value::from_iter(keas.iter().zip(roles).map(peer));
         for kea in &mut keas {
             let ha = json!({
@@ -162,25 +192,40 @@ impl KeaSetup {
 
     fn place(self, lab: &Lab, host: Host) -> Kea {
         fs::set_permissions(&host.dir, fs::Permissions::from_mode(0o750)).unwrap();
+        let (address, program) = (self.family.address_of(&host), self.program());
         let mut plumbing = json!({
             "interfaces-config": {"interfaces": ["eth0"], "dhcp-socket-type": "udp"},
             "lease-database": {"type": "memfile", "name": host.dir.join("leases.csv"), "lfc-interval": 0},
             "hooks-libraries": [{"library": self.version.hook("lease_cmds")}],
             "loggers": [
-                logger("kea-dhcp4", "INFO"),
-                logger("kea-dhcp4.commands", "WARN"),
-                logger("kea-dhcp4.lease-cmds-hooks", "WARN"),
+                logger(&program, "INFO"),
+                logger(&format!("{program}.commands"), "WARN"),
+                logger(&format!("{program}.lease-cmds-hooks"), "WARN"),
             ],
         });
+        if self.family == Family::V6 {
+            assert!(lab.has_ipv6(), "kea-dhcp6 needs `Lab::dual_stack`");
+            // Without the address it listens only for multicast.
+            plumbing["interfaces-config"] = json!({"interfaces": [format!("eth0/{address}")]});
+            // Made from the MAC, so it outlasts a restart with no file in the machine's /var.
+            plumbing["server-id"] = json!({"type": "LL", "persist": false});
+        }
         if self.api == Api::Direct {
             let kind = if self.http["cert-file"].is_null() { "http" } else { "https" };
-            let http = json!({"socket-type": kind, "socket-address": host.address, "socket-port": API_PORT});
+            let http =
+                json!({"socket-type": kind, "socket-address": address, "socket-port": API_PORT});
             plumbing["control-sockets"] = json!([control_socket(&host), merged(http, &self.http)]);
         } else {
             plumbing["control-socket"] = control_socket(&host);
         }
         let endpoint = Endpoint::new(lab, host.address, host.mac);
-        Kea { host, setup: self, plumbing, server: None, agent: None, endpoint }
+        let endpoint6 =
+            (self.family == Family::V6).then(|| v6::Endpoint::new(lab, host.address6(), host.mac));
+        Kea { host, setup: self, plumbing, server: None, agent: None, endpoint, endpoint6 }
+    }
+
+    fn program(&self) -> String {
+        format!("kea-dhcp{}", self.family.digit())
     }
 }
 
@@ -190,10 +235,24 @@ impl Kea {
         KeaSetup::default().start(lab, config)
     }
 
+    /// Where it serves DHCP and its API.
+    pub fn address(&self) -> IpAddr {
+        self.setup.family.address_of(&self.host)
+    }
+
+    fn socket(&self, port: u16) -> SocketAddr {
+        SocketAddr::new(self.address(), port)
+    }
+
+    /// For talking DHCPv6 to it.
+    pub fn v6(&self) -> &v6::Endpoint {
+        self.endpoint6.as_ref().expect("this is kea-dhcp4")
+    }
+
     pub fn api_url(&self) -> String {
         let scheme = if self.setup.http["cert-file"].is_null() { "http" } else { "https" };
         match self.setup.api {
-            Api::Agent | Api::Direct => format!("{scheme}://{}:{API_PORT}", self.host.address),
+            Api::Agent | Api::Direct => format!("{scheme}://{}", self.socket(API_PORT)),
             Api::Unix => format!("unix://{}", self.host.dir.join("control").display()),
         }
     }
@@ -227,7 +286,8 @@ impl Kea {
     /// Starts the server, killing it first if it runs. It keeps its leases.
     pub fn restart(&mut self) {
         self.kill();
-        self.server = Some(self.host.spawn("kea", &mut self.program("kea-dhcp4", "kea.json")));
+        self.server =
+            Some(self.host.spawn("kea", &mut self.program(&self.setup.program(), "kea.json")));
         let found = wait_for("Kea to start", || {
             assert!(self.process().is_running(), "Kea refused to start");
             self.try_command("version-get", Value::Null)?["text"].as_str().map(String::from)
@@ -239,9 +299,9 @@ impl Kea {
         );
         if self.setup.api == Api::Agent {
             let agent = json!({
-                "http-host": self.host.address,
+                "http-host": self.address(),
                 "http-port": API_PORT,
-                "control-sockets": {"dhcp4": control_socket(&self.host)},
+                "control-sockets": {format!("dhcp{}", self.setup.family.digit()): control_socket(&self.host)},
                 "loggers": [logger("kea-ctrl-agent", "WARN")],
             });
             self.host.write(
@@ -252,9 +312,7 @@ impl Kea {
                 Some(self.host.spawn("agent", &mut self.program("kea-ctrl-agent", "agent.json")));
             wait_until("the control agent to start", || {
                 assert!(self.agent().is_running(), "the control agent refused to start");
-                self.host
-                    .enter(|| std::net::TcpStream::connect((self.host.address, API_PORT)))
-                    .is_ok()
+                self.host.enter(|| std::net::TcpStream::connect(self.socket(API_PORT))).is_ok()
             });
         }
     }
@@ -326,7 +384,7 @@ impl Kea {
             .into_iter()
             .filter_map(|part| part["hooks-libraries"].as_array());
         whole["hooks-libraries"] = hooks.flatten().cloned().collect();
-        let whole = json!({"Dhcp4": whole});
+        let whole = json!({format!("Dhcp{}", self.setup.family.digit()): whole});
         self.host.write("kea.json", format!("{whole:#}"));
         whole
     }

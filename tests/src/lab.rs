@@ -1,8 +1,9 @@
 //! The lab's network: one router, its LANs, and the core segment with the servers.
 
 use std::{
+    fmt::Display,
     fs,
-    net::Ipv4Addr,
+    net::{Ipv4Addr, Ipv6Addr},
     path::Path,
     sync::atomic::{AtomicU8, Ordering},
     thread,
@@ -17,6 +18,7 @@ use tempfile::TempDir;
 use crate::{
     Host, Mac, Process,
     site::{self, LANS, ROUTER, SERVED},
+    v6,
 };
 
 const LOG_LINES_SHOWN: usize = 60;
@@ -26,6 +28,7 @@ pub struct Lab {
     pub router: Host,
     dir: TempDir,
     hosts: AtomicU8,
+    has_ipv6: bool,
 }
 
 impl Lab {
@@ -53,7 +56,25 @@ impl Lab {
         let lans: String =
             LANS.map(|lan| bridge(&format!("lan{lan}"), site::gateway(lan))).collect();
         router.ip(&format!("link set lo up\n{}{lans}", bridge("core", ROUTER)));
-        Self { router, dir, hosts: AtomicU8::new(0) }
+        Self { router, dir, hosts: AtomicU8::new(0), has_ipv6: false }
+    }
+
+    /// A lab in which each IPv4 address has its [twin](v6::site::twin) in IPv6.
+    pub fn dual_stack() -> Self {
+        assert!(Path::new("/proc/sys/net/ipv6").exists(), "this test needs a kernel with IPv6");
+        let mut lab = Self::new();
+        lab.has_ipv6 = true;
+        lab.router.sysctl("ipv6/conf/all/forwarding", "1");
+        let lans = LANS.map(|lan| (format!("lan{lan}"), site::gateway(lan)));
+        for (bridge, address) in lans.chain([("core".into(), ROUTER)]) {
+            lab.router.enable_ipv6(&bridge);
+            lab.router.ip(&format!("address add {}/64 dev {bridge}", v6::site::twin(address)));
+        }
+        lab
+    }
+
+    pub fn has_ipv6(&self) -> bool {
+        self.has_ipv6
     }
 
     /// A folder that vanishes with the lab.
@@ -66,10 +87,7 @@ impl Lab {
         let name = |n: u32| format!("{kind}{}", n + 1);
         let n = (0..).find(|&n| !self.dir().join(name(n)).exists()).unwrap();
         let host = self.plug(&name(n), "core", Ipv4Addr::from_bits(first.to_bits() + n));
-        host.ip(&format!(
-            "address add {}/24 dev eth0\nroute add default via {ROUTER}",
-            host.address
-        ));
+        self.give_addresses(&host);
         host
     }
 
@@ -102,10 +120,18 @@ impl Lab {
 
     fn connect_server(&self, host: &Host) {
         self.connect(host, "core");
+        self.give_addresses(host);
+    }
+
+    fn give_addresses(&self, host: &Host) {
         host.ip(&format!(
             "address add {}/24 dev eth0\nroute add default via {ROUTER}",
             host.address
         ));
+        if self.has_ipv6 {
+            let (address, router) = (host.address6(), v6::site::ROUTER);
+            host.ip(&format!("address add {address}/64 dev eth0\nroute add default via {router}"));
+        }
     }
 
     fn connect(&self, host: &Host, bridge: &str) {
@@ -118,15 +144,27 @@ impl Lab {
         // Without GRO, a veth drops what its peer sends by XDP_TX. Without `tx off`, checksums are left unfinished.
         self.router.run(&format!("ethtool -K {name} gro on tx off"));
         host.run("ethtool -K eth0 tx off");
+        if self.has_ipv6 {
+            host.enable_ipv6("lo");
+            host.enable_ipv6("eth0");
+        }
         host.ip("link set lo up\nlink set eth0 up");
         for (end, interface) in [(host, "eth0"), (&self.router, name), (&self.router, bridge)] {
             end.wait_for_carrier(interface);
         }
+        if self.has_ipv6 {
+            host.wait_for_link_local("eth0");
+            self.router.wait_for_link_local(bridge);
+        }
     }
 
-    /// Routes the served address to `nodes`, by ECMP if there are several.
+    /// Routes the served addresses to `nodes`, by ECMP if there are several.
     pub fn route(&self, nodes: &[Ipv4Addr]) {
         route(&self.router, nodes);
+        if self.has_ipv6 {
+            let nodes = Vec::from_iter(nodes.iter().copied().map(v6::site::twin));
+            route_address(&self.router, v6::SERVED, &nodes);
+        }
     }
 
     /// Starts ISC's relay on the router, for every LAN. It adds option 82.
@@ -138,6 +176,18 @@ impl Lab {
             .arg(server.to_string());
         let relay = self.router.spawn("dhcrelay", &mut command);
         relay.wait_for_log("Socket/fallback");
+        relay
+    }
+
+    /// Starts ISC's DHCPv6 relay on the router, for every LAN. It adds option 18.
+    pub fn relay6(&self, server: Ipv6Addr) -> Process {
+        let mut command = self.router.tool("dhcrelay");
+        command.args(["-6", "-d", "-I", "--no-pid", "-u", &format!("{server}%core")]);
+        for lan in LANS {
+            command.args(["-l", &format!("{}%lan{lan}", v6::site::gateway(lan))]);
+        }
+        let relay = self.router.spawn("dhcrelay6", &mut command);
+        relay.wait_for_log("Sending on");
         relay
     }
 
@@ -170,9 +220,13 @@ impl Drop for Lab {
 }
 
 pub(crate) fn route(router: &Host, nodes: &[Ipv4Addr]) {
+    route_address(router, SERVED, nodes);
+}
+
+fn route_address<A: Display>(router: &Host, served: A, nodes: &[A]) {
     let hops: String = nodes.iter().map(|node| format!(" nexthop via {node}")).collect();
     let kind = if nodes.is_empty() { "blackhole" } else { "unicast" };
-    router.ip(&format!("route replace {kind} {SERVED}/32{hops}"));
+    router.ip(&format!("route replace {kind} {served}{hops}"));
 }
 
 /// Mounts a new, empty file system, seen only by this thread and what it starts.

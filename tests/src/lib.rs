@@ -6,6 +6,8 @@
 //!            198.18.13.0/24 …                         └── Kea     198.18.19.11 …
 //! ```
 //!
+//! [`Lab::dual_stack`] adds IPv6, and [`v6`] speaks DHCPv6.
+//!
 //! The namespaces have no names and the mounts are private to the thread that made the [`Lab`], so
 //! labs run side by side and leave nothing behind, even when killed. The lab is test code: it panics
 //! when something fails, and then prints the logs of all that it started.
@@ -32,6 +34,7 @@ mod server;
 pub mod site;
 mod sys;
 pub mod tools;
+pub mod v6;
 mod wait;
 mod wire;
 
@@ -42,7 +45,7 @@ pub use daemon::Daemon;
 pub use dhcproto::v4::MessageType;
 pub use frame::{Frame, Mac};
 pub use host::Host;
-pub use kea::{Api, Kea, KeaLease, KeaSetup, Version};
+pub use kea::{Api, Family, Kea, KeaLease, KeaSetup, Version};
 pub use lab::Lab;
 pub use node::Node;
 pub use postgres::Postgres;
@@ -53,4 +56,4 @@ pub use site::{SERVED, Site};
 pub use sys::enable_packet_option;
 pub use tools::setting;
 pub use wait::{PATIENCE, now, sleep_until, wait_for, wait_until, wait_within};
-pub use wire::Wire;
+pub use wire::{Captured, Wire};

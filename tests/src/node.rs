@@ -11,17 +11,17 @@ use aya::programs::{SchedClassifier, TcAttachType};
 use serde_json::Value;
 
 use crate::{
-    Daemon, Endpoint, Frame, Host, Kea, Lab, Process, Request, Server,
+    Daemon, Endpoint, Family, Frame, Host, Kea, Lab, Process, Request, Server,
     lab::mount_new,
     output, run,
     site::{FIRST_NODE, SERVED},
-    tools, wait_until,
+    tools, v6, wait_until,
 };
 
 const HTTP: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9067);
 
 /// The kernel answers within the system call that sends the request, or in a softirq soon after.
-const KERNEL_PATIENCE: Duration = Duration::from_secs(1);
+pub(crate) const KERNEL_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Node {
     pub host: Host,
@@ -32,11 +32,14 @@ pub struct Node {
     pub can_sync: bool,
     /// Whether it is started with `--alone`.
     pub is_alone: bool,
+    /// Those whose served address it is started with.
+    pub families: Vec<Family>,
     /// Its `--sibling`s.
     siblings: Vec<String>,
     daemon: Option<Process>,
     flags: Vec<String>,
     endpoint: Endpoint,
+    endpoint6: Option<v6::Endpoint>,
 }
 
 impl Node {
@@ -44,6 +47,10 @@ impl Node {
     pub fn new(lab: &Lab) -> Self {
         let host = lab.server("node", FIRST_NODE);
         host.ip(&format!("address add {SERVED}/32 dev lo"));
+        let endpoint6 = lab.has_ipv6().then(|| {
+            host.ip(&format!("address add {}/128 dev lo", v6::SERVED));
+            v6::Endpoint::new(lab, v6::SERVED, host.mac)
+        });
         if host.address == FIRST_NODE {
             lab.route(&[host.address]);
         }
@@ -56,10 +63,12 @@ impl Node {
             binary: None,
             can_sync: true,
             is_alone: true,
+            families: vec![Family::V4],
             siblings: Vec::new(),
             daemon: None,
             flags: Vec::new(),
             endpoint,
+            endpoint6,
         }
     }
 
@@ -80,17 +89,28 @@ impl Node {
 
     #[track_caller]
     pub fn wait_until_in_touch(&self) {
-        wait_until("the node to be in touch", || {
-            let control: Value = serde_json::from_str(&self.dump("control")).unwrap();
-            self.metric("in_touch", "") == 1.0 && control[0]["value"]["shadow"].as_u64() <= Some(1)
-        });
+        for family in &self.families {
+            wait_until("the node to be in touch", || {
+                let (is_in_touch, map) = match family {
+                    Family::V4 => (self.metric("in_touch", "") == 1.0, "control"),
+                    Family::V6 => (self.status6()["in_touch"] == true, "ipv6/control"),
+                };
+                let control: Value = serde_json::from_str(&self.dump(map)).unwrap();
+                is_in_touch && control[0]["value"]["shadow"].as_u64() <= Some(1)
+            });
+        }
     }
 
-    /// Starts the daemon in front of `keas`, and waits until it is ready.
+    /// Starts the daemon in front of `keas`, for their families, and waits until it is ready.
     pub fn start(&mut self, keas: &[&Kea], flags: &[&str]) {
         let peer = |kea: &&Kea| {
-            ["--kea".into(), kea.host.address.to_string(), "--kea-api".into(), kea.api_url()]
+            let flag = if kea.setup.family == Family::V4 { "--kea" } else { "--kea6" };
+            [flag.into(), kea.address().to_string(), format!("{flag}-api"), kea.api_url()]
         };
+        if !keas.is_empty() {
+            let is_served = |family: &Family| keas.iter().any(|kea| kea.setup.family == *family);
+            self.families = [Family::V4, Family::V6].into_iter().filter(is_served).collect();
+        }
         self.flags =
             keas.iter().flat_map(peer).chain(flags.iter().map(|&flag| flag.into())).collect();
         self.restart();
@@ -115,16 +135,27 @@ impl Node {
             assert!(self.daemon().is_running(), "the daemon refused to start");
             self.is_ready()
         });
-        assert!(self.metric("syncs_total", "") > 0.0, "ready before the first sync was tried");
-        if self.can_sync {
-            wait_until("a first sync", || self.metric("syncs_total", r#"result="ok""#) > 0.0);
+        if self.families == [Family::V4] {
+            assert!(self.metric("syncs_total", "") > 0.0, "ready before the first sync was tried");
+        }
+        for family in self.families.iter().filter(|_| self.can_sync) {
+            wait_until("a first sync", || match family {
+                Family::V4 => self.metric("syncs_total", r#"result="ok""#) > 0.0,
+                Family::V6 => self.status6()["sync"]["completed"].as_u64() > Some(0),
+            });
         }
     }
 
-    /// `dhcp-fastpath run` with this node's interface, address and pin path.
+    /// `dhcp-fastpath run` with this node's interface, addresses and pin path.
     pub fn run_command(&self) -> Command {
         let mut command = self.cli("run");
-        command.args(["--interface", self.host.interface, "--server-ip", &SERVED.to_string()]);
+        command.args(["--interface", self.host.interface]);
+        for family in &self.families {
+            command.arg("--server-ip").arg(match family {
+                Family::V4 => SERVED.to_string(),
+                Family::V6 => v6::SERVED.to_string(),
+            });
+        }
         command.env("DHCP_FASTPATH_ALONE", self.is_alone.to_string());
         if !self.siblings.is_empty() {
             command.env("DHCP_FASTPATH_SIBLING", self.siblings.join(","));
@@ -170,6 +201,16 @@ impl Node {
 
     pub fn status(&self) -> Value {
         serde_json::from_slice(&output(self.cli("status").arg("--json")).stdout).unwrap()
+    }
+
+    /// The part of the status that is about DHCPv6.
+    pub fn status6(&self) -> Value {
+        self.status()["ipv6"].take()
+    }
+
+    /// For talking DHCPv6 to it.
+    pub fn v6(&self) -> &v6::Endpoint {
+        self.endpoint6.as_ref().expect("this needs `Lab::dual_stack`")
     }
 
     pub fn status_text(&self) -> String {

@@ -6,7 +6,7 @@ use std::{net::Ipv4Addr, time::Duration};
 use crate::{Client, Frame, Host, Lab, Mac, MessageType, Request, Wire};
 
 /// Long enough for a busy machine, since a repeated request could hide a lost one.
-const REPLY_PATIENCE: Duration = Duration::from_secs(20);
+pub(crate) const REPLY_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Endpoint {
     pub address: Ipv4Addr,

@@ -1,6 +1,7 @@
 //! A tap on one interface: it sends raw frames, and keeps the DHCP frames that pass either way.
 
 use std::{
+    fmt::Debug,
     io::IoSliceMut,
     os::fd::{AsFd, AsRawFd},
     sync::Mutex,
@@ -18,12 +19,24 @@ use crate::{Frame, PATIENCE, sys};
 /// Frames wait in the socket until a test looks.
 const BUFFER_BYTES: usize = 32 << 20;
 
-pub struct Wire {
-    socket: Socket,
-    seen: Mutex<Vec<Frame>>,
+/// What a wire keeps: the frames of DHCPv4, or those of DHCPv6.
+pub trait Captured: Clone + Debug {
+    /// `at` is in seconds since 1970, and `vlan` is a tag that the kernel has taken out.
+    fn capture(bytes: &[u8], at: f64, vlan: Option<u16>) -> Option<Self>;
 }
 
-impl Wire {
+impl Captured for Frame {
+    fn capture(bytes: &[u8], at: f64, vlan: Option<u16>) -> Option<Self> {
+        Self::decode(bytes).map(|frame| Self { at, vlan: frame.vlan.or(vlan), ..frame })
+    }
+}
+
+pub struct Wire<F = Frame> {
+    socket: Socket,
+    seen: Mutex<Vec<F>>,
+}
+
+impl<F: Captured> Wire<F> {
     pub(crate) fn new(socket: Socket) -> Self {
         setsockopt(&socket, sockopt::RcvBufForce, &BUFFER_BYTES).unwrap();
         setsockopt(&socket, sockopt::ReceiveTimestampns, &true).unwrap();
@@ -36,16 +49,16 @@ impl Wire {
     }
 
     /// Every frame since the start, or the last [`take`](Self::take).
-    pub fn frames(&self) -> Vec<Frame> {
+    pub fn frames(&self) -> Vec<F> {
         self.update(|seen| seen.clone())
     }
 
-    pub fn take(&self) -> Vec<Frame> {
+    pub fn take(&self) -> Vec<F> {
         self.update(std::mem::take)
     }
 
     /// The first frame that is `wanted`, seen already or within `patience`.
-    pub fn find(&self, patience: Duration, wanted: impl Fn(&Frame) -> bool) -> Option<Frame> {
+    pub fn find(&self, patience: Duration, wanted: impl Fn(&F) -> bool) -> Option<F> {
         let start = Instant::now();
         loop {
             let late = start.elapsed() >= patience;
@@ -58,12 +71,12 @@ impl Wire {
     }
 
     #[track_caller]
-    pub fn expect(&self, what: &str, wanted: impl Fn(&Frame) -> bool) -> Frame {
+    pub fn expect(&self, what: &str, wanted: impl Fn(&F) -> bool) -> F {
         self.find(PATIENCE, wanted)
             .unwrap_or_else(|| panic!("never saw {what} among {:#?}", self.frames()))
     }
 
-    fn update<T>(&self, then: impl FnOnce(&mut Vec<Frame>) -> T) -> T {
+    fn update<T>(&self, then: impl FnOnce(&mut Vec<F>) -> T) -> T {
         let mut seen = self.seen.lock().unwrap();
         while let Ok(frame) = self.receive() {
             seen.extend(frame);
@@ -71,7 +84,7 @@ impl Wire {
         then(&mut seen)
     }
 
-    fn receive(&self) -> nix::Result<Option<Frame>> {
+    fn receive(&self) -> nix::Result<Option<F>> {
         let mut bytes = [0; 2048];
         let mut control = nix::cmsg_space!(libc::timespec, libc::tpacket_auxdata);
         let mut buffers = [IoSliceMut::new(&mut bytes)];
@@ -96,10 +109,6 @@ impl Wire {
                 _ => {}
             }
         }
-        Ok(Frame::decode(&bytes[..length]).map(|frame| Frame {
-            at,
-            vlan: frame.vlan.or(vlan),
-            ..frame
-        }))
+        Ok(F::capture(&bytes[..length], at, vlan))
     }
 }

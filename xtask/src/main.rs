@@ -90,15 +90,16 @@ impl Chore {
     fn tools(&self) -> &[Tools] {
         use Tools::*;
         match self {
-            Self::Demo(_) | Self::Soak(_) | Self::Fuzz(_) | Self::Replay(_) => &[Core],
+            Self::Demo(_) => &[Core, Kea6],
+            Self::Soak(_) | Self::Fuzz(_) | Self::Replay(_) => &[Core],
             Self::Cluster(_) => &[Core, Peers, Kubernetes, Helm, Cluster],
             Self::Test(_) => &Tools::LAB,
             Self::Survey(_) => &[Core, Peers, NewerKea, Postgres],
             Self::Upgrade => &[Core],
             Self::Lint => &[Linters],
-            Self::Matrix => &[Core, Peers, NewerKea, Postgres, Qemu],
+            Self::Matrix => &[Core, Peers, NewerKea, Kea6, Postgres, Qemu],
             Self::Drivers(_) => &[Core, Peers, Qemu, Igb],
-            Self::Bench(_) => &[Core, Peers, NewerKea],
+            Self::Bench(_) => &[Core, Peers, NewerKea, Kea6],
             Self::Image(Package { test: true }) => &[Core, Peers, Kubernetes],
             Self::Dist(Package { test: true }) => &[Core, Peers],
             Self::Build | Self::Load(_) | Self::Image(_) | Self::Dist(_) => &[],

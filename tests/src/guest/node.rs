@@ -6,7 +6,7 @@ use super::{Machine, Nic, wait_on};
 use crate::{
     Daemon, Endpoint, Host, Kea, Lab, SERVED, Server,
     site::{FIRST_NODE, ROUTER},
-    wait_for, wait_until,
+    v6, wait_for, wait_until,
 };
 
 const HTTP: SocketAddrV4 = SocketAddrV4::new(FIRST_NODE, 9067);
@@ -35,6 +35,20 @@ impl GuestNode {
             ip route add default via {ROUTER}"
         ));
         self.wait_for_network();
+    }
+
+    /// Gives it the IPv6 addresses of a node. It must have booted in a dual-stack lab.
+    pub fn connect6(&self, device: &str) {
+        self.machine.run(&format!(
+            "ip address add {}/128 dev lo
+            ip address add {}/64 dev {device} nodad
+            ip route add default via {}",
+            v6::SERVED,
+            v6::site::twin(FIRST_NODE),
+            v6::site::ROUTER
+        ));
+        let ping = format!("ping -c 1 -W 1 {}", v6::site::ROUTER);
+        wait_until("the guest to reach the router by IPv6", || self.machine.try_run(&ping).0);
     }
 
     #[track_caller]

@@ -10,6 +10,8 @@ pub enum Firmware {
     SeaBios,
     /// Its own PXE client boots, with no ROM on the NIC.
     Ovmf,
+    /// The same, with PXE over IPv4 turned off, which it would try first.
+    OvmfOverIpv6,
 }
 
 /// A machine with one NIC, on one of the router's bridges. Its console is its log.
@@ -28,10 +30,13 @@ impl Guest {
         let mut qemu = super::qemu(&self.router, "qemu-system-x86_64", "bookworm");
         qemu.arg("-L").arg(tools::file("bookworm/usr/lib/ipxe/qemu"));
         qemu.args(["-netdev", "tap,id=net,ifname=tap0,script=no,downscript=no,vnet_hdr=off"]);
-        let rom = if firmware == Firmware::Ovmf { ",romfile=" } else { "" };
+        let rom = if firmware == Firmware::SeaBios { "" } else { ",romfile=" };
         qemu.arg("-device")
             .arg(format!("virtio-net-pci,netdev=net,mac={},bootindex=1{rom}", self.mac));
-        if firmware == Firmware::Ovmf {
+        if firmware == Firmware::OvmfOverIpv6 {
+            qemu.args(["-fw_cfg", "name=opt/org.tianocore/IPv4PXESupport,string=no"]);
+        }
+        if firmware != Firmware::SeaBios {
             let code = tools::file("bookworm/usr/share/OVMF/OVMF_CODE.fd");
             let variables = self
                 .router

@@ -72,7 +72,7 @@ fn the_control_agent_is_found_on_port_8000() {
 #[test]
 fn the_unix_socket_serves() {
     for version in Version::ALL {
-        syncs(&Lab::new(), KeaSetup { version, api: Api::Unix, http: Value::Null }, &[]);
+        syncs(&Lab::new(), KeaSetup { api: Api::Unix, ..KeaSetup::version(version) }, &[]);
     }
 }
 
@@ -84,7 +84,7 @@ fn basic_auth_serves() {
         let flags =
             ["--kea-api-user", "fastpath", "--kea-api-password-file", &file(&lab, "password")];
 
-        syncs(&lab, KeaSetup { version, api, http }, &flags);
+        syncs(&lab, KeaSetup { api, http, ..KeaSetup::version(version) }, &flags);
     }
 }
 
@@ -151,7 +151,7 @@ fn https_serves_with_basic_auth() {
     let flags =
         ["--kea-api-ca", &ca, "--kea-api-user", "fastpath", "--kea-api-password-file", &password];
 
-    syncs(&lab, KeaSetup { version: Version::V3_0, api: Api::Direct, http }, &flags);
+    syncs(&lab, KeaSetup { api: Api::Direct, http, ..KeaSetup::version(Version::V3_0) }, &flags);
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn https_serves_with_a_client_certificate() {
 
         syncs(
             &lab,
-            KeaSetup { version, api, http },
+            KeaSetup { api, http, ..KeaSetup::version(version) },
             &["--kea-api-ca", &ca, "--kea-api-cert", &cert, "--kea-api-key", &key],
         );
     }

@@ -24,6 +24,8 @@ pub enum Tools {
     Core,
     Peers,
     NewerKea,
+    Kea6,
+    NewerKea6,
     Postgres,
     Qemu,
     Igb,
@@ -64,10 +66,12 @@ pub fn prepare(groups: &[Tools]) -> Result<()> {
 
 impl Tools {
     /// What the tests need.
-    pub const LAB: [Self; 8] = [
+    pub const LAB: [Self; 10] = [
         Self::Core,
         Self::Peers,
         Self::NewerKea,
+        Self::Kea6,
+        Self::NewerKea6,
         Self::Postgres,
         Self::Qemu,
         Self::Kubernetes,
@@ -84,6 +88,8 @@ impl Tools {
                 "udhcpc, dhcpcd, dnsmasq, ISC dhcpd, perfdhcp, nft, openssl, setpriv and tshark",
             ),
             Self::NewerKea => ("newer-kea", "Kea 2.6 and 3.0"),
+            Self::Kea6 => ("kea6", "kea-dhcp6 2.2"),
+            Self::NewerKea6 => ("newer-kea6", "kea-dhcp6 2.6 and 3.0"),
             Self::Postgres => ("postgres", "PostgreSQL 15, and Kea's schema for it"),
             Self::Qemu => ("qemu", "QEMU, iPXE, OVMF, and Linux 6.1 and 6.12"),
             Self::Igb => ("igb", "QEMU 10, and Linux 6.1 and 6.12 with the igb driver"),
@@ -130,6 +136,11 @@ impl Tools {
             Self::NewerKea => {
                 unpack_kea(&Suite::open(dir, "trixie")?, "2.6")?;
                 unpack_kea(&Suite::open(dir, "forky")?, "3.0")
+            }
+            Self::Kea6 => unpack_kea6(&Suite::open(dir, "bookworm")?, "2.2"),
+            Self::NewerKea6 => {
+                unpack_kea6(&Suite::open(dir, "trixie")?, "2.6")?;
+                unpack_kea6(&Suite::open(dir, "forky")?, "3.0")
             }
             Self::Postgres => {
                 let bookworm = Suite::open(dir, "bookworm")?;
@@ -192,6 +203,11 @@ fn unpack_kea(suite: &Suite, version: &str) -> Result<()> {
     ["kea-dhcp4", "kea-ctrl-agent"]
         .iter()
         .try_for_each(|name| suite.expose_as(name, &format!("{name}-{version}")))
+}
+
+fn unpack_kea6(suite: &Suite, version: &str) -> Result<()> {
+    suite.unpack(&["kea-dhcp6-server", "kea-common"])?;
+    suite.expose_as("kea-dhcp6", &format!("kea-dhcp6-{version}"))
 }
 
 /// Makes `bin/NAME` a link to `program`.
