@@ -48,7 +48,7 @@ mod witness;
 
 pub use address::Family;
 pub use forward::Protocol;
-pub use leases::V4;
+pub use leases::{V4, V6};
 pub use engine::{Engine, Inherited};
 pub use event::{Action, Event};
 pub use holds::{NoHolds, PoolUse};

@@ -76,6 +76,12 @@ fn find_udp<P: Packet + ?Sized>(packet: &P, ip_at: usize) -> Option<(usize, u8)>
     (next == PROTOCOL_UDP).then_some((at, more))
 }
 
+/// Where the IP and the UDP header are, in any packet that has both.
+pub fn udp_at(frame: &[u8]) -> Option<(usize, usize)> {
+    let (ip_at, _) = after_link(frame, ETHERTYPE_IPV6)?;
+    Some((ip_at, find_udp(frame, ip_at)?.0))
+}
+
 /// Whether the packet is a request for this node.
 #[inline(always)]
 pub fn recognise<P: Packet + ?Sized>(

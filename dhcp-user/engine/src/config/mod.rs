@@ -1,6 +1,7 @@
 //! A compiled config, as the parts that serve both families see it.
 
 mod v4;
+mod v6;
 
 use std::net::IpAddr;
 use std::sync::Arc;

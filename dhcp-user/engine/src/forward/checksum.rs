@@ -27,7 +27,7 @@ pub fn of(parts: &[&[u8]]) -> [u8; 2] {
     (0xffff - remainder(parts)).to_be_bytes()
 }
 
-fn adds_up(parts: &[&[u8]]) -> bool {
+pub fn adds_up(parts: &[&[u8]]) -> bool {
     remainder(parts) == 0
 }
 

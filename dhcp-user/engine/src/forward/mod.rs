@@ -9,8 +9,11 @@ mod pace;
 mod pending;
 mod protocol;
 mod routes;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 mod v4;
+pub mod v6;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -114,7 +117,7 @@ impl<P: Protocol> Default for Forwarder<P> {
         Self {
             routes: Routes::default(),
             on_link: Vec::new(),
-            pending: Pending::default(),
+            pending: Pending::new(P::XID_LEN),
             naks: Vec::new(),
             delayed: Vec::new(),
             pace: Pace::default(),

@@ -16,6 +16,8 @@ pub struct Pending<T> {
     by_xid: HashMap<[u8; 4], (u64, T)>,
     /// The `xid` and the time of sending, by serial number.
     by_age: BTreeMap<u64, ([u8; 4], Instant)>,
+    /// Any further bytes of an `xid` are 0.
+xid_len: usize,
     serial: u64,
     /// The latest that Kea has replied to.
     read: u64,
@@ -25,9 +27,10 @@ pub struct Pending<T> {
     pub unanswered: u64,
 }
 
-impl<T> Default for Pending<T> {
-    fn default() -> Self {
+impl<T> Pending<T> {
+    pub fn new(xid_len: usize) -> Self {
         Self {
+xid_len,
             by_xid: HashMap::new(),
             by_age: BTreeMap::new(),
             serial: 0,
@@ -36,9 +39,7 @@ impl<T> Default for Pending<T> {
             unanswered: 0,
         }
     }
-}
 
-impl<T> Pending<T> {
     /// Returns the `xid` to use.
     pub fn insert(&mut self, mut xid: [u8; 4], request: T, now: Instant) -> [u8; 4] {
         self.expire(now);
@@ -48,6 +49,7 @@ impl<T> Pending<T> {
                 break;
             }
             xid = (self.by_xid.hasher().hash_one((self.serial, attempt)) as u32).to_ne_bytes();
+xid[self.xid_len..].fill(0);
         }
         self.by_xid.insert(xid, (self.serial, request));
         self.by_age.insert(self.serial, (xid, now));

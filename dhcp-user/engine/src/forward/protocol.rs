@@ -27,6 +27,8 @@ pub trait Protocol: Store {
     type Work;
     /// What is kept of a client's request until Kea answers.
     type Request;
+    /// How many bytes a transaction id has.
+    const XID_LEN: usize;
 
     fn new_work() -> Self::Work;
     /// Whether the frame has a release or a decline.

@@ -13,6 +13,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod v4;
+pub(crate) mod v6;
 
 use std::net::IpAddr;
 
@@ -22,6 +23,7 @@ use crate::siblings::Holder;
 use crate::{Instant, Seconds};
 pub use record::Record;
 pub use store::{Orphan, Store, Stored};
+pub use v6::{Learnt as Learnt6, V6};
 pub use table::Leases;
 pub use v4::{Learnt, LeaseMap, MemoryLeases, V4, is_clean, names_field};
 

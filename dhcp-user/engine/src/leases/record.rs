@@ -101,6 +101,11 @@ impl Record {
         self.is(Marks::DIFFERS)
     }
 
+    /// A declined address has none.
+    pub fn has_client(&self) -> bool {
+        self.mac.is_some() || self.id != 0
+    }
+
     pub fn holder(&self) -> Holder {
         Holder { mac: self.mac, id: self.id }
     }

@@ -237,11 +237,8 @@ S::review_entry(self, other);
 }
 
 pub(super) fn record_of(site: &impl View, lease: &KeaLease) -> Record {
-    // DHCPv6 finds a lease by its IA alone.
-let link = match lease.ia {
-Some(_) => 0,
-None => site.subnet(lease.subnet).map_or(lease.subnet, |subnet| subnet.link),
-};
+    let unknown = site.family().pick(lease.subnet, 0);
+let link = site.subnet(lease.subnet).map_or(unknown, |subnet| subnet.link);
     let mut record = Record::of_lease(lease, link);
     let is_reserved = site.is_reserved(lease.address);
     record.marks |= Marks::reserved_if(is_reserved);

@@ -2,6 +2,7 @@
 
 mod answer;
 mod drifts;
+pub mod v6;
 
 use dhcp_config::site::{Site, Standing};
 use dhcp_ebpf::bits::Bits;
@@ -116,13 +117,7 @@ impl Witness<'_> {
             }
             None => self.leases,
         };
-        let control = Control {
-            shadow: 0,
-            failover: 0,
-            ride_out: 1,
-            sync_deadline_ms: u64::MAX,
-            ..*self.control
-        };
+let control = unhindered(self.control);
         let maps = HostMaps { tables: &self.site.tables, leases: Some(leases) };
         matches!(
             decide_parsed(self.work, &maps, &control, self.now.as_millis()),
@@ -158,6 +153,11 @@ impl Witness<'_> {
             has_answer: false,
         })
     }
+}
+
+/// `control`, with nothing that would hold an answer back.
+fn unhindered(control: &Control) -> Control {
+    Control { shadow: 0, failover: 0, ride_out: 1, sync_deadline_ms: u64::MAX, ..*control }
 }
 
 pub fn agree(ours: &Message, keas: &Message) -> bool {

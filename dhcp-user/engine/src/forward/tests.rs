@@ -4,7 +4,7 @@ const NOW: Instant = Instant::from_millis(5);
 
 #[test]
 fn a_duplicate_gets_an_xid_of_its_own_and_the_table_stays_bounded() {
-    let mut pending = Pending::default();
+    let mut pending = Pending::new(4);
     let (first, second) =
         (pending.insert([1; 4], "first", Instant::LONG_AGO), pending.insert([1; 4], "second", NOW));
     assert_eq!(first, [1; 4]);
