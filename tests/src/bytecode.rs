@@ -53,7 +53,7 @@ impl Bytecode {
     pub fn load(lab: &Lab, config: &Value, max_leases: u32) -> Self {
         let folder = tempfile::tempdir_in(lab.dir()).unwrap().keep();
         mount_new("bpf", &folder);
-        let mut datapath = Datapath::open(&folder, max_leases).unwrap();
+        let mut datapath = Datapath::open(&folder, max_leases, None).unwrap();
         datapath.load().unwrap();
         datapath.pin().unwrap();
         let maps = datapath.node_maps().unwrap();

@@ -5,23 +5,27 @@ mod attach;
 mod batch;
 pub mod clock;
 mod denied;
+mod folder;
 mod load;
 mod maps;
 pub mod memory;
 mod migrate;
 mod netdev;
 pub mod netlink;
+mod object;
 mod orders;
 mod publish;
 mod queues;
 mod recent;
 pub mod sockets;
+pub mod v6;
 
 pub use attach::{Attachment, Drawback, Hooks, XdpMode};
-pub use load::{DaemonRuns, Datapath, detach};
+pub use folder::DaemonRuns;
+pub use load::{Datapath, detach};
 pub use maps::{ConfigMaps, LeaseMaps, NodeMaps};
 pub use orders::Orders;
-pub use recent::Hits;
+pub use recent::{Hit, Hits};
 
 pub const DEFAULT_PIN_PATH: &str = "/sys/fs/bpf/dhcp-fastpath";
 

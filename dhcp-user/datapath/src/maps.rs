@@ -37,8 +37,10 @@ pub(super) fn open<M: TryFrom<Map, Error = MapError>>(source: Source<'_>, name: 
     Map::from_map_data(source(name)?)?.try_into().with_context(|| format!("map {name}"))
 }
 
+const LEASE_SIZES: [usize; 2] = [size_of::<Lease>(), size_of::<dhcp_ebpf::v6::maps::Lease>()];
+
 /// Opens maps under `pin_path`, once it is clear that they have this release's layout.
-fn open_pinned<T>(pin_path: &Path, from: fn(Source<'_>) -> Result<T>) -> Result<T> {
+pub(super) fn open_pinned<T>(pin_path: &Path, from: fn(Source<'_>) -> Result<T>) -> Result<T> {
     if let Err(error) = pin_path.join("control").metadata() {
         bail!(
             "no maps in {}: {error}. Run as root, with the daemon's --pin-path",
@@ -56,7 +58,7 @@ fn open_pinned<T>(pin_path: &Path, from: fn(Source<'_>) -> Result<T>) -> Result<
             pin_path.display()
         );
     }
-    if lease_size(pin_path).is_some_and(|size| size != size_of::<Lease>()) {
+    if lease_size(pin_path).is_some_and(|size| !LEASE_SIZES.contains(&size)) {
         bail!(
             "the upgrade of the maps in {} is unfinished; start the daemon, or wait until it is ready",
             pin_path.display()
@@ -149,15 +151,21 @@ impl LeaseMaps {
 
     /// The index entries whose lease seems gone. The maps may change while they are read.
     pub fn orphans(&self) -> Vec<ClientKey> {
-        let mut leased: Vec<_> =
-            batch::entries(&self.leases).flatten().map(|entry| entry.0).collect();
-        leased.sort_unstable();
-        let entries = batch::entries(&self.clients).flatten();
-        entries
-            .filter(|(_, address)| leased.binary_search(address).is_err())
-            .map(|entry| entry.0)
-            .collect()
+        orphans(&self.leases, &self.clients)
     }
+}
+
+pub(super) fn orphans<A: Bytes + Ord, L: Bytes, K: Bytes>(
+    leases: &Hash<A, L>,
+    clients: &Hash<K, A>,
+) -> Vec<K> {
+    let mut leased: Vec<_> = batch::entries(leases).flatten().map(|entry| entry.0).collect();
+    leased.sort_unstable();
+    let entries = batch::entries(clients).flatten();
+    entries
+        .filter(|(_, address)| leased.binary_search(address).is_err())
+        .map(|entry| entry.0)
+        .collect()
 }
 
 // A lookup or a delete fails only if the key is absent, and an insert only if the map is full.
@@ -217,10 +225,11 @@ impl LeaseMap for LeaseMaps {
     }
 }
 
-/// The maps that hold this node's state and counters.
+/// The maps that hold this node's state and counters, for either family.
 pub struct NodeMaps {
     control: Array<Control>,
-    on_link: Hash<OnLinkKey, Ipv4>,
+    /// DHCPv6 has none.
+    on_link: Option<Hash<OnLinkKey, Ipv4>>,
     counters: maps::PerCpuArray<MapData, Pod<Counters>>,
     subnet_counters: maps::PerCpuHashMap<MapData, Pod<SubnetOutcome>, u64>,
     subnet_hits: maps::PerCpuArray<MapData, Pod<SubnetHits>>,
@@ -232,9 +241,13 @@ pub struct NodeMaps {
 
 impl NodeMaps {
     pub(super) fn open(source: Source<'_>) -> Result<Self> {
+        Ok(Self { on_link: Some(open(source, "on_link")?), ..Self::open6(source)? })
+    }
+
+    pub(super) fn open6(source: Source<'_>) -> Result<Self> {
         Ok(Self {
             control: open(source, "control")?,
-            on_link: open(source, "on_link")?,
+            on_link: None,
             counters: open(source, "counters")?,
             subnet_counters: open(source, "subnet_counters")?,
             subnet_hits: open(source, "subnet_hits")?,
@@ -258,18 +271,21 @@ impl NodeMaps {
     }
 
     pub fn on_link(&self) -> Vec<(OnLinkKey, Ipv4)> {
-        self.on_link.iter().flatten().map(|(key, address)| (key.0, address.0)).collect()
+        self.on_link
+            .iter()
+            .flat_map(|map| map.iter().flatten())
+            .map(|(key, address)| (key.0, address.0))
+            .collect()
     }
 
     pub fn set_on_link(&mut self, links: &[(OnLinkKey, Ipv4)]) -> Result<()> {
         let before = self.on_link();
+        let Some(map) = &mut self.on_link else { return Ok(()) };
         for (key, _) in before.iter().filter(|entry| !links.contains(entry)) {
-            self.on_link.remove(&Pod(*key))?;
+            map.remove(&Pod(*key))?;
         }
         for (key, address) in links.iter().filter(|entry| !before.contains(entry)) {
-            self.on_link
-                .insert(Pod(*key), Pod(*address), 0)
-                .context("cannot write the map on_link")?;
+            map.insert(Pod(*key), Pod(*address), 0).context("cannot write the map on_link")?;
         }
         Ok(())
     }

@@ -80,11 +80,11 @@ impl Layout1Lease {
 
 /// Whether the pinned `leases` and `clients` can serve as they are. They go only as a pair, since
 /// a daemon may have died between pinning the one and the other.
-pub(super) fn lease_maps_fit(pin_path: &Path, max_leases: u32) -> bool {
+pub(super) fn lease_maps_fit<Lease>(pin_path: &Path, max_leases: u32) -> bool {
     let same_size = |name| {
         MapInfo::from_pin(pin_path.join(name)).is_ok_and(|map| map.max_entries() == max_leases)
     };
-    lease_size(pin_path) == Some(OUR_SIZE) && same_size("leases") && same_size("clients")
+    lease_size(pin_path) == Some(size_of::<Lease>()) && same_size("leases") && same_size("clients")
 }
 
 /// Copies every whole lease of the pinned `leases` into `new`, as far as there is room.

@@ -97,7 +97,7 @@ impl ConfigMaps {
     }
 }
 
-fn fill<'a, T: 'a, K: Bytes, V: Bytes>(
+pub(super) fn fill<'a, T: 'a, K: Bytes, V: Bytes>(
     map: &mut Hash<K, V>,
     name: &str,
     entries: impl IntoIterator<Item = (&'a T, V)>,
@@ -108,13 +108,13 @@ fn fill<'a, T: 'a, K: Bytes, V: Bytes>(
     written.with_context(|| format!("Kea's config does not fit the map {name}"))
 }
 
-fn copied<'a, T: 'a, V: Bytes>(
+pub(super) fn copied<'a, T: 'a, V: Bytes>(
     entries: impl IntoIterator<Item = (&'a T, &'a V)>,
 ) -> impl Iterator<Item = (&'a T, V)> {
     entries.into_iter().map(|(id, value)| (id, *value))
 }
 
-fn retain<K: Bytes, V: Bytes>(map: &mut Hash<K, V>, keep: impl Fn(&K) -> bool) {
+pub(super) fn retain<K: Bytes, V: Bytes>(map: &mut Hash<K, V>, keep: impl Fn(&K) -> bool) {
     let old: Vec<_> =
         batch::entries(map).flatten().map(|entry| entry.0).filter(|key| !keep(key)).collect();
     for key in old {
@@ -123,7 +123,7 @@ fn retain<K: Bytes, V: Bytes>(map: &mut Hash<K, V>, keep: impl Fn(&K) -> bool) {
     }
 }
 
-fn entries<K: Bytes, V: Bytes, T, U: From<V>, C: FromIterator<(T, U)>>(
+pub(super) fn entries<K: Bytes, V: Bytes, T, U: From<V>, C: FromIterator<(T, U)>>(
     map: &Hash<K, V>,
     id: impl Fn(K) -> Option<T>,
 ) -> C {

@@ -1,10 +1,11 @@
 //! The queues `trace` and `audit`.
 
 use anyhow::{Context, Result};
-use aya::maps::{MapData, PerCpuArray, PerCpuValues, Queue};
-use dhcp_ebpf::maps::{Answered, QueueDrops, TRACED_LEN, Traced};
+use aya::maps::{Map, MapData, PerCpuArray, PerCpuValues, Queue};
+use dhcp_ebpf::maps::{QueueDrops, TRACED_LEN, Traced};
 use zerocopy::FromZeros;
 
+use super::Hit;
 use super::maps::{Array, Pod, Source, open};
 
 /// The daemon's entry in `queue_drops`.
@@ -13,7 +14,8 @@ const DAEMON: u32 = 1;
 pub struct Queues {
     trace_until: Array<u64>,
     trace: Queue<MapData, Pod<Traced>>,
-    audit: Queue<MapData, Pod<Answered>>,
+    /// The type of its items depends on the family.
+    audit: Map,
     drops: PerCpuArray<MapData, Pod<QueueDrops>>,
     /// When no trace was listening. Asking once a millisecond is enough.
     untraced_ms: u64,
@@ -24,7 +26,7 @@ impl Queues {
         Ok(Self {
             trace_until: open(source, "trace_until")?,
             trace: open(source, "trace")?,
-            audit: open(source, "audit")?,
+            audit: Map::Queue(source("audit")?),
             drops: open(source, "queue_drops")?,
             untraced_ms: 0,
         })
@@ -43,8 +45,9 @@ impl Queues {
         self.trace.pop(0).ok().map(|item| item.0)
     }
 
-    pub fn next_answered(&mut self) -> Option<Answered> {
-        self.audit.pop(0).ok().map(|item| item.0)
+    /// `H` must be of the maps' family.
+    pub fn next_answered<H: Hit>(&mut self) -> Option<H> {
+        Queue::<_, Pod<H>>::try_from(&mut self.audit).ok()?.pop(0).ok().map(|item| item.0)
     }
 
     /// Adds one of Kea's replies to the trace, if one is listening.

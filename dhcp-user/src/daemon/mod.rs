@@ -90,7 +90,7 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
     let inputs = Inputs::start(args).await?;
     let sockets = Sockets::open(&args.server_ip, inputs.has_local_kea())?;
     let listener = http::listen(args.listen).await?;
-    let mut datapath = Datapath::open(&args.pin_path, args.max_leases)?;
+    let mut datapath = Datapath::open(&args.pin_path, args.max_leases, None)?;
     let kernel_log = datapath.logger()?;
     let policy = args.policy(sockets.relay_port);
     let shares_link = policy.on_link && policy.relay_port.is_some();

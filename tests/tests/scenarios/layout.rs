@@ -112,7 +112,7 @@ fn a_rollback_finds_version_1_only_beside_leases_of_layout_1() {
         (control[0]["value"]["layout_version"] == 1, info(node, "leases").value_size() == 152)
     };
 
-    let mut datapath = Datapath::open(&node.pin_path, MAX_LEASES).unwrap();
+    let mut datapath = Datapath::open(&node.pin_path, MAX_LEASES, None).unwrap();
     datapath.load().unwrap();
     assert_eq!(found(), (true, true));
 

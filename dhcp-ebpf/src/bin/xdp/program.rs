@@ -3,25 +3,17 @@
 #![allow(unsafe_code)]
 
 use dhcp_ebpf::decide::{self, Kind, Work};
-use dhcp_ebpf::limit::{self, CLIENT_BUCKETS};
-use dhcp_ebpf::maps::{Control, Lease};
-use dhcp_ebpf::reason::{Outcome, Reason, index_of, require};
-use dhcp_ebpf::verifier::{barrier, copy, reload};
+use dhcp_ebpf::limit;
+use dhcp_ebpf::maps::{Answered, Control, Lease};
+use dhcp_ebpf::reason::{Outcome, Reason, index_of};
+use dhcp_ebpf::verifier::{barrier, copy};
 use dhcp_ebpf::wire::{Arrival, Layers, Packet, recognise, same_mac};
 
-use crate::clock;
+use crate::common::packet::Hook;
+use crate::common::{Verdict, admit, clock, observe, send};
+use crate::copy_in::CopyIn;
 use crate::maps::{self, Kernel, lookup};
-use crate::observe;
-use crate::packet::Hook;
 use crate::remember;
-
-pub enum Verdict {
-    /// The packet is the reply now.
-    Answered,
-    /// It is unchanged, and the daemon should get it.
-    Missed,
-    Dropped,
-}
 
 /// `None` for a packet that is not ours.
 #[inline(always)]
@@ -58,8 +50,27 @@ pub fn serve(packet: &impl Hook, arrival: Arrival, control: &Control) -> Verdict
     }
     barrier();
     let verdict = if work.is(Ok(())) { Verdict::Answered } else { miss(packet, work, control) };
-    observe::after(packet, work, control, now_ms);
+    observe::after(packet, work, now_ms);
+    if work.is(Ok(())) {
+        record(work, control, now_ms);
+    }
     verdict
+}
+
+#[inline(always)]
+fn record(work: &Work, control: &Control, at_ms: u64) {
+    let header = &work.request.frame.dhcp;
+    observe::record(control, |place| {
+        *place = Answered {
+            at_ms,
+            address: work.state.address,
+            relay: header.giaddr,
+            subnet: work.subnet,
+            lease_time: work.granted,
+            mac: header.chaddr,
+            is_offer: (work.state.kind == Kind::DISCOVER).into(),
+        }
+    });
 }
 
 #[inline(never)]
@@ -69,9 +80,7 @@ fn miss(packet: &impl Hook, work: &mut Work, control: &Control) -> Verdict {
         aya_log_ebpf::debug!(packet, "no room for a reply of {} bytes", work.reply.frame_len());
     }
     evict_if_released(work, now_ns);
-    let Err(limit) = admit(work, control, now_ns) else { return Verdict::Missed };
-    work.outcome = index_of(Err(limit)) as u32;
-    Verdict::Dropped
+    admit(work, control, limit::bucket_of(&work.request.frame.dhcp), now_ns)
 }
 
 #[inline(always)]
@@ -79,9 +88,7 @@ fn answer(packet: &impl Hook, work: &mut Work, control: &Control, now_ms: u64) -
     barrier();
     decide::answer(work, control, now_ms)?;
     barrier();
-    require(work.generation > reload(&control.retired), Reason::Changing)?;
-    require(packet.can_send(work.reply.ip_len() as u32), Reason::NoRoom)?;
-    require(packet.replace(&mut work.reply, work.request.arrival.link_len), Reason::NoRoom)?;
+    send(packet, work, control)?;
     note_answer(work, now_ms);
     Ok(())
 }
@@ -149,25 +156,3 @@ fn evict_if_released(work: &mut Work, now_ns: u64) {
         let _ = maps::leases.remove(work.state.address);
     }
 }
-
-#[inline(always)]
-fn admit(work: &Work, control: &Control, now_ns: u64) -> Outcome {
-    let client = maps::miss_buckets.get_ptr_mut(limit::bucket_of(&work.request.frame.dhcp));
-    let (Some(client), Some(node)) = (client, maps::miss_buckets.get_ptr_mut(CLIENT_BUCKETS))
-    else {
-        return Ok(());
-    };
-    // SAFETY: two different map values. If CPUs race for one, a miss goes uncharged.
-    let (client, node) = unsafe { (&mut *client, &mut *node) };
-    limit::admit(control, client, node, work.known_client != 0, now_ns)
-}
-
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
-    // The verifier refuses this loop, so a program that could panic does not load.
-    loop {}
-}
-
-#[unsafe(link_section = "license")]
-#[unsafe(no_mangle)]
-static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

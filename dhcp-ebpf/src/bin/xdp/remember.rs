@@ -19,9 +19,9 @@ use dhcp_ebpf::wire::code::port;
 use dhcp_ebpf::wire::{Arrival, Frame, Header, IP_LEN, LINK_ROOM, UDP_LEN, UNSET, same_mac};
 use zerocopy::{IntoBytes, transmute_ref};
 
+use crate::common::packet::Hook;
 use crate::keyed::{self, Keyed, SETUP};
 use crate::maps::{self, Kernel};
-use crate::packet::Hook;
 
 /// Options are taken this many bytes at a time.
 const STRIDE: usize = 32;

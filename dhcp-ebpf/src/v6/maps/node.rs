@@ -6,6 +6,8 @@ use crate::maps::{MAX_SERVED, plain};
 /// RFC 8415 allows 130 bytes. The four kinds in use take at most 20, but for some enterprises' own.
 pub const MAX_DUID: usize = 31;
 pub const MAX_SERVERS: usize = 8;
+/// A power of two, and a per-CPU value may have 32 KiB.
+pub const RECENT_HITS: usize = 256;
 
 plain! {
     /// The one value of `identity`: whom the node answers as.
@@ -38,6 +40,12 @@ plain! {
         pub prefix_len: u32,
         /// Not 0 for an Advertise.
         pub is_offer: u32,
+    }
+
+    /// As [for DHCPv4](crate::maps::RecentHits).
+    pub struct RecentHits {
+        pub count: u64,
+        pub hits: [Answered; RECENT_HITS],
     }
 }
 

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
-use super::load::{Datapath, unpin};
+use super::folder::unpin;
+use super::load::Datapath;
 use super::netlink::{Interface, Netlink};
 
 const LINK_PREFIX: &str = "link-";

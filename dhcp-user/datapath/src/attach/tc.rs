@@ -15,7 +15,8 @@ use aya::programs::{LinkOrder, SchedClassifier, TcAttachType::Ingress};
 
 use super::{TC_SUFFIX, release};
 use crate::Datapath;
-use crate::load::{TC_PROGRAM_NAME, unpin};
+use crate::folder::unpin;
+use crate::load::TC_PROGRAM_NAME;
 use crate::netlink::{Filter, Interface, Netlink};
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -3,15 +3,13 @@
 #![allow(unsafe_code)]
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use dhcp_ebpf::decide::{Kind, Work};
-use dhcp_ebpf::maps::{
-    Answered, Control, QueueDrops, RECENT_HITS, SUBNET_HIT_PLACES, SubnetOutcome, Traced,
-};
+use dhcp_ebpf::maps::{Control, QueueDrops, SUBNET_HIT_PLACES, SubnetOutcome, Traced};
 use dhcp_ebpf::reason::{OUTCOMES, index_of};
 use dhcp_ebpf::verifier::{barrier, opaque};
 
-use crate::maps;
-use crate::packet::Hook;
+use super::maps;
+use super::packet::Hook;
+use crate::family::{Answered, RECENT_HITS, Work};
 
 /// Keeps the request for the trace, as a reply will overwrite it.
 #[inline(always)]
@@ -23,27 +21,28 @@ pub fn before(packet: &impl Hook, now_ms: u64) {
 }
 
 #[inline(always)]
-pub fn after(packet: &impl Hook, work: &Work, control: &Control, now_ms: u64) {
+pub fn after(packet: &impl Hook, work: &Work, now_ms: u64) {
     count(work.outcome as usize, work.subnet);
     // A trace that began since `before` has not seen the request.
     if let Some(traced) = traced(now_ms).filter(|traced| traced.at_ms == now_ms) {
         trace(packet, work, traced);
     }
-    if work.is(Ok(())) {
-        record(work, control, now_ms);
-    }
 }
 
+/// Adds a hit to the history and to the audit log. `fill` must write every field.
 #[inline(always)]
-fn add_to_history(answered: &Answered) {
-    if let Some(recent) = maps::recent_hits.get_ptr_mut(0) {
-        // SAFETY: this CPU's own value.
-        let recent = unsafe { &mut *recent };
-        let count = recent.count;
-        recent.hits[count as usize % RECENT_HITS] = *answered;
-        // A reader takes all below the count for complete.
-        barrier();
-        recent.count = count + 1;
+pub fn record(control: &Control, fill: impl FnOnce(&mut Answered)) {
+    let Some(recent) = maps::recent_hits.get_ptr_mut(0) else { return };
+    // SAFETY: this CPU's own value.
+    let recent = unsafe { &mut *recent };
+    let count = recent.count;
+    let place = &mut recent.hits[count as usize % RECENT_HITS];
+    fill(place);
+    // A reader takes all below the count for complete.
+    barrier();
+    recent.count = count + 1;
+    if control.audit != 0 && maps::audit.push(&*place, 0).is_err() {
+        note_drop(|drops| &mut drops.audit);
     }
 }
 
@@ -55,24 +54,6 @@ fn trace(packet: &impl Hook, work: &Work, traced: &mut Traced) {
     if work.is(Ok(())) {
         (traced.sender, traced.len) = (Traced::KERNEL, packet.copy_raw(&mut traced.frame));
         push_traced(traced);
-    }
-}
-
-#[inline(always)]
-fn record(work: &Work, control: &Control, at_ms: u64) {
-    let header = &work.request.frame.dhcp;
-    let answered = Answered {
-        at_ms,
-        address: work.state.address,
-        relay: header.giaddr,
-        subnet: work.subnet,
-        lease_time: work.granted,
-        mac: header.chaddr,
-        is_offer: (work.state.kind == Kind::DISCOVER).into(),
-    };
-    add_to_history(&answered);
-    if control.audit != 0 && maps::audit.push(answered, 0).is_err() {
-        note_drop(|drops| &mut drops.audit);
     }
 }
 

@@ -3,7 +3,8 @@
 #![allow(unsafe_code)]
 
 use aya_ebpf::helpers::{bpf_jiffies64, bpf_ktime_get_boot_ns};
-use dhcp_ebpf::decide::Work;
+
+use crate::family::Work;
 
 /// The longest tick of any kernel.
 pub const MAX_LAG_MS: u64 = 10;

@@ -1,47 +1,22 @@
-//! Packet memory, at either hook.
+//! Copies a request out of the packet, and takes its digest on the way.
 
 #![allow(unsafe_code)]
 
 use core::mem::offset_of;
 
-use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::bpf_check_mtu;
-use dhcp_ebpf::maps::{MAX_PLANNED_OPTIONS, TRACED_LEN};
+use dhcp_ebpf::maps::MAX_PLANNED_OPTIONS;
 use dhcp_ebpf::verifier::{copy, opaque};
-use dhcp_ebpf::wire::{
-    Arrival, Frame, Header, IP_LEN, LINK_ROOM, Reply, Request, UDP_LEN, link_start,
-};
+use dhcp_ebpf::wire::{Arrival, Header, IP_LEN, LINK_ROOM, Request, UDP_LEN};
 use zerocopy::IntoBytes;
 
+use crate::common::packet::{Hook, helper_len, start_of};
 use crate::keyed::{self, Keyed};
 
 const STRIDE: usize = 32;
 
-pub trait Hook: EbpfContext {
-    /// The part of the frame that can be read in place.
-    fn data(&self) -> usize;
-    fn data_end(&self) -> usize;
-    fn len(&self) -> usize;
-    fn interface(&self) -> u32;
+impl<T: Hook> CopyIn for T {}
 
-    /// Copies out the first `len` bytes.
-    ///
-    /// # Safety
-    /// `to` must have room for them.
-    unsafe fn load(&self, to: *mut u8, len: u32) -> bool;
-
-    /// Replaces the request with the reply. If that fails, the request is as it came.
-    fn replace(&self, reply: &mut Reply, link_len: u32) -> bool;
-
-    /// Whether the interface can send an IP packet this long.
-    #[inline(always)]
-    fn can_send(&self, mut ip_len: u32) -> bool {
-        /// No link that carries DHCP has a smaller MTU (RFC 2131, section 2).
-        const ALWAYS: u32 = 576;
-        // SAFETY: the helper reads and writes that one number.
-        ip_len <= ALWAYS || unsafe { bpf_check_mtu(self.as_ptr(), 0, &raw mut ip_len, 0, 0) } == 0
-    }
-
+pub trait CopyIn: Hook {
     /// The kernel's [`Request::load`], which may leave out `sname` and `file`. Returns the digest of
     /// the options, or 0 if they are not of a usual length.
     #[inline(always)]
@@ -51,11 +26,7 @@ pub trait Hook: EbpfContext {
         request.arrival = arrival;
         request.ip_len = len - arrival.link_len;
         self.copy_in_line(request).unwrap_or_else(|| {
-            let start = start_of(&raw mut request.frame, request.arrival.link_len);
-            // SAFETY: `Frame` has room for any `helper_len` after any `link_start`.
-            if !unsafe { self.load(start, len) } {
-                request.ip_len = 0;
-            }
+            request.ip_len = self.load_frame(&mut request.frame, request.arrival.link_len);
             0
         })
     }
@@ -107,30 +78,4 @@ pub trait Hook: EbpfContext {
         }
         Some(())
     }
-
-    #[inline(always)]
-    fn part<const N: usize>(&self, at: usize) -> Option<&[u8; N]> {
-        let start = opaque(self.data() + at);
-        // SAFETY: the bytes are before the packet's end.
-        (start + N <= self.data_end()).then(|| unsafe { &*(start as *const [u8; N]) })
-    }
-
-    /// Copies as much of the packet as fits, and returns how much that is.
-    #[inline(always)]
-    fn copy_raw(&self, to: &mut [u8; TRACED_LEN]) -> u32 {
-        let len = opaque(opaque(self.len().wrapping_sub(1)).min(TRACED_LEN - 1)) as u32 + 1;
-        // SAFETY: `to` has room for `len` bytes.
-        if unsafe { self.load(to.as_mut_ptr(), len) } { len } else { 0 }
-    }
-}
-
-#[inline(always)]
-pub fn start_of(frame: *mut Frame, link_len: u32) -> *mut u8 {
-    frame.cast::<u8>().wrapping_add(link_start(link_len))
-}
-
-/// A length from 1 to 2048, in a form that Linux 6.1 can see is not 0.
-#[inline(always)]
-pub fn helper_len(len: usize) -> u32 {
-    (opaque(opaque(len.wrapping_sub(1)) & 2047) + 1) as u32
 }

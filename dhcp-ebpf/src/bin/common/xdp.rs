@@ -8,13 +8,13 @@ use aya_ebpf::helpers::{
     bpf_xdp_adjust_head, bpf_xdp_adjust_tail, bpf_xdp_get_buff_len, bpf_xdp_load_bytes,
     bpf_xdp_store_bytes,
 };
-use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
 use dhcp_ebpf::verifier::{copy, opaque};
-use dhcp_ebpf::wire::{Packet, Reply, layers};
+use dhcp_ebpf::wire::Packet;
 
-use crate::packet::{Hook, helper_len, start_of};
-use crate::program::{Verdict, arrival, serve};
+use super::Verdict;
+use super::packet::{Hook, helper_len, start_of};
+use crate::family::Reply;
 
 const PART: usize = 72;
 /// Every driver has 192 bytes before the frame, and some need a part of them to send it.
@@ -23,21 +23,18 @@ const SPARE_HEADROOM: i32 = 96;
 /// this. So a first buffer of such a length is the whole frame.
 const WHOLE: core::ops::Range<usize> = 282..1024;
 
-// Without `frags` most drivers refuse a program at an MTU of 9000.
-#[xdp(frags)]
-#[inline(always)]
-fn dhcp_fastpath(context: XdpContext) -> u32 {
-    let packet = Xdp(context.ctx);
-    let Some(layers) = layers(&packet) else { return xdp_action::XDP_PASS };
-    let Some((arrival, control)) = arrival(&packet, layers) else { return xdp_action::XDP_PASS };
-    match serve(&packet, arrival, control) {
-        Verdict::Answered => xdp_action::XDP_TX,
-        Verdict::Missed => xdp_action::XDP_PASS,
-        Verdict::Dropped => xdp_action::XDP_DROP,
+pub struct Xdp(pub *mut xdp_md);
+
+impl Verdict {
+    #[inline(always)]
+    pub fn at_xdp(self) -> u32 {
+        match self {
+            Self::Answered => xdp_action::XDP_TX,
+            Self::Missed => xdp_action::XDP_PASS,
+            Self::Dropped => xdp_action::XDP_DROP,
+        }
     }
 }
-
-struct Xdp(*mut xdp_md);
 
 impl EbpfContext for Xdp {
     #[inline(always)]

@@ -15,17 +15,16 @@ use aya_ebpf::helpers::{
     bpf_clone_redirect, bpf_l4_csum_replace, bpf_redirect, bpf_skb_change_tail, bpf_skb_load_bytes,
     bpf_skb_pull_data, bpf_skb_store_bytes,
 };
-use aya_ebpf::macros::classifier;
-use aya_ebpf::programs::TcContext;
 use dhcp_ebpf::COPY_MARK;
 use dhcp_ebpf::verifier::opaque;
-use dhcp_ebpf::wire::{Arrival, IP_LEN, Packet, Reply, Udp, layers};
+use dhcp_ebpf::wire::{Packet, Udp};
 
-use crate::packet::{Hook, helper_len, start_of};
-use crate::program::{Verdict, arrival, serve};
+use super::Verdict;
+use super::packet::{Hook, helper_len, start_of};
+use crate::family::{IP_LEN, Reply};
 
 /// On to the next program, with TCX as with clsact.
-const NEXT: i32 = TC_ACT_UNSPEC;
+pub const NEXT: i32 = TC_ACT_UNSPEC;
 
 /// Reads a field of the context.
 macro_rules! field {
@@ -35,37 +34,39 @@ macro_rules! field {
     };
 }
 
-#[classifier]
-#[inline(always)]
-fn dhcp_fastpath_tc(context: TcContext) -> i32 {
-    Tc(context.skb.skb).act().unwrap_or(NEXT)
-}
-
-struct Tc(*mut __sk_buff);
+pub struct Tc(pub *mut __sk_buff);
 
 impl Tc {
+    /// Whether this is the copy of a miss, which the daemon's socket has had by now.
     #[inline(always)]
-    fn act(&self) -> Option<i32> {
-        let mut layers = layers(self)?;
-        if field!(self, mark) == COPY_MARK {
-            return Some(TC_ACT_SHOT);
-        }
-        // The outer tag is beside the frame by now, whoever took it off. A reply gets it back.
-        if field!(self, vlan_present) != 0 {
-            layers.vlan = field!(self, vlan_tci) as u16 & 0xfff;
-        }
-        let (arrival, control) = arrival(self, layers)?;
+    pub fn is_copy(&self) -> bool {
+        field!(self, mark) == COPY_MARK
+    }
+
+    /// The outer tag is beside the frame by now, whoever took it off. A reply gets it back.
+    #[inline(always)]
+    #[allow(dead_code, reason = "DHCPv6 comes by relays, and so needs no VLAN")]
+    pub fn vlan(&self) -> Option<u16> {
+        (field!(self, vlan_present) != 0).then(|| field!(self, vlan_tci) as u16 & 0xfff)
+    }
+
+    #[inline(always)]
+    pub fn pull(&self) {
         if opaque(self.data_end() - self.data()) < self.len() {
             // SAFETY: no pointer into the packet is held. If it fails, `load` reads the rest.
             unsafe { bpf_skb_pull_data(self.0, self.len() as u32) };
         }
-        match serve(self, Arrival { tag_hidden: 0, ..arrival }, control) {
+    }
+
+    #[inline(always)]
+    pub fn carry_out(&self, verdict: Verdict) -> i32 {
+        match verdict {
             // SAFETY: the helper takes only numbers.
-            Verdict::Answered => Some(unsafe { bpf_redirect(self.interface(), 0) } as i32),
-            Verdict::Dropped => Some(TC_ACT_SHOT),
+            Verdict::Answered => (unsafe { bpf_redirect(self.interface(), 0) }) as i32,
+            Verdict::Dropped => TC_ACT_SHOT,
             Verdict::Missed => {
                 self.copy_to_daemon();
-                None
+                NEXT
             }
         }
     }
