@@ -2,3 +2,4 @@
 
 mod matrix;
 mod pxe;
+mod pxe6;

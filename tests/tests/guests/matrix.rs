@@ -1,7 +1,7 @@
 //! The core scenarios on older kernels, whose verifiers refuse programs that newer ones accept.
 
 use dhcp_lab::{
-    guest::{GuestNode, Nic},
+    guest::{GuestNode, Machine, Nic},
     matrix::{FLAGS, LIFETIME, core_scenarios},
     *,
 };
@@ -27,12 +27,21 @@ fn linux_6_12_kea_2_2_tc() {
 }
 
 fn passes_on(version: &str, mode: &str) {
-    let lab = Lab::new();
+    let lab = Lab::dual_stack();
     let kea = Kea::start(&lab, site::config(LIFETIME));
+    let kea6 = KeaSetup::dhcp6(Version::V2_2).start(&lab, v6::site::config(LIFETIME));
     let node = GuestNode::boot(&lab, &kea, version, Nic::Virtio);
     node.connect("eth0");
-    node.start(&format!("--interface eth0 --xdp-mode {mode} {}", FLAGS.join(" ")));
+    node.connect6("eth0");
+    let ipv6 = format!("--server-ip {} --kea6 {}", v6::SERVED, kea6.address());
+    node.start(&format!("--interface eth0 --xdp-mode {mode} {ipv6} {}", FLAGS.join(" ")));
     assert_eq!(node.mode(), mode);
 
     core_scenarios(&node, &kea);
+    wait_until("a first sync with kea-dhcp6", || {
+        let status = node.machine.json("dhcp-fastpath status --json");
+        status["ipv6"]["sync"]["completed"].as_u64() > Some(0)
+    });
+    let port = v6::Endpoint::new(&lab, v6::SERVED, Machine::MAC);
+    v6::matrix::every_kind_of_hit_equals_keas_answer(&node, &port, &kea6);
 }

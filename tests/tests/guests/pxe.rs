@@ -100,7 +100,7 @@ impl Rack {
     }
 }
 
-fn tftp_server(host: &Host) -> Process {
+pub fn tftp_server(host: &Host) -> Process {
     host.write("ipxe.efi", fs::read(tools::file("bookworm/boot/ipxe.efi")).unwrap());
     host.write("boot.ipxe", "#!ipxe\nimgfetch script-ran\nshell\n");
     host.write("script-ran", "yes");

@@ -94,9 +94,8 @@ impl Site {
         (address, prefix_len): (Ipv6Addr, u8),
         _client: Client<'_>,
     ) -> Standing {
-        let holds = |it: &PoolRange| {
-            it.prefix_len == prefix_len && (it.first..=it.last).contains(&address)
-        };
+        let holds =
+            |it: &PoolRange| it.prefix_len == prefix_len && (it.first..=it.last).contains(&address);
         match self.subnets.get(&subnet) {
             Some(facts) if facts.witnessed_only.is_some() => Standing::WitnessedOnly,
             Some(facts) if facts.pools.iter().any(holds) => Standing::Ordinary,
