@@ -12,7 +12,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::model::{Dhcp4, Relationship};
-use crate::unknown::{Service, Unknown, is_newer};
+use crate::unknown::{Service, Unknown, is_newer, series};
 use crate::v6::model::Dhcp6;
 
 const UNREADABLE: &str = "cannot read Kea's running config";
@@ -77,7 +77,11 @@ impl<'a> RunningConfig<'a> {
 
     pub fn model6(self) -> Result<Dhcp6> {
         let model = serde_json::from_str(self.settings.get()).context(UNREADABLE)?;
-        Ok(Dhcp6 { unknown: self.unknown(Service::Dhcp6)?, ..model })
+        Ok(Dhcp6 {
+            unknown: self.unknown(Service::Dhcp6)?,
+            series: series(&self.version()),
+            ..model
+        })
     }
 
     fn unknown(self, service: Service) -> Result<Unknown> {

@@ -4,6 +4,7 @@
 //! config's seed. `DHCP_LAB_CONFIGS` sets the configs for each version. A failure names its seed.
 
 mod classes;
+mod dhcp6;
 mod dice;
 mod encoding;
 mod options;

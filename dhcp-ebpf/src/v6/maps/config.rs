@@ -176,7 +176,11 @@ impl Times {
             _ => share(preferred, usual),
         };
         let rebind = timer(self.timers.rebind, self.timers.rebind_ppm, 800_000);
-        let renew = timer(self.timers.renew, self.timers.renew_ppm, 500_000);
+        let renew = match self.timers.renew {
+            // Beside a T2 that is Kea's own, Kea's rule below takes care of it.
+            fixed if fixed != 0 && self.timers.rebind < valid => fixed,
+            fixed => timer(fixed, self.timers.renew_ppm, 500_000),
+        };
         Told { valid, preferred, renew: if renew < rebind { renew } else { 0 }, rebind }
     }
 }

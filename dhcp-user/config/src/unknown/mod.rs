@@ -48,12 +48,13 @@ pub(crate) enum Reach {
 }
 
 /// Takes the text of Kea's answer to `version-get`, such as "3.3.0-git" or "3.0.2 (tarball)".
-pub fn is_newer(version: &str) -> bool {
+pub fn series(version: &str) -> Option<(u32, u32)> {
     let mut numbers = version.trim().split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
-    match (numbers.next(), numbers.next()) {
-        (Some(Ok(major)), Some(Ok(minor))) => (major, minor) > NEWEST_KEA,
-        _ => false,
-    }
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
+pub fn is_newer(version: &str) -> bool {
+    series(version) > Some(NEWEST_KEA)
 }
 
 impl Unknown {

@@ -44,6 +44,19 @@ impl Effect {
         }
     }
 
+    /// Kea 2.2 gives a class's lifetimes to a new lease, and renews it with the subnet's.
+    fn in_series(self, series: Option<(u32, u32)>) -> Self {
+        match series {
+            _ if !self.sets_lifetime() => self,
+            Some((2, 2)) => Self { valid: None, preferred: None, ..self },
+            Some(series) if series >= (2, 4) => self,
+            _ => Self {
+                fate: Some("its lifetimes depend on Kea's version: allow version-get"),
+                ..self
+            },
+        }
+    }
+
     fn sets_lifetime(&self) -> bool {
         self.valid.or(self.preferred).is_some()
     }
@@ -71,8 +84,10 @@ impl<'a> ClassTable<'a> {
         sets: &mut OptionSets,
     ) -> Self {
         let classes = config.client_classes.iter();
-        let mut effects: HashMap<_, _> =
-            classes.clone().map(|it| (&*it.name, Effect::of(it, sets))).collect();
+        let mut effects: HashMap<_, _> = classes
+            .clone()
+            .map(|it| (&*it.name, Effect::of(it, sets).in_series(config.series)))
+            .collect();
         for class in hooks::changed_classes(config) {
             effects.entry(class).or_default().fate =
                 Some("the hook flex_option changes its answers");

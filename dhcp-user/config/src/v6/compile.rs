@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use dhcp_ebpf::digest;
 use dhcp_ebpf::maps::{Lifetime, MAX_LINKS, MAX_OPTION_SETS, MAX_SUBNETS};
 use dhcp_ebpf::v6::maps::{MAX_SPECIAL_POOLS, Pool, Subnet, Times};
+use dhcp_ebpf::v6::wire::code;
 use ipnet::Ipv6Net;
 use zerocopy::FromZeros;
 
@@ -61,6 +62,8 @@ pub fn compile_model(config: &Dhcp6) -> Result<Site> {
     if let Some(why) = classes.build(&mut sets, &mut site.tables) {
         site.forward_all(&why);
     }
+    let defined = &mut site.tables.settings.defined;
+    sets.definitions.custom_codes().for_each(|custom| defined.insert(code::member(custom)));
     (site.tables.options, site.exceptions) = sets.finish();
     add_ranges(&all, &mut site);
     links::fill(all, &mut site);

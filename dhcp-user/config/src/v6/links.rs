@@ -22,9 +22,7 @@ pub struct Claim {
 }
 
 pub fn interface_key(id: &[u8]) -> (Ipv6, u32) {
-    let mut key = [0; 16];
-    key[..8].copy_from_slice(&digest::of(0, id).to_ne_bytes());
-    (key, LinkKey::INTERFACE_ID)
+    (LinkKey::interface_id(digest::of(0, id)), LinkKey::INTERFACE_ID)
 }
 
 /// Forwards the subnets whose `claims` overlap another subnet's. `what` names them, as in "its prefix".

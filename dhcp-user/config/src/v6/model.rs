@@ -23,6 +23,9 @@ pub struct Dhcp6 {
     pub hooks_libraries: Vec<Hook>,
     pub config_control: Option<ConfigControl>,
     pub dhcp_ddns: Ddns,
+    /// Such as (2, 6), if Kea has told it.
+    #[serde(skip)]
+    pub series: Option<(u32, u32)>,
     #[serde(skip)]
     pub unknown: crate::unknown::Unknown,
     #[serde(flatten)]
