@@ -1,16 +1,16 @@
 //! One node's part of a client's history, as `/history` serves it.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use dhcp_datapath::clock::wall_time;
 use dhcp_ebpf::reason::Reason;
-use dhcp_ebpf::wire::UNSET;
+use dhcp_ebpf::v6::wire::message as message6;
 use dhcp_ebpf::wire::code::message;
 use dhcp_engine::Instant;
 use dhcp_engine::history::{Entry, What};
 use serde::{Deserialize, Serialize};
 
-use crate::text::{colon_hex, message_kind};
+use crate::text::{colon_hex, message_kind_of};
 
 /// In one question.
 pub const MAX_CLIENTS: usize = 32;
@@ -34,9 +34,12 @@ pub struct Event {
     pub event: Kind,
     /// The request's type, or for a hit or a reply, the answer's.
     pub message: Option<String>,
+    /// Empty for a DHCPv6 client whose DUID has none.
     pub mac: String,
-    pub address: Option<Ipv4Addr>,
-    pub relay: Option<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duid: Option<String>,
+    pub address: Option<IpAddr>,
+    pub relay: Option<IpAddr>,
     pub lease_seconds: Option<u32>,
     /// Why it missed or was dropped, if that is known.
     pub reason: Option<String>,
@@ -66,10 +69,14 @@ impl Recalled {
 
 impl Event {
     fn new(entry: &Entry, time: String) -> Self {
+        let (offer, ack) = match entry.client.duid() {
+None => (message::OFFER, message::ACK),
+Some(_) => (message6::ADVERTISE, message6::REPLY),
+};
         let (event, kind, seconds, reason) = match entry.what {
             What::Hit { is_offer, seconds } => (
                 Kind::Hit,
-                Some(if is_offer { message::OFFER } else { message::ACK }),
+                Some(if is_offer { offer } else { ack }),
                 seconds,
                 None,
             ),
@@ -80,14 +87,14 @@ impl Event {
             What::Silence { kind } => (Kind::Silence, Some(kind), 0, None),
             What::Dropped(why) => (Kind::Dropped, None, 0, Some(why.label())),
         };
-        let set = |address| (address != UNSET).then(|| Ipv4Addr::from(address));
         Self {
             time,
             event,
-            message: kind.map(message_kind),
-            mac: colon_hex(&entry.mac),
-            address: set(entry.address),
-            relay: set(entry.relay),
+            message: kind.map(|kind| message_kind_of(entry.client, kind)),
+            mac: entry.client.mac().map(|mac| colon_hex(&mac)).unwrap_or_default(),
+duid: entry.client.duid().map(colon_hex),
+            address: entry.address,
+            relay: entry.relay,
             lease_seconds: (seconds != 0).then_some(seconds),
             reason: reason.map(String::from),
         }

@@ -3,7 +3,7 @@
 //! Instants are on the boot-time clock. Fields may be added, and none is ever removed.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -58,9 +58,12 @@ pub struct Report {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Unanswered {
+    /// Empty for a DHCPv6 client whose DUID has none.
     pub mac: String,
-    pub address: Option<Ipv4Addr>,
-    pub relay: Option<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duid: Option<String>,
+    pub address: Option<IpAddr>,
+    pub relay: Option<IpAddr>,
     /// Of its last request.
     pub message: String,
     pub asked_ms: Instant,

@@ -1,20 +1,27 @@
 //! What `status --json` prints and `/status` serves. It comes from the pinned maps alone.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::Result;
 use dhcp_datapath::clock::now_ms;
-use dhcp_datapath::{LeaseMaps, NodeMaps};
+use dhcp_datapath::{LeaseMaps, NodeMaps, v6};
 use dhcp_ebpf::maps::{Control, Order};
 use dhcp_ebpf::reason::{Outcome, Reason};
-use dhcp_engine::{KeaState, SubnetReport};
+use dhcp_engine::{Family, KeaState, SubnetReport};
+use dhcp_engine::v6::maps::LeaseMap;
 use serde::{Deserialize, Serialize};
 
 use crate::report::Report;
 use crate::text::percent;
 
+/// What comes before the paths of a family's own routes, such as `/feed`.
+pub fn routes_of(family: Family) -> &'static str {
+    family.pick("", "/ipv6")
+}
+
+/// It is of DHCPv4, and has that of DHCPv6 inside.
 #[derive(Serialize, Deserialize)]
 pub struct Status {
     pub daemon_running: bool,
@@ -24,7 +31,7 @@ pub struct Status {
     pub orders: Orders,
     /// Why the node could not ride out an outage.
     pub no_ride_out: Option<String>,
-    pub served: Vec<Ipv4Addr>,
+    pub served: Vec<IpAddr>,
     /// The clock that fields ending in `_ms` are on.
     pub now_ms: u64,
     pub sync_deadline_ms: u64,
@@ -35,6 +42,8 @@ pub struct Status {
     /// The daemon's last report, less its subnets.
     #[serde(flatten)]
     pub report: Report,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ipv6: Option<Box<Status>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,7 +65,7 @@ pub struct Requests {
 }
 
 /// The map `orders`.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Orders {
     pub bypass_since_ms: Option<u64>,
     pub sync_ms: u64,
@@ -66,21 +75,69 @@ pub struct Orders {
 
 impl Status {
     pub fn read(pin_path: &Path) -> Result<Self> {
-        let maps = NodeMaps::pinned(pin_path)?;
+        let (maps, now) = (NodeMaps::pinned(pin_path)?, now_ms());
+        let ipv6 = v6::is_pinned(pin_path).then(|| Self::read_ipv6(pin_path, now)).transpose()?;
+        let served = maps.control()?.served.map(IpAddr::from);
+        let ipv4 = match &ipv6 {
+            Some(ipv6) if served[0].is_unspecified() => ipv6.without_ipv4(),
+            _ => {
+                let leases = LeaseMaps::pinned(pin_path)?;
+                let left = leases.iter().map(|it| (it.subnet, it.seconds_left(now), it.address.into()));
+                Self::of_family(&maps, &served, left, now)?
+            }
+        };
+        Ok(Self { ipv6: ipv6.map(Box::new), ..ipv4 })
+    }
+
+    fn read_ipv6(pin_path: &Path, now: u64) -> Result<Self> {
+        let leases = v6::LeaseMaps::pinned(pin_path)?;
+        let left = leases.iter().map(|it| (it.subnet, it.seconds_left(now), it.address.into()));
+        let served = leases.identity().served.map(IpAddr::from);
+        Self::of_family(&NodeMaps::pinned6(pin_path)?, &served, left, now)
+    }
+
+    /// Of a node that serves only IPv6: what holds for the whole node, and no address.
+    fn without_ipv4(&self) -> Self {
+        let Report { version, address, orders_namespace, runs_in_shadow, ready, not_ready, interfaces, .. } =
+            self.report.clone();
+        Self {
+            no_ride_out: Some("it serves no IPv4 address".into()),
+            served: Vec::new(),
+            sync_deadline_ms: 0,
+            leases: 0,
+            requests: BTreeMap::new().into(),
+            subnets: Vec::new(),
+            report: Report { version, address, orders_namespace, runs_in_shadow, ready, not_ready, interfaces, ..Report::default() },
+            ipv6: None,
+            ..*self
+        }
+    }
+
+    /// Those that the node serves.
+    pub fn families(&self) -> impl Iterator<Item = (Family, &Self)> {
+        let ipv4 = (!self.served.is_empty()).then_some((Family::V4, self));
+        ipv4.into_iter().chain(self.ipv6.as_deref().map(|ipv6| (Family::V6, ipv6)))
+    }
+
+    /// `leases` gives the subnet of each, the seconds that it has left, and its address.
+    fn of_family(
+        maps: &NodeMaps,
+        served: &[IpAddr],
+        leases: impl Iterator<Item = (u32, u64, IpAddr)>,
+        now: u64,
+    ) -> Result<Self> {
         let orders = Orders {
             fleet_bypass: maps.orders.get(Order::FleetBypass)?,
             fleet_sync: maps.orders.get(Order::FleetSync)?,
             bypass_since_ms: Some(maps.orders.get(Order::Bypass)?).filter(|&since| since != 0),
             sync_ms: maps.orders.get(Order::Sync)?,
         };
-        let (control, now) = (maps.control()?, now_ms());
-        let mut report = Report::read(&maps)?;
+        let control = maps.control()?;
+        let mut report = Report::read(maps)?;
 
-        let mut left = BTreeMap::<u32, Vec<(u64, Ipv4Addr)>>::new();
-        for lease in LeaseMaps::pinned(pin_path)?.iter() {
-            left.entry(lease.subnet)
-                .or_default()
-                .push((lease.seconds_left(now), lease.address.into()));
+        let mut left = BTreeMap::<u32, Vec<(u64, IpAddr)>>::new();
+        for (subnet, seconds, address) in leases {
+            left.entry(subnet).or_default().push((seconds, address));
         }
         let leases = left.values().map(Vec::len).sum();
         let (mut counters, no_ride_out) =
@@ -100,7 +157,7 @@ impl Status {
                 report,
             }
         });
-        let mut served = control.served.map(Ipv4Addr::from).to_vec();
+        let mut served = served.to_vec();
         served.sort_unstable();
         served.dedup();
         let is_silent = control.shadow == Control::SHADOW;
@@ -118,11 +175,18 @@ impl Status {
             requests: maps.counters()?.into(),
             subnets: subnets.collect(),
             report,
+ipv6: None,
         })
     }
 
     /// The worst of what is wrong with the node.
     pub fn trouble(&self) -> Option<String> {
+        self.families().find_map(|(family, status)| {
+            Some(format!("{}{}", family.pick("", "IPv6: "), status.own_trouble()?))
+        })
+    }
+
+    fn own_trouble(&self) -> Option<String> {
         let state = self.report.state;
         let detached = self.report.interfaces.iter().find(|link| link.mode.is_none());
         let troubles = [

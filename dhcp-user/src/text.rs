@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use comfy_table::{Table, presets};
 pub use dhcp_config::text::{Plain, until_nul};
+use dhcp_engine::history::Client;
 use serde::Serialize;
 
 /// Indented JSON that is safe to show on a terminal.
@@ -52,6 +53,21 @@ pub fn message_kind(kind: u8) -> String {
     match kind {
         0 => "BOOTP".into(),
         _ => format!("{:?}", dhcproto::v4::MessageType::from(kind)).to_uppercase(),
+    }
+}
+
+/// The same in the family of `client`.
+pub fn message_kind_of(client: Client, kind: u8) -> String {
+    match client {
+        Client::Mac(_) => message_kind(kind),
+        Client::Duid(..) => message_kind6(kind),
+    }
+}
+
+pub fn message_kind6(kind: u8) -> String {
+    match kind {
+        11 => "INFORMATION-REQUEST".into(),
+        _ => format!("{:?}", dhcproto::v6::MessageType::from(kind)).to_uppercase(),
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::{Context, Result};
 use dhcp_ebpf::maps::Mac;
 use ethtool::{EthtoolAttr, EthtoolFeatureAttr, EthtoolHandle};
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use rtnetlink::packet_route::address::AddressAttribute;
 use rtnetlink::packet_route::link::{
     BondMode, InfoBond, InfoData, InfoKind, LinkAttribute, LinkInfo, LinkLayerType, LinkMessage,
@@ -110,19 +110,21 @@ impl Netlink {
     }
 
     /// The IPv4 addresses of all interfaces.
-    pub async fn addresses(&self) -> Result<Vec<Ipv4Addr>> {
+    pub async fn addresses(&self) -> Result<Vec<IpAddr>> {
         let all: Vec<_> = self.route.address().get().execute().try_collect().await?;
         let local = |attribute| match attribute {
-            AddressAttribute::Local(IpAddr::V4(address)) => Some(address),
+            AddressAttribute::Local(address) | AddressAttribute::Address(address @ IpAddr::V6(_)) => Some(address),
             _ => None,
         };
         Ok(all.into_iter().flat_map(|message| message.attributes).filter_map(local).collect())
     }
 
-    /// The interfaces of the IPv4 default route: several, if it has several next hops.
+    /// The interfaces of the IPv4 default route, or else of IPv6's: several, if it has several next hops.
     pub async fn default_route(&self) -> Result<Vec<u32>> {
-        let mut routes =
-            self.route.route().get(RouteMessageBuilder::<Ipv4Addr>::new().build()).execute();
+        let ipv4 = self.route.route().get(RouteMessageBuilder::<Ipv4Addr>::new().build()).execute();
+        let ipv6 = RouteMessageBuilder::<std::net::Ipv6Addr>::new().build();
+        let ipv6 = futures_util::stream::once(async { self.route.route().get(ipv6).execute() });
+        let mut routes = std::pin::pin!(ipv4.chain(ipv6.flatten()));
         while let Some(route) = routes.try_next().await? {
             // The kernel lists routes to one prefix by rising metric.
             if route.header.destination_prefix_length == 0

@@ -1,7 +1,7 @@
 //! The flags of `run`.
 
 use std::ffi::OsStr;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,14 +13,14 @@ use crate::kea::{Address, Credentials};
 use crate::kubernetes;
 use dhcp_datapath::{DEFAULT_PIN_PATH, XdpMode};
 use dhcp_engine::siblings::MAX_SIBLINGS;
-use dhcp_engine::{MaxHold, Policy, Seconds};
+use dhcp_engine::{Family, MaxHold, Policy, Seconds};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
     /// Interface to serve on; repeatable [default: that of the default route]
     #[arg(long, env = "DHCP_FASTPATH_INTERFACE", value_name = "NAME", value_delimiter = ',')]
     pub interface: Vec<String>,
-    /// Served (anycast) address; repeatable
+    /// Served (anycast) address, of either family; repeatable
     #[arg(
         long,
         env = "DHCP_FASTPATH_SERVER_IP",
@@ -28,7 +28,7 @@ pub struct Args {
         value_delimiter = ',',
         required = true
     )]
-    pub server_ip: Vec<Ipv4Addr>,
+    pub server_ip: Vec<IpAddr>,
     /// File or folder of resources, followed for changes; repeatable [default: serve all of Kea's config]
     #[arg(long, env = "DHCP_FASTPATH_MANIFESTS", value_name = "PATH", value_delimiter = ',')]
     pub manifests: Vec<PathBuf>,
@@ -41,7 +41,7 @@ pub struct Args {
         env = "DHCP_FASTPATH_KEA",
         value_name = "HOST",
         value_delimiter = ',',
-        required_unless_present = "enabled"
+        required_unless_present_any = ["enabled", "kea6"]
     )]
     pub kea: Vec<String>,
     /// Kea's control API: http(s)://HOST:PORT or unix:///PATH; repeatable [default: port 8000 of each --kea]
@@ -54,6 +54,19 @@ pub struct Args {
         hide_env_values = true
     )]
     pub kea_api: Vec<Address>,
+    /// kea-dhcp6's address; repeatable, for both peers of a pair
+    #[arg(long, env = "DHCP_FASTPATH_KEA6", value_name = "HOST", value_delimiter = ',')]
+    pub kea6: Vec<String>,
+    /// kea-dhcp6's control API; repeatable [default: port 8000 of each --kea6]
+    #[arg(
+        long,
+        env = "DHCP_FASTPATH_KEA6_API",
+        value_name = "URL",
+        value_delimiter = ',',
+        value_parser = AddressParser,
+        hide_env_values = true
+    )]
+    pub kea6_api: Vec<Address>,
     /// Longest lease to ask Kea for; 0 turns holds off [default: 4h or four leases, whichever is longer]
     #[arg(long, env = "DHCP_FASTPATH_MAX_HOLD", value_name = "TIME", value_parser = humantime::parse_duration)]
     pub max_hold: Option<Duration>,
@@ -63,7 +76,7 @@ pub struct Args {
     /// Time between full syncs with Kea [default: a quarter of the shortest T1, or longer while nothing is missed]
     #[arg(long, env = "DHCP_FASTPATH_SYNC_INTERVAL", value_name = "TIME", value_parser = humantime::parse_duration)]
     pub sync_interval: Option<Duration>,
-    /// Most leases that the kernel answers for; the rest go to Kea
+    /// Most leases that the kernel answers for, in each family; the rest go to Kea
     #[arg(long, env = "DHCP_FASTPATH_MAX_LEASES", value_name = "N", default_value_t = 65_536, value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
     pub max_leases: u32,
     /// Where the program runs
@@ -116,7 +129,18 @@ pub struct Args {
 
 impl Args {
     pub(super) fn validate(&self) -> Result<()> {
-        ensure!(self.server_ip.len() <= MAX_SERVED, "give at most {MAX_SERVED} --server-ip");
+        let [ipv4, ipv6] = [Family::V4, Family::V6].map(|family| self.served(family).len());
+        ensure!(ipv4.max(ipv6) <= MAX_SERVED, "give at most {MAX_SERVED} --server-ip of each family");
+        ensure!(ipv6 == 0 || !self.kea6.is_empty(), "an IPv6 --server-ip needs --kea6, the address of kea-dhcp6");
+        ensure!(
+            ipv6 > 0 || (self.kea6.is_empty() && self.kea6_api.is_empty()),
+            "--kea6 and --kea6-api need an IPv6 --server-ip, which relays send to"
+        );
+        let has_on_link = self.on_link || !self.on_link_vlan.is_empty();
+        ensure!(
+            ipv4 > 0 || (self.kea.is_empty() && self.kea_api.is_empty() && self.manifests.is_empty() && !has_on_link),
+            "--kea, --kea-api, --manifests and --on-link are for DHCPv4, and need an IPv4 --server-ip"
+        );
         ensure!(
             self.interface.len() <= MAX_INTERFACES,
             "give at most {MAX_INTERFACES} --interface"
@@ -131,7 +155,7 @@ impl Args {
                 "give --kea or --kea-service, not both"
             );
         } else {
-            ensure!(!self.kea.is_empty(), "give --kea, or --kubernetes to find Kea there");
+            ensure!(ipv4 == 0 || !self.kea.is_empty(), "give --kea, or --kubernetes to find Kea there");
             ensure!(
                 namespace.is_none() && kea_service.is_empty(),
                 "--namespace and --kea-service need --kubernetes"
@@ -139,10 +163,14 @@ impl Args {
         }
         for address in &self.server_ip {
             let unicast =
-                !(address.is_unspecified() || address.is_broadcast() || address.is_multicast());
+                !(address.is_unspecified() || *address == Ipv4Addr::BROADCAST || address.is_multicast());
             ensure!(
                 unicast,
                 "--server-ip {address} is not a unicast address; give the address that relays send to"
+            );
+            ensure!(
+                !self.kea6.iter().any(|host| host.trim_matches(['[', ']']).parse() == Ok(*address)),
+                "--kea6 {address} is also a --server-ip, so requests would loop; give Kea's own address"
             );
             ensure!(
                 !self.kea.contains(&address.to_string()),
@@ -164,9 +192,18 @@ impl Args {
         Ok(())
     }
 
-    pub(super) fn policy(&self, relay_port: Option<u16>) -> Policy {
+    pub(super) fn served(&self, family: Family) -> Vec<IpAddr> {
+        self.server_ip.iter().copied().filter(|&address| Family::of(address) == family).collect()
+    }
+
+    pub(super) fn kea_api(&self, family: Family) -> &[Address] {
+        family.pick(&self.kea_api, &self.kea6_api)
+    }
+
+    pub(super) fn policy(&self, served: Vec<IpAddr>, relay_port: Option<u16>) -> Policy {
         Policy {
-            served: self.server_ip.clone(),
+on_link: served.iter().all(IpAddr::is_ipv4) && (self.on_link || !self.on_link_vlan.is_empty()),
+            served,
             max_hold: self
                 .max_hold
                 .map(Seconds::rounded_up)
@@ -177,7 +214,6 @@ impl Args {
             alone: self.alone,
             shadow: self.shadow,
             audit: self.audit_log.is_some(),
-            on_link: self.on_link || !self.on_link_vlan.is_empty(),
             client_miss_limit: self.client_miss_limit,
             miss_limit: self.miss_limit,
             drain: self.drain,

@@ -5,7 +5,6 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Seek, SeekFrom, Write};
-use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -14,19 +13,19 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use dhcp_datapath::NodeMaps;
 use dhcp_datapath::clock::wall_time;
-use dhcp_ebpf::maps::Answered;
-use dhcp_ebpf::wire::UNSET;
+use dhcp_engine::history::{Entry, What};
 use serde_json::json;
 use tracing::{info, warn};
 
+use super::family::Served;
 use crate::text::colon_hex;
 
 /// Lines for one write. A pipe takes up to 4096 bytes whole, whoever else writes to it.
-const BATCH: usize = 20;
+const BATCH: usize = 10;
 const POLL: Duration = Duration::from_millis(200);
 
 /// Writes on a thread of its own, which a full pipe or a slow disk may hold up for ever.
-pub(super) fn start(path: PathBuf, mut maps: NodeMaps) -> Result<()> {
+pub(super) fn start<P: Served>(path: PathBuf, mut maps: NodeMaps) -> Result<()> {
     let unwritable = format!("cannot write --audit-log {}", path.display());
     open(&path).context(unwritable.clone())?;
     let write = move || {
@@ -34,7 +33,7 @@ pub(super) fn start(path: PathBuf, mut maps: NodeMaps) -> Result<()> {
         loop {
             if lines.is_empty() {
                 let batch = std::iter::from_fn(|| maps.queues.next_answered()).take(BATCH);
-                lines.extend(batch.map(|answered| line(&answered)));
+                lines.extend(batch.map(|answered| line(P::event(&answered), P::lease_of(&answered))));
             }
             match (!lines.is_empty()).then(|| append(&path, &lines)) {
                 Some(Ok(())) => {
@@ -59,16 +58,23 @@ pub(super) fn start(path: PathBuf, mut maps: NodeMaps) -> Result<()> {
     Ok(())
 }
 
-fn line(answered: &Answered) -> String {
-    let record = json!({
-        "time": humantime::format_rfc3339_millis(wall_time(answered.at_ms)).to_string(),
-        "reply": if answered.is_offer != 0 { "OFFER" } else { "ACK" },
-        "address": Ipv4Addr::from(answered.address),
-        "mac": colon_hex(&answered.mac),
-        "lease_seconds": Some(answered.lease_time).filter(|&time| time != 0),
-        "subnet": answered.subnet,
-        "relay": Some(answered.relay).filter(|&relay| relay != UNSET).map(Ipv4Addr::from),
+fn line(hit: Entry, (subnet, prefix_len): (u32, u32)) -> String {
+    let What::Hit { is_offer, seconds } = hit.what else { return String::new() };
+    let names = if hit.client.duid().is_some() { ["REPLY", "ADVERTISE"] } else { ["ACK", "OFFER"] };
+    let unset = hit.client.duid().is_none().then_some(std::net::Ipv4Addr::UNSPECIFIED.into());
+    let mut record = json!({
+        "time": humantime::format_rfc3339_millis(wall_time(hit.at.as_millis())).to_string(),
+        "reply": names[usize::from(is_offer)],
+        "address": hit.address.or(unset),
+        "mac": hit.client.mac().map(|mac| colon_hex(&mac)),
+        "lease_seconds": Some(seconds).filter(|&time| time != 0),
+        "subnet": subnet,
+        "relay": hit.relay,
     });
+    if let Some(duid) = hit.client.duid() {
+        record["duid"] = colon_hex(duid).into();
+        record["prefix_length"] = Some(prefix_len).filter(|&len| len != 0).into();
+    }
     format!("{record}\n")
 }
 

@@ -2,7 +2,6 @@
 //! threads have, and does what it says. Nothing here waits for anything but `poll`.
 
 use std::io::ErrorKind;
-use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -11,8 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use dhcp_datapath::clock::{now, now_ms};
 use dhcp_datapath::sockets::{Requests, Sockets};
-use dhcp_datapath::{LeaseMaps, NodeMaps};
-use dhcp_ebpf::wire::code::port;
+use dhcp_datapath::NodeMaps;
 use dhcp_engine::publish::Job;
 use dhcp_engine::siblings::Line;
 use dhcp_engine::{Action, Engine, Event};
@@ -23,6 +21,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, broadcast, watch};
 use tracing::debug;
 
+use super::family::Served;
 use super::mailbox::{Inbox, Letter, Mailbox};
 use crate::kea::Api;
 
@@ -33,25 +32,25 @@ const TURN: usize = 32;
 const BACKLOG: usize = 12;
 const GATHER: Duration = Duration::from_micros(400);
 
-pub(super) struct Driver {
-    pub engine: Engine<LeaseMaps>,
-    pub inbox: Inbox,
+pub(super) struct Driver<P: Served> {
+    pub engine: Engine<P>,
+    pub inbox: Inbox<P>,
     /// One place for each `--interface`. Its socket comes by mail, as the interface may come and go.
     pub listeners: Vec<Option<Listener>>,
-    pub outputs: Outputs,
+    pub outputs: Outputs<P>,
 }
 
 /// Where the engine's actions go.
-pub(super) struct Outputs {
+pub(super) struct Outputs<P: Served> {
     pub sockets: Sockets,
     pub maps: NodeMaps,
     pub forward_seconds: Histogram,
     pub feed: broadcast::Sender<Line>,
     pub api: Arc<Api>,
     pub runtime: Handle,
-    pub mailbox: Mailbox,
+    pub mailbox: Mailbox<P>,
     /// The engine has one compilation and one draft under way at most, which bounds this queue.
-    pub jobs: mpsc::Sender<Job>,
+    pub jobs: mpsc::Sender<Job<P::Config>>,
     /// Touched at the end of each sync. It says whether any has completed.
     pub synced: watch::Sender<bool>,
     pub exits: bool,
@@ -69,7 +68,7 @@ pub(super) struct Tags {
     pub first_seen: Arc<Notify>,
 }
 
-impl Driver {
+impl<P: Served> Driver<P> {
     /// Returns when the engine says so.
     pub fn run(mut self) -> Result<()> {
         let mut buffer = vec![0; 1 << 16];
@@ -127,11 +126,10 @@ impl Driver {
     fn take_replies(&mut self, buffer: &mut [u8]) -> Result<bool> {
         for _ in 0..TURN {
             match self.outputs.sockets.kea.recv_from(buffer) {
-                Ok((len, SocketAddr::V4(from))) => {
-                    let reply = Event::Reply { from: *from.ip(), payload: &buffer[..len] };
+                Ok((len, from)) => {
+                    let reply = Event::Reply { from: from.ip(), payload: &buffer[..len] };
                     self.outputs.perform(self.engine.handle(reply, now()))?;
                 }
-                Ok((_, SocketAddr::V6(_))) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
                 Err(error) => return Err(error).context("cannot read Kea's replies"),
             }
@@ -150,12 +148,12 @@ impl Driver {
     }
 }
 
-impl Outputs {
-    fn perform(&mut self, actions: impl Iterator<Item = Action>) -> Result<()> {
+impl<P: Served> Outputs<P> {
+    fn perform(&mut self, actions: impl Iterator<Item = Action<P::Config>>) -> Result<()> {
         for action in actions {
             match action {
                 Action::ToKea { peer, payload } => {
-                    if let Err(error) = self.sockets.kea.send_to(&payload, (peer, port::SERVER)) {
+                    if let Err(error) = self.sockets.kea.send_to(&payload, (peer, P::FAMILY.server_port())) {
                         debug!("cannot send to {peer}: {error}");
                     }
                 }
@@ -172,7 +170,7 @@ impl Outputs {
                 Action::Ask(question) => {
                     let (api, mailbox) = (self.api.clone(), self.mailbox.clone());
                     let ask =
-                        async move { mailbox.tell(Event::Answer(api.ask(&question).await)).await };
+                        async move { mailbox.tell(Event::Answer(api.ask(P::FAMILY, &question).await)).await };
                     self.runtime.spawn(ask);
                 }
                 Action::Work(job) => {

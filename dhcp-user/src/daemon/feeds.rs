@@ -16,7 +16,9 @@ use tokio_util::bytes::BytesMut;
 use tokio_util::codec::{Decoder, LinesCodec};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::family::Served;
 use super::mailbox::Mailbox;
+use crate::status::routes_of;
 
 pub(super) const PATH: &str = "/feed";
 /// A reader that falls this many lines behind what its socket holds loses its connection.
@@ -52,9 +54,9 @@ pub(super) fn body(feed: &broadcast::Sender<Line>) -> Body {
 }
 
 /// Listens to every sibling in `list`, as that changes.
-pub(super) async fn follow(
+pub(super) async fn follow<P: Served>(
     mut list: watch::Receiver<Vec<Listed>>,
-    mailbox: &Mailbox,
+    mailbox: Mailbox<P>,
 ) -> Result<()> {
     let client = Client::builder().no_proxy().redirect(redirect::Policy::none());
     let client = client.tls_certs_only([]).connect_timeout(PATIENCE).read_timeout(PATIENCE);
@@ -74,7 +76,7 @@ pub(super) async fn follow(
     }
 }
 
-async fn listen(client: Client, name: Name, mailbox: Mailbox) -> Result<()> {
+async fn listen<P: Served>(client: Client, name: Name, mailbox: Mailbox<P>) -> Result<()> {
     loop {
         let Err(error) = read(&client, &name, &mailbox).await;
         mailbox.tell(Event::Lost(name.clone(), error.to_string())).await?;
@@ -82,13 +84,14 @@ async fn listen(client: Client, name: Name, mailbox: Mailbox) -> Result<()> {
     }
 }
 
-async fn read(client: &Client, name: &Name, mailbox: &Mailbox) -> Result<Infallible> {
+async fn read<P: Served>(client: &Client, name: &Name, mailbox: &Mailbox<P>) -> Result<Infallible> {
     let broken = |error: reqwest::Error| {
         anyhow!("{}; check that it runs, and its --listen", anyhow!(error).root_cause())
     };
-    let mut response = client.get(format!("http://{name}{PATH}")).send().await.map_err(broken)?;
+    let url = format!("http://{name}{}{PATH}", routes_of(P::FAMILY));
+    let mut response = client.get(url).send().await.map_err(broken)?;
     let status = response.status();
-    ensure!(status != StatusCode::NOT_FOUND, "it has no feed; upgrade it");
+    ensure!(status != StatusCode::NOT_FOUND, P::FAMILY.pick("it has no feed; upgrade it", "it has no feed for IPv6; upgrade it, and give it an IPv6 --server-ip"));
     ensure!(status == StatusCode::OK, "HTTP {status}; check that this is a node's --listen");
 
     let garbled = || anyhow!("its feed cannot be read; check that this is a node's --listen");

@@ -1,6 +1,7 @@
 //! The listener. Every route only reads.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,19 +11,21 @@ use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
-use dhcp_engine::siblings::Line;
 use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
+use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{broadcast, watch};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tracing::debug;
 
 use super::feeds;
-use super::queries::Queries;
-use super::reporter::Reporter;
+use super::family::Served;
+use super::queries::{Queries, StatusReader};
+use super::service::Service;
+use super::services::Services;
+use crate::status::routes_of;
 use crate::history::MAX_CLIENTS;
 use crate::text::json_line;
 
@@ -53,24 +56,16 @@ pub(super) async fn listen(address: SocketAddr) -> Result<TcpListener> {
     })
 }
 
-pub(super) async fn serve(
-    listener: TcpListener,
-    reporter: Arc<Reporter>,
-    queries: Arc<Queries>,
-    feed: broadcast::Sender<Line>,
-) -> Result<()> {
-    let feed =
-        move || std::future::ready(([(header::CONTENT_TYPE, JSON_LINES)], feeds::body(&feed)));
+pub(super) async fn serve(listener: TcpListener, services: Arc<Services>, pin_path: PathBuf) -> Result<()> {
     let routes = Router::new()
+        .merge(services.ipv4.as_ref().map(family_routes).unwrap_or_default())
+        .merge(services.ipv6.as_ref().map(family_routes).unwrap_or_default())
         .route("/healthz", get(alive))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
-        .route(feeds::PATH, get(feed))
-        .with_state(reporter)
+        .with_state(services)
         .route("/status", get(status))
-        .route("/history/{*clients}", get(history))
-        .route("/prospects/{first}", get(prospects))
-        .with_state(queries);
+        .with_state(Arc::new(StatusReader::new(pin_path)));
     let mut open = Vec::<Connection>::new();
     loop {
         let Ok((stream, _)) =
@@ -90,6 +85,16 @@ pub(super) async fn serve(
     }
 }
 
+fn family_routes<P: Served>(service: &Service<P>) -> Router<Arc<Services>> {
+    let (feed, base) = (service.feed.clone(), routes_of(P::FAMILY));
+    let feed = move || std::future::ready(([(header::CONTENT_TYPE, JSON_LINES)], feeds::body(&feed)));
+    Router::new()
+        .route(&format!("{base}{}", feeds::PATH), get(feed))
+        .route(&format!("{base}/history/{{*clients}}"), get(history))
+        .route(&format!("{base}/prospects/{{first}}"), get(prospects))
+        .with_state(service.queries.clone())
+}
+
 /// The one that has been idle longest. If most are busy, that would be a newcomer whose request is
 /// still on its way, so then it is the oldest.
 fn least_needed(open: &[Connection]) -> usize {
@@ -106,7 +111,7 @@ impl Connection {
         let (noted, activity) = watch::channel(now(false));
         let routes = TowerToHyperService::new(routes);
         let answer = service_fn(move |request: hyper::Request<_>| {
-            let goes_on = request.uri().path() == feeds::PATH;
+            let goes_on = request.uri().path().ends_with(feeds::PATH);
             noted.send_replace(now(true));
             let (response, noted) = (routes.call(request), noted.clone());
             async move {
@@ -123,29 +128,29 @@ impl Connection {
     }
 }
 
-/// An answer shows that the forwarder is not stuck.
-async fn alive(State(reporter): State<Arc<Reporter>>) -> impl IntoResponse {
-    reporter.mailbox.inspect(|_, _| "ok\n").await.map_err(failure)
+/// An answer shows that no forwarder is stuck.
+async fn alive(State(services): State<Arc<Services>>) -> impl IntoResponse {
+    services.are_alive().await.map(|()| "ok\n").map_err(failure)
 }
 
-async fn ready(State(reporter): State<Arc<Reporter>>) -> impl IntoResponse {
-    match reporter.unready().await.map_err(failure)? {
+async fn ready(State(services): State<Arc<Services>>) -> impl IntoResponse {
+    match services.unready().await.map_err(failure)? {
         None => Ok("ready\n"),
         Some(cause) => Err((StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {cause}\n"))),
     }
 }
 
-async fn scrape(State(reporter): State<Arc<Reporter>>) -> impl IntoResponse {
-    let text = reporter.metrics().await.map_err(failure);
+async fn scrape(State(services): State<Arc<Services>>) -> impl IntoResponse {
+    let text = services.metrics().await.map_err(failure);
     text.map(|text| ([(header::CONTENT_TYPE, OPEN_METRICS)], text))
 }
 
-async fn status(State(queries): State<Arc<Queries>>) -> impl IntoResponse {
-    as_json(queries.status().await)
+async fn status(State(reader): State<Arc<StatusReader>>) -> impl IntoResponse {
+    as_json(reader.status().await)
 }
 
-async fn history(
-    State(queries): State<Arc<Queries>>,
+async fn history<P: Served>(
+    State(queries): State<Arc<Queries<P>>>,
     Path(clients): Path<String>,
 ) -> impl IntoResponse {
     let clients: Result<_, &str> = clients.split(',').take(MAX_CLIENTS).map(str::parse).collect();
@@ -153,9 +158,9 @@ async fn history(
     as_json(queries.history(clients).await.and_then(|recalled| Ok(json_line(&recalled)?)))
 }
 
-async fn prospects(
-    State(queries): State<Arc<Queries>>,
-    Path(first): Path<Ipv4Addr>,
+async fn prospects<P: Served>(
+    State(queries): State<Arc<Queries<P>>>,
+    Path(first): Path<IpAddr>,
 ) -> impl IntoResponse {
     as_json(queries.prospects(first).await.and_then(|page| Ok(json_line(&page)?)))
 }

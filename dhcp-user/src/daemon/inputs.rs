@@ -1,12 +1,12 @@
 //! What the daemon is told from outside: the resources, where Kea is, and who the siblings are.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use dhcp_datapath::sockets::own_address_towards;
-use dhcp_engine::Event;
+use dhcp_engine::{Event, Family};
 use dhcp_engine::kea::{Endpoint, Peers, Server};
 use dhcp_engine::publish::Coverage;
 use dhcp_engine::siblings::{Listed, MAX_SIBLINGS};
@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{info, warn};
 
 use super::Args;
+use super::family::Served;
 use super::mailbox::Mailbox;
 use crate::kea::Address;
 use crate::kubernetes::{self, orders::FleetOrders, peers::Search, resources::Watched};
@@ -28,7 +29,7 @@ const FIRST_LIST: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Located {
-    addresses: Vec<Ipv4Addr>,
+    addresses: Vec<IpAddr>,
     /// Kubernetes reports one of them ready, as of now.
     reported_ready: bool,
 }
@@ -59,7 +60,7 @@ impl Inputs {
         };
         Ok(Self {
             resources: resources.map(|read| project(read, |resources| Some(resources.clone()))),
-            peers: follow_hosts(args.kea.clone()).await,
+            peers: follow_hosts(Family::V4, args.kea.clone()).await,
             siblings: given_siblings(args),
             cure_for_unknown_siblings: "name the other nodes with --sibling, or give --alone"
                 .into(),
@@ -75,12 +76,6 @@ impl Inputs {
         let kubernetes::Args { namespace, kea_service, state_dir, .. } = args.kubernetes.clone();
         let client = kubernetes::connect().await?;
         let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
-        info!("watching the resources in namespace {namespace}");
-        let enough = Instant::now() + FIRST_LIST;
-        let mut watched = kubernetes::resources::watch(&client, &namespace, args.cluster.clone());
-        let (findings, for_events) = watch::channel(Vec::new());
-        tokio::spawn(kubernetes::events::report(client.clone(), for_events));
-
         let siblings = if args.alone || !args.sibling.is_empty() {
             given_siblings(args)
         } else {
@@ -95,6 +90,27 @@ impl Inputs {
         let orders = kubernetes::orders::follow(client.clone(), client.default_namespace());
         let orders_namespace = Some(client.default_namespace().to_owned());
 
+        let without_resources = Self {
+            resources: None,
+            peers: watch::channel(Located::default()).1,
+            siblings,
+            cure_for_unknown_siblings,
+            orders,
+            orders_namespace,
+            findings: watch::Sender::default(),
+            watches_expired: watch::channel(0).1,
+            troubles: Vec::new(),
+        };
+        if args.served(Family::V4).is_empty() {
+            return Ok(without_resources);
+        }
+
+        info!("watching the resources in namespace {namespace}");
+        let enough = Instant::now() + FIRST_LIST;
+        let mut watched = kubernetes::resources::watch(&client, &namespace, args.cluster.clone());
+        let (findings, for_events) = watch::channel(Vec::new());
+        tokio::spawn(kubernetes::events::report(client.clone(), for_events));
+
         let mut troubles = vec![project(watched.clone(), |watched| watched.findings.clone())];
         let peers = if args.kea.is_empty() {
             let (cluster, memory) =
@@ -103,36 +119,46 @@ impl Inputs {
             let found = search.follow().await;
             troubles.push(project(found.clone(), |found| Vec::from_iter(found.finding.clone())));
             project(found, |found| Located {
-                addresses: found.addresses.clone(),
+                addresses: found.addresses.iter().copied().map(IpAddr::from).collect(),
                 reported_ready: found.ready,
             })
         } else {
-            follow_hosts(args.kea.clone()).await
+            follow_hosts(Family::V4, args.kea.clone()).await
         };
         let heard = |watched: &Watched| watched.resources.is_some() || !watched.findings.is_empty();
         let _ = timeout_at(enough, watched.wait_for(heard)).await;
         let watches_expired = project(watched.clone(), |watched| watched.expiries);
         let resources = Some(project(watched, |watched| watched.resources.clone()));
-        Ok(Self {
-            resources,
-            peers,
-            siblings,
-            cure_for_unknown_siblings,
-            orders,
-            orders_namespace,
-            findings,
-            watches_expired,
-            troubles,
-        })
+        Ok(Self { resources, peers, findings, watches_expired, troubles, ..without_resources })
     }
 
-    /// Tells the engine the inputs as they are now. The future that it gives goes on doing so.
-    pub async fn tell<'a>(
-        &self,
-        mailbox: &'a Mailbox,
-        apis: &'a [Address],
-    ) -> Result<impl Future<Output = Result<()>> + use<'a>> {
-        let (mut resources, mut located) = (self.resources.clone(), self.peers.clone());
+    /// DHCPv6 has the same siblings and orders, and no resources.
+    pub async fn for_ipv6(&self, args: &Args) -> Self {
+        Self {
+            resources: None,
+            peers: follow_hosts(Family::V6, args.kea6.clone()).await,
+            siblings: self.siblings.clone(),
+            cure_for_unknown_siblings: self.cure_for_unknown_siblings.clone(),
+            orders: self.orders.clone(),
+            orders_namespace: self.orders_namespace.clone(),
+            findings: watch::Sender::default(),
+            watches_expired: watch::channel(0).1,
+            troubles: Vec::new(),
+        }
+    }
+
+    /// Tells the engine the inputs, and goes on doing so.
+    pub fn tell<P: Served>(&self, mailbox: Mailbox<P>, apis: Vec<Address>) -> impl Future<Output = Result<()>> + use<P> {
+        let (resources, located) = (self.resources.clone(), self.peers.clone());
+        async move { Self::follow(resources, located, &mailbox, &apis).await }
+    }
+
+    async fn follow<P: Served>(
+        mut resources: Option<watch::Receiver<Option<Arc<Resources>>>>,
+        mut located: watch::Receiver<Located>,
+        mailbox: &Mailbox<P>,
+        apis: &[Address],
+    ) -> Result<()> {
         if let Some(resources) = &mut resources {
             mailbox.tell(coverage(resources)).await?;
         }
@@ -157,19 +183,17 @@ impl Inputs {
             }
             anyhow::bail!("Kea's addresses are no longer followed")
         };
-        Ok(async move {
-            tokio::select! {
-                result = follow_resources => result,
-                result = follow_peers => result,
-            }
-        })
+        tokio::select! {
+            result = follow_resources => result,
+            result = follow_peers => result,
+        }
     }
 
     pub fn has_local_kea(&self) -> bool {
         peers(&mut self.peers.clone(), &[]).servers.iter().any(Server::is_local)
     }
 
-    pub fn is_kea(&self, address: Ipv4Addr) -> bool {
+    pub fn is_kea(&self, address: IpAddr) -> bool {
         self.peers.borrow().addresses.contains(&address)
     }
 
@@ -182,7 +206,7 @@ impl Inputs {
     }
 }
 
-fn coverage(resources: &mut watch::Receiver<Option<Arc<Resources>>>) -> Event<'static> {
+fn coverage<C>(resources: &mut watch::Receiver<Option<Arc<Resources>>>) -> Event<'static, C> {
     Event::Resources(
         resources.borrow_and_update().clone().map_or(Coverage::Unknown, Coverage::Only),
     )
@@ -195,7 +219,7 @@ fn peers(located: &mut watch::Receiver<Located>, given: &[Address]) -> Peers {
         [] => addresses.iter().map(|&address| Address::beside(address)).collect(),
         given => given.to_vec(),
     };
-    let server = |(place, &address): (usize, &Ipv4Addr)| {
+    let server = |(place, &address): (usize, &IpAddr)| {
         let in_same_place = apis.get(place).filter(|_| apis.len() == addresses.len());
         Server {
             address,
@@ -230,36 +254,33 @@ where
 }
 
 /// Resolves `--kea`, and goes on doing so. A name that stops resolving keeps its addresses.
-async fn follow_hosts(hosts: Vec<String>) -> watch::Receiver<Located> {
+async fn follow_hosts(family: Family, hosts: Vec<String>) -> watch::Receiver<Located> {
     let mut known = vec![None; hosts.len()];
-    let (sender, receiver) = watch::channel(resolve(&hosts, &mut known).await);
+    let (sender, receiver) = watch::channel(resolve(family, &hosts, &mut known).await);
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(RESOLVE_EVERY).await;
-            let peers = resolve(&hosts, &mut known).await;
+            let peers = resolve(family, &hosts, &mut known).await;
             sender.send_if_modified(|before| std::mem::replace(before, peers) != *before);
         }
     });
     receiver
 }
 
-async fn resolve(hosts: &[String], known: &mut [Option<Vec<Ipv4Addr>>]) -> Located {
-    let ipv4 = |address| match address {
-        SocketAddr::V4(address) => Some(*address.ip()),
-        SocketAddr::V6(_) => None,
-    };
+async fn resolve(family: Family, hosts: &[String], known: &mut [Option<Vec<IpAddr>>]) -> Located {
+    let flag = family.kea_flag();
     for (host, known) in hosts.iter().zip(known.iter_mut()) {
-        match tokio::net::lookup_host((host.as_str(), 0)).await {
+        match tokio::net::lookup_host((host.trim_matches(['[', ']']), 0)).await {
             Ok(found) => {
-                let mut found: Vec<_> = found.filter_map(ipv4).collect();
+                let mut found: Vec<_> = found.map(|it| it.ip()).filter(|&it| Family::of(it) == family).collect();
                 found.sort_unstable();
                 if found.is_empty() && known.as_ref() != Some(&found) {
-                    warn!("--kea {host} has no IPv4 address. Give the one that Kea serves DHCP on");
+                    warn!("{flag} {host} has no {family} address. Give the one that Kea serves DHCP on");
                 }
                 *known = Some(found);
             }
             Err(error) if known.is_none() => {
-                warn!("--kea {host}: {error}. Give an address or a host name, without a port");
+                warn!("{flag} {host}: {error}. Give an address or a host name, without a port");
                 *known = Some(Vec::new());
             }
             Err(_) => {}

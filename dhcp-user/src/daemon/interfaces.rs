@@ -1,6 +1,6 @@
 //! Keeps the program attached and a socket open on each interface, as interfaces come and go.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,14 +8,14 @@ use anyhow::{Context, Result, bail, ensure};
 use dhcp_datapath::netlink::{Interface, Netlink};
 use dhcp_datapath::{Attachment, Datapath, NodeMaps, XdpMode};
 use dhcp_ebpf::maps::{self, MAX_INTERFACES, OnLinkKey};
-use dhcp_engine::Event;
+use dhcp_engine::{Family, address};
 use tokio::sync::{Notify, watch};
 use tracing::{error, info, warn};
 use zerocopy::FromZeros;
 
 use super::Args;
-use super::mailbox::Mailbox;
 use super::port::{Port, Seen};
+use super::services::Services;
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 
@@ -45,19 +45,28 @@ pub(super) async fn choose(netlink: &Netlink, given: &[String]) -> Result<Vec<St
     Ok(names)
 }
 
+/// What the reports say of the interfaces.
+#[derive(Default)]
+pub(super) struct Observed {
+    pub attachments: Vec<Attachment>,
+    /// The served addresses that no interface has.
+    pub unassigned: Vec<IpAddr>,
+}
+
+pub(super) type Observer = watch::Sender<Observed>;
+pub(super) type Observations = watch::Receiver<Observed>;
+
 pub(super) struct Keeper<'a> {
     args: &'a Args,
     netlink: Netlink,
     datapath: Datapath,
     maps: NodeMaps,
-    mailbox: &'a Mailbox,
+    services: &'a Services,
     ports: Vec<Port>,
     /// As the engine was last told them, or as an earlier daemon left them.
     served_on: [maps::Interface; MAX_INTERFACES],
     check_now: Arc<Notify>,
-    attachments: watch::Sender<Vec<Attachment>>,
-    /// The served addresses that no interface has.
-    unassigned: watch::Sender<Vec<Ipv4Addr>>,
+    observer: Observer,
 }
 
 impl<'a> Keeper<'a> {
@@ -67,39 +76,35 @@ impl<'a> Keeper<'a> {
         names: Vec<String>,
         netlink: Netlink,
         datapath: Datapath,
-        mailbox: &'a Mailbox,
+        services: &'a Services,
+observer: Observer,
     ) -> Result<Self> {
         let maps = datapath.node_maps()?;
+        let last = if services.ipv4.is_some() { datapath.node_maps()? } else { datapath.node_maps6()? };
         let mut keeper = Self {
-            served_on: maps.control()?.interfaces,
+            served_on: last.control()?.interfaces,
             ports: names.into_iter().map(Port::new).collect(),
             check_now: Arc::default(),
-            attachments: watch::Sender::default(),
-            unassigned: watch::Sender::default(),
+observer,
             args,
             netlink,
             datapath,
             maps,
-            mailbox,
+services,
         };
         keeper.check(true, false).await?;
         Ok(keeper)
     }
 
-    pub fn attachments(&self) -> watch::Receiver<Vec<Attachment>> {
-        self.attachments.subscribe()
-    }
-
-    pub fn unassigned(&self) -> watch::Receiver<Vec<Ipv4Addr>> {
-        self.unassigned.subscribe()
-    }
-
-    /// Requests wait in the sockets until this starts. `synced` says that a sync has completed.
-    pub async fn run(mut self, mut synced: watch::Receiver<bool>) -> Result<()> {
+    /// Requests wait in the sockets until this starts.
+    pub async fn run(mut self) -> Result<()> {
+        let ipv6 = self.services.ipv6.as_ref().map(|it| &it.syncs);
+        let synced = self.services.ipv4.as_ref().map(|it| &it.syncs).or(ipv6);
+        let mut synced = synced.context("no address is served")?.clone();
         loop {
             for (place, port) in self.ports.iter_mut().enumerate() {
-                if let Some(listener) = port.unsent.take() {
-                    self.mailbox.listen(place, listener).await?;
+                for (family, listener) in port.unsent.drain(..) {
+                    self.services.listen(family, place, listener).await?;
                 }
             }
             tokio::select! {
@@ -134,7 +139,7 @@ impl<'a> Keeper<'a> {
         let (assigned, mut unassigned) =
             (self.netlink.addresses().await?, self.args.server_ip.clone());
         unassigned.retain(|address| !assigned.contains(address));
-        self.unassigned.send_replace(unassigned);
+        self.observer.send_modify(|observed| observed.unassigned = unassigned);
 
         let waits = self.datapath.replaces_other_layout && !has_synced;
         if !waits && !self.datapath.is_pinned() {
@@ -160,8 +165,9 @@ impl<'a> Keeper<'a> {
                 }
             });
         }
-        self.mailbox.tell(Event::Attached(attachments.iter().any(|it| it.mode.is_some()))).await?;
-        let before = self.attachments.send_replace(attachments.clone());
+        self.services.set_attached(attachments.iter().any(|it| it.mode.is_some())).await?;
+        let before = self.observer.borrow().attachments.clone();
+self.observer.send_modify(|observed| observed.attachments = attachments.clone());
         attachments.iter().filter(|new| !before.contains(new)).for_each(log);
         Ok(())
     }
@@ -198,7 +204,7 @@ impl<'a> Keeper<'a> {
         let mut served_on = [maps::Interface::new_zeroed(); MAX_INTERFACES];
         let keeps_tc = matches!(self.args.xdp_mode, XdpMode::Auto | XdpMode::Tc);
         for ((port, seen), entry) in self.ports.iter_mut().zip(found).zip(&mut served_on) {
-            port.listen(seen.as_ref(), &self.check_now)?;
+            port.listen(seen.as_ref(), &self.args.server_ip, &self.check_now)?;
             let Some(Seen { interface, hooks, strips_tags, bonds, .. }) = seen else { continue };
             *entry = maps::Interface {
                 index: interface.index,
@@ -210,8 +216,7 @@ impl<'a> Keeper<'a> {
         let on_link = self.on_link_entries(found).await?;
         self.maps.set_on_link(&on_link)?;
         self.served_on = served_on;
-        self.mailbox.tell(Event::Interfaces { served_on, on_link }).await?;
-        self.mailbox.inspect(|_, _| ()).await
+self.services.set_interfaces(served_on, &on_link).await
     }
 
     async fn on_link_entries(
@@ -224,8 +229,9 @@ impl<'a> Keeper<'a> {
             if args.on_link {
                 let own = self
                     .netlink
-                    .address(interface.index, |address| !args.server_ip.contains(&address));
-                vlans.push((0, own.await?.unwrap_or(args.server_ip[0])));
+                    .address(interface.index, |address| !args.server_ip.contains(&address.into()));
+let served = args.served(Family::V4).first().copied().map(address::v4).unwrap_or_default();
+                vlans.push((0, own.await?.unwrap_or(served.into())));
             }
             entries.extend(vlans.into_iter().map(|(vlan, address)| {
                 (OnLinkKey { interface: interface.index, vlan: vlan.into() }, address.octets())

@@ -2,7 +2,7 @@
 //! never text from the network.
 
 use anyhow::Result;
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::text::encode_registry;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -30,8 +30,8 @@ type Labels = Vec<(&'static str, String)>;
 type FloatGauge = Gauge<f64, std::sync::atomic::AtomicU64>;
 
 pub(super) fn render(observed: &Observed, maps: &NodeMaps, extras: Extras) -> Result<String> {
-    let &Observed { report, now, deadline, outlook } = observed;
-    let mut out = Metrics(Registry::with_prefix("dhcp_fastpath"));
+    let &Observed { family, report, now, deadline, outlook } = observed;
+    let mut out = Metrics(Registry::with_prefix(family.pick("dhcp_fastpath", "dhcp_fastpath_ipv6")));
 
     let counters = maps.counters()?;
     out.counter("hits", "Requests that the kernel answered", counters[&Ok(())]);
@@ -112,7 +112,7 @@ pub(super) fn render(observed: &Observed, maps: &NodeMaps, extras: Extras) -> Re
     subnets(&mut out, &report.subnets);
 
     let mut text = String::new();
-    encode(&mut text, &out.0)?;
+    encode_registry(&mut text, &out.0)?;
     Ok(text)
 }
 
@@ -178,7 +178,7 @@ fn subnets(out: &mut Metrics, subnets: &[SubnetReport]) {
     // The alert on a full pool must fire whatever else keeps the subnet from holds.
     let is_crowded: Test = |subnet| {
         subnet.no_holds == Some(NoHolds::PoolTooFull)
-            || subnet.pools.taken * 5 > subnet.pools.size * 4
+            || subnet.pools.taken as f64 > subnet.pools.size as f64 * 0.8
     };
     let mut ranked = Vec::from_iter(subnets);
     ranked.sort_by_key(|subnet| !(drifts(subnet) || is_crowded(subnet) || is_forwarded(subnet)));
@@ -274,7 +274,7 @@ mod tests {
 
         subnets(&mut out, &Vec::from_iter((0..16_000).map(subnet)));
 
-        encode(&mut text, &out.0).unwrap();
+        encode_registry(&mut text, &out.0).unwrap();
         let count = |name: &str| text.matches(&format!("\n{name}{{")).count();
         assert_eq!(
             ["subnet_served", "subnet_drift", "pool_addresses"].map(count),

@@ -10,6 +10,7 @@ use dhcp_ebpf::maps::Order;
 use dhcp_engine::Event;
 use tokio::sync::watch;
 
+use super::family::Served;
 use super::mailbox::Mailbox;
 use crate::kubernetes::orders::FleetOrders;
 
@@ -17,10 +18,10 @@ const EVERY: Duration = Duration::from_millis(100);
 
 /// Tells the engine of a bypass that is on, which it must know before it writes `control`. The future
 /// that it gives follows the orders from then on.
-pub(super) async fn tell(
+pub(super) async fn tell<P: Served>(
     mut orders: Orders,
     fleet: watch::Receiver<FleetOrders>,
-    mailbox: &Mailbox,
+    mailbox: Mailbox<P>,
 ) -> Result<impl Future<Output = Result<()>>> {
     let (mut bypass, mut sync) = (orders.get(Order::Bypass)? != 0, orders.get(Order::Sync)?);
     mailbox.tell(Event::Bypass(bypass)).await?;

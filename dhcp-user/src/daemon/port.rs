@@ -1,5 +1,6 @@
 //! One `--interface`: its socket, its attachment, and what speaks against XDP there.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -7,6 +8,7 @@ use anyhow::{Context, Result};
 use dhcp_datapath::netlink::{Interface, Netlink};
 use dhcp_datapath::sockets::{Requests, Selector};
 use dhcp_datapath::{Attachment, Datapath, Drawback, Hooks, XdpMode};
+use dhcp_engine::Family;
 use tokio::sync::Notify;
 
 use super::driver::{Listener, Tags};
@@ -14,11 +16,11 @@ use super::driver::{Listener, Tags};
 #[derive(Default)]
 pub(super) struct Port {
     pub name: String,
-    /// A change of socket that the driver has yet to get.
-    pub unsent: Option<Option<Listener>>,
+    /// The changes of socket that the drivers have yet to get.
+    pub unsent: Vec<(Family, Option<Listener>)>,
     /// The index that its socket listens on, or 0.
     index: u32,
-    selector: Option<Selector>,
+    selectors: Vec<Selector>,
     tags: Arc<Tags>,
     /// The last attachment, and what it left on the hooks.
     attached: Option<(Attachment, Hooks)>,
@@ -46,22 +48,27 @@ impl Port {
         self.tags.seen.load(Ordering::Relaxed)
     }
 
-    pub fn listen(&mut self, seen: Option<&Seen>, check_now: &Arc<Notify>) -> Result<()> {
+    pub fn listen(&mut self, seen: Option<&Seen>, served: &[IpAddr], check_now: &Arc<Notify>) -> Result<()> {
         let index = seen.map_or(0, |seen| seen.interface.index);
         let has_tc = seen.is_some_and(|seen| seen.hooks.has_tc());
         if index != self.index {
-            let opened = seen.map(|_| Requests::open(index, has_tc)).transpose();
-            let (requests, selector) =
-                opened.with_context(|| format!("cannot listen on {}", self.name))?.unzip();
             let tags = Arc::new(Tags { seen: false.into(), first_seen: check_now.clone() });
-            self.unsent = Some(requests.map(|requests| Listener { requests, tags: tags.clone() }));
-            (self.index, self.selector, self.tags, self.attached) = (index, selector, tags, None);
+            let (mut unsent, mut selectors) = (Vec::new(), Vec::new());
+            for family in std::collections::BTreeSet::from_iter(served.iter().copied().map(Family::of)) {
+                let opened = seen.map(|_| Requests::open(index, family, served, has_tc)).transpose();
+                let (requests, selector) =
+                    opened.with_context(|| format!("cannot listen on {}", self.name))?.unzip();
+                unsent.push((family, requests.map(|requests| Listener { requests, tags: tags.clone() })));
+                selectors.extend(selector);
+            }
+            (self.unsent, self.selectors) = (unsent, selectors);
+            (self.index, self.tags, self.attached) = (index, tags, None);
         }
         self.select(has_tc)
     }
 
     fn select(&mut self, has_tc: bool) -> Result<()> {
-        let selected = self.selector.as_mut().map_or(Ok(()), |selector| selector.select(has_tc));
+        let selected = self.selectors.iter_mut().try_for_each(|selector| selector.select(has_tc));
         selected.with_context(|| format!("cannot listen on {}", self.name))
     }
 

@@ -2,41 +2,43 @@
 //! finding. Whoever has seen something over HTTP finds it in `status` too.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
 use dhcp_datapath::sockets::addresses_with_server_port;
-use dhcp_datapath::{Attachment, NodeMaps};
+use dhcp_datapath::NodeMaps;
 use dhcp_ebpf::reason::Outcome;
 use dhcp_engine::history::UnansweredClient;
-use dhcp_engine::{Instant, Snapshot, Unready};
+use dhcp_engine::{Family, Instant, Snapshot};
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{Mutex, watch};
-use tracing::warn;
+use tracing::{Span, warn};
 use tracing_appender::non_blocking::ErrorCounter;
 
+use super::family::Served;
 use super::inputs::Inputs;
+use super::interfaces::Observations;
 use super::mailbox::Mailbox;
 use super::metrics::{self, Extras};
 use crate::report::{Report, Unanswered};
-use crate::text::{Plain, colon_hex, message_kind};
+use crate::text::{Plain, colon_hex, message_kind_of};
 
 const EVERY: Duration = Duration::from_secs(1);
 /// A scrape has the forwarder look at every lease. This keeps a flood of them to 2% of its time.
 const SCRAPE_PAUSE_A_LEASE: Duration = Duration::from_nanos(500);
 const UNANSWERED_LISTED: usize = 32;
 
-pub(super) struct Reporter {
-    pub mailbox: Mailbox,
+pub(super) struct Reporter<P: Served> {
+    pub mailbox: Mailbox<P>,
     pub inputs: Inputs,
     pub listen: SocketAddr,
     /// The served addresses, if the daemon answers broadcasts and has left port 67 to others.
-    pub shares_link_as: Option<Vec<Ipv4Addr>>,
-    pub unassigned: watch::Receiver<Vec<Ipv4Addr>>,
-    pub attachments: watch::Receiver<Vec<Attachment>>,
+    pub shares_link_as: Option<Vec<IpAddr>>,
+    pub observations: Observations,
+    pub span: Span,
     pub forward_seconds: Histogram,
     pub log_lines_dropped: ErrorCounter,
     /// One report is made at a time, however many are asked for.
@@ -72,6 +74,7 @@ impl Desk {
 }
 
 pub(super) struct Observed<'a> {
+    pub family: Family,
     pub report: &'a Report,
     pub now: Instant,
     pub deadline: Instant,
@@ -79,21 +82,21 @@ pub(super) struct Observed<'a> {
     pub outlook: (usize, Duration),
 }
 
-impl Reporter {
+impl<P: Served> Reporter<P> {
     /// `syncs` changes at the end of each.
-    pub async fn run(self: &Arc<Self>, mut syncs: watch::Receiver<bool>) -> Result<()> {
+    pub async fn run(self: Arc<Self>, mut syncs: watch::Receiver<bool>) -> Result<()> {
         loop {
             self.report(|_, _| ()).await?;
             let _ = tokio::time::timeout(EVERY, syncs.changed()).await;
         }
     }
 
-    pub async fn unready(self: &Arc<Self>) -> Result<Option<Unready>> {
-        let unready = self.mailbox.inspect(|engine, _| engine.unready()).await?;
+    pub async fn unready(self: &Arc<Self>) -> Result<Option<String>> {
+        let mut unready = self.mailbox.inspect(|engine, _| engine.unready()).await?;
         if unready.is_none() != self.reported_ready.load(Ordering::Relaxed) {
-            return self.report(|snapshot, _| snapshot.unready).await;
+            unready = self.report(|snapshot, _| snapshot.unready).await?;
         }
-        Ok(unready)
+        Ok(unready.map(|cause| format!("{}{cause}", P::FAMILY.pick("", "IPv6: "))))
     }
 
     pub async fn metrics(self: &Arc<Self>) -> Result<String> {
@@ -114,7 +117,7 @@ impl Reporter {
             desk,
             snapshot,
             move |&Snapshot { now, deadline, .. }, Desk { maps, last, .. }| {
-                metrics::render(&Observed { report: last, now, deadline, outlook }, maps, extras)
+                metrics::render(&Observed { family: P::FAMILY, report: last, now, deadline, outlook }, maps, extras)
             },
         )
         .await?
@@ -138,6 +141,7 @@ impl Reporter {
     ) -> Result<T> {
         let reporter = self.clone();
         let write = move || {
+let _in_span = reporter.span.enter();
             let last_missed_ms = desk.last_missed(snapshot.now);
             reporter.file(Report { last_missed_ms, ..reporter.in_words(&snapshot) }, &mut desk);
             then(&snapshot, &desk)
@@ -147,7 +151,7 @@ impl Reporter {
 
     fn in_words(&self, snapshot: &Snapshot) -> Report {
         let subnets = snapshot.subnets();
-        let unassigned = self.unassigned.borrow().clone();
+        let unassigned = self.observations.borrow().unassigned.clone();
         let astray = snapshot.unreached.iter().filter(|it| unassigned.contains(it)).map(|address| {
             format!(
                 "--server-ip {address} is on no interface, and no request has come to it; check it for a \
@@ -167,7 +171,7 @@ impl Reporter {
             not_ready: snapshot.unready.map(|cause| cause.to_string()),
             max_leases: snapshot.max_leases,
             miss_limit: snapshot.miss_limit,
-            interfaces: self.attachments.borrow().clone(),
+            interfaces: self.observations.borrow().attachments.clone(),
             peers: snapshot.peers.clone(),
             in_touch: snapshot.in_touch,
             siblings: snapshot.siblings.clone(),
@@ -188,7 +192,7 @@ impl Reporter {
 
     fn rivals(&self) -> Vec<String> {
         let Some(served) = &self.shares_link_as else { return Vec::new() };
-        let mut others = addresses_with_server_port();
+        let mut others = Vec::from_iter(addresses_with_server_port().into_iter().map(IpAddr::from));
         others.retain(|&address| !served.contains(&address) && !self.inputs.is_kea(address));
         let warn = |address| {
             format!(
@@ -220,10 +224,11 @@ impl Reporter {
 
 fn in_words(client: &UnansweredClient) -> Unanswered {
     Unanswered {
-        mac: colon_hex(&client.mac),
+        mac: client.client.mac().map(|mac| colon_hex(&mac)).unwrap_or_default(),
+duid: client.client.duid().map(colon_hex),
         address: client.address,
         relay: client.relay,
-        message: message_kind(client.kind),
+        message: message_kind_of(client.client, client.kind),
         asked_ms: client.asked,
         requests: client.requests,
         cause: client.cause.into(),

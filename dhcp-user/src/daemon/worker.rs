@@ -3,20 +3,20 @@
 use std::sync::mpsc;
 
 use anyhow::Result;
-use dhcp_config::site::Tables;
-use dhcp_datapath::{ConfigMaps, NodeMaps, memory};
+use dhcp_datapath::{NodeMaps, memory};
 use dhcp_engine::Event;
 use dhcp_engine::publish::{ConfigStore, Job};
 
+use super::family::{Served, TablesOf};
 use super::mailbox::Mailbox;
 
-pub(super) struct Worker {
-    pub config_maps: ConfigMaps,
+pub(super) struct Worker<P: Served> {
+    pub config_maps: P::ConfigMaps,
     pub maps: NodeMaps,
 }
 
-impl Worker {
-    pub fn run(mut self, jobs: mpsc::Receiver<Job>, mailbox: &Mailbox) -> Result<()> {
+impl<P: Served> Worker<P> {
+    pub fn run(mut self, jobs: mpsc::Receiver<Job<P::Config>>, mailbox: &Mailbox<P>) -> Result<()> {
         for job in jobs {
             if let Some(done) = job.run(&mut self) {
                 mailbox.tell_blocking(Event::Done(done))?;
@@ -27,10 +27,10 @@ impl Worker {
     }
 }
 
-impl ConfigStore for Worker {
-    fn write(&mut self, tables: &Tables, generation: u32) -> Result<()> {
+impl<P: Served> ConfigStore<TablesOf<P>> for Worker<P> {
+    fn write(&mut self, tables: &TablesOf<P>, generation: u32) -> Result<()> {
         self.config_maps.write(tables, generation)?;
-        self.maps.retain_subnet_counters(|id| tables.subnets.contains_key(&id));
+        self.maps.retain_subnet_counters(|id| P::has_subnet(tables, id));
         Ok(())
     }
 

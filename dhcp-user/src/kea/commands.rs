@@ -1,6 +1,6 @@
 //! The commands that the daemon sends.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
@@ -8,8 +8,8 @@ use dhcp_config::running::with_version;
 use dhcp_engine::kea::{
     Answer, Command, Counters, Endpoint, Failure, KeaClock, PeerStatus, Question,
 };
-use dhcp_engine::leases::KeaLease;
-use dhcp_engine::{Instant, Seconds};
+use dhcp_engine::leases::{Ia, KeaLease};
+use dhcp_engine::{Family, Instant, Seconds};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -38,12 +38,17 @@ struct Page {
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct StoredLease {
-    ip_address: Ipv4Addr,
+    ip_address: IpAddr,
     subnet_id: u32,
     #[serde(default)]
     hw_address: String,
-    #[serde(default)]
+    #[serde(default, alias = "duid")]
     client_id: String,
+    iaid: Option<u32>,
+    #[serde(default, rename = "type")]
+    kind: String,
+    #[serde(default)]
+    prefix_len: u8,
     #[serde(default)]
     hostname: String,
     cltt: i64,
@@ -52,11 +57,11 @@ struct StoredLease {
 }
 
 impl Api {
-    pub async fn ask(&self, question: &Question) -> Answer {
-        let (request, timeout) = (request(question.command), question.timeout);
+    pub async fn ask(&self, family: Family, question: &Question) -> Answer {
+        let (request, timeout) = (request(family, question.command), question.timeout);
         let call = async {
             let version = match question.command {
-                Command::Config => self.version(&question.peer).await.unwrap_or_default(),
+                Command::Config => self.version(family, &question.peer).await.unwrap_or_default(),
                 _ => String::new(),
             };
             (self.call(&question.peer, &request).await, version)
@@ -77,30 +82,30 @@ impl Api {
     }
 
     /// A proxy may refuse this command and allow the others. The config is then judged by itself.
-    async fn version(&self, peer: &Endpoint) -> Option<String> {
-        let response = self.call(peer, &named("version-get")).await.ok()?;
+    async fn version(&self, family: Family, peer: &Endpoint) -> Option<String> {
+        let response = self.call(peer, &named(family, "version-get")).await.ok()?;
         let Envelope { result, text, .. } = Envelope::open(&response.body).ok()?;
         (result == SUCCESS).then(|| text.chars().take(60).collect())
     }
 }
 
-fn named(command: &str) -> Value {
-    json!({ "command": command, "service": ["dhcp4"] })
+fn named(family: Family, command: &str) -> Value {
+    json!({ "command": command, "service": [family.pick("dhcp4", "dhcp6")] })
 }
 
-fn request(command: Command) -> Value {
+fn request(family: Family, command: Command) -> Value {
     match command {
-        Command::Status(_) => named("status-get"),
-        Command::Config => named("config-get"),
-        Command::Counters { only_acks: false } => named("statistic-get-all"),
+        Command::Status(_) => named(family, "status-get"),
+        Command::Config => named(family, "config-get"),
+        Command::Counters { only_acks: false } => named(family, "statistic-get-all"),
         Command::Counters { only_acks: true } => {
-            let mut request = named("statistic-get");
-            request["arguments"] = json!({ "name": "pkt4-ack-sent" });
+            let mut request = named(family, "statistic-get");
+            request["arguments"] = json!({ "name": family.pick("pkt4-ack-sent", "pkt6-reply-sent") });
             request
         }
         Command::Page { after, limit } => {
             let from = after.map_or("start".into(), |after| after.to_string());
-            let mut request = named("lease4-get-page");
+            let mut request = named(family, family.page_command());
             request["arguments"] = json!({ "from": from, "limit": limit });
             request
         }
@@ -133,7 +138,7 @@ fn read(question: Question, Response { body, date }: &Response, version: &str) -
 
 fn page(
     envelope: &Envelope<'_>,
-    after: Option<Ipv4Addr>,
+    after: Option<IpAddr>,
     clock: KeaClock,
 ) -> Result<Vec<KeaLease>> {
     ensure!(
@@ -147,6 +152,10 @@ fn page(
     ensure!(
         leases.last().is_none_or(|last| Some(last.ip_address) > after),
         "the pages do not advance"
+    );
+    ensure!(
+        leases.iter().all(|it| it.ip_address.is_ipv4()) || leases.is_sorted_by_key(|it| it.ip_address),
+        "the leases are not in the order of their addresses; with an SQL database that takes Kea 2.4 or later"
     );
     leases.into_iter().map(|lease| lease.on_our_clock(clock)).collect()
 }
@@ -173,16 +182,18 @@ impl StoredLease {
         let bytes = |text: &str| {
             hex::decode(text.replace(':', "")).with_context(|| format!("lease {}", self.ip_address))
         };
-        // 1 is declined: taken, but nobody's. The later states are free addresses.
-        let (is_taken, lifetime) = (self.state <= 1, Seconds(self.valid_lft));
+        // 1 is declined, and 4 registered by its client (RFC 9686). The others are free addresses.
+        let (is_taken, lifetime) = (matches!(self.state, 0 | 1 | 4), Seconds(self.valid_lft));
         Ok(KeaLease {
             address: self.ip_address,
             subnet: self.subnet_id,
             mac: bytes(&self.hw_address)?.try_into().ok(),
             client_id: bytes(&self.client_id)?,
+            ia: self.iaid.map(|id| Ia { id: id.to_be_bytes(), prefix_len: if self.kind == "IA_PD" { self.prefix_len } else { 0 } }),
             expires: if is_taken { clock.expiry(self.cltt, lifetime) } else { Instant::LONG_AGO },
             lifetime,
-            assigned: self.state == 0,
+            // The kernel answers for no temporary address.
+assigned: self.state == 0 && self.kind != "IA_TA",
             host_name: self.hostname,
         })
     }

@@ -1,6 +1,6 @@
 //! Carries a command to Kea, over HTTP, HTTPS or a unix socket.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
@@ -27,13 +27,13 @@ impl Address {
         matches!(self, Self::Http(url) if url.scheme() == "https")
     }
 
-    pub fn is_at(&self, server: Ipv4Addr) -> bool {
-        matches!(self, Self::Http(url) if url.host_str() == Some(&server.to_string()))
+    pub fn is_at(&self, server: IpAddr) -> bool {
+        matches!(self, Self::Http(url) if url.host_str().and_then(|host| host.trim_matches(['[', ']']).parse().ok()) == Some(server))
     }
 
     /// Where the control agent listens unless told otherwise.
-    pub fn beside(server: Ipv4Addr) -> Self {
-        Self::Http(format!("http://{server}:8000/").parse().expect("an address makes a valid URL"))
+    pub fn beside(server: IpAddr) -> Self {
+        Self::Http(format!("http://{}/", SocketAddr::new(server, 8000)).parse().expect("an address makes a valid URL"))
     }
 }
 

@@ -9,12 +9,12 @@ mod requests;
 mod sink;
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 
 use anyhow::{Error, Result, anyhow};
-use dhcp_ebpf::wire::code::port;
-use dhcp_engine::forward::fragments;
+use dhcp_engine::Family;
+use dhcp_engine::forward::{self, v6};
 use socket2::{Domain, SockAddr, SockAddrStorage, Socket, Type};
 use tracing::warn;
 
@@ -30,31 +30,32 @@ const SHORT_FRAME: usize = 14 + 576;
 pub struct Sockets {
     /// Requests leave here for Kea, and its replies arrive here.
     pub kea: UdpSocket,
-    /// That socket's port, unless it is 67.
+    /// That socket's port, unless it is Kea's own.
     pub relay_port: Option<u16>,
+    family: Family,
     sender: Socket,
     _held: Vec<Socket>,
     _sink: Option<Sink>,
 }
 
 impl Sockets {
-    /// `is_beside_kea` says that a Kea on this machine needs port 67.
-    pub fn open(served: &[Ipv4Addr], is_beside_kea: bool) -> Result<Self> {
+    /// `is_beside_kea` says that a Kea on this machine needs its port.
+    pub fn open(family: Family, served: &[IpAddr], is_beside_kea: bool) -> Result<Self> {
         let sender =
             Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None).map_err(lacks_privileges)?;
         let (kea, mut held) = match is_beside_kea {
-            true => ports::share_server_port(served)?,
-            false => (ports::take_server_port()?, Vec::new()),
+            true => ports::share_server_port(family, served)?,
+            false => (ports::take_server_port(family)?, Vec::new()),
         };
         let relay_port = is_beside_kea.then_some(kea.local_addr()?.port());
-        let sink = Sink::open(served).inspect_err(|error| {
+        let sink = Sink::open(family, served).inspect_err(|error| {
             warn!(
                 "cannot add the nftables table dhcp-fastpath: {error}. Under DNAT a miss may draw an \
                  ICMP error; load the module nf_tables, and delete any other table of that name"
             );
             held.extend(ports::hold_boot_port(served));
         });
-        Ok(Self { kea, relay_port, sender, _sink: sink.ok(), _held: held })
+        Ok(Self { kea, relay_port, family, sender, _sink: sink.ok(), _held: held })
     }
 
     /// Sends a reply, in fragments if the interface's MTU calls for that.
@@ -66,9 +67,10 @@ impl Sockets {
         // A packet socket lets one 802.1Q tag exceed the MTU, and no other.
         let tags = match frame.get(12..18) {
             Some([0x08, 0x00, ..] | [0x81, 0x00, _, _, 0x08, 0x00]) => 0,
+Some([0x86, 0xdd, ..] | [0x81, 0x00, _, _, 0x86, 0xdd]) => 0,
             _ => 8,
         };
-        let fragments = fragments(frame, mtu(&self.sender, interface)?.saturating_sub(tags));
+        let fragments = self.family.pick::<fn(_, _) -> _>(forward::fragments, v6::fragments)(frame, mtu(&self.sender, interface)?.saturating_sub(tags));
         fragments.ok_or(ErrorKind::InvalidInput)?.iter().try_for_each(|fragment| send(fragment))
     }
 }
@@ -80,13 +82,11 @@ fn lacks_privileges(error: io::Error) -> Error {
 }
 
 /// The node's own address on the route to `peer`.
-pub fn own_address_towards(peer: Ipv4Addr) -> io::Result<Ipv4Addr> {
-    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-    socket.connect((peer, port::SERVER))?;
-    match socket.local_addr()? {
-        SocketAddr::V4(own) => Ok(*own.ip()),
-        SocketAddr::V6(_) => Err(ErrorKind::AddrNotAvailable.into()),
-    }
+pub fn own_address_towards(peer: IpAddr) -> io::Result<IpAddr> {
+    let family = Family::of(peer);
+    let socket = UdpSocket::bind((family.all().0, 0))?;
+    socket.connect((peer, family.server_port()))?;
+    Ok(socket.local_addr()?.ip())
 }
 
 #[allow(unsafe_code)]

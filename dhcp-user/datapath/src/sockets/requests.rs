@@ -1,17 +1,19 @@
 //! The packet socket on which the daemon hears what the kernel has not answered.
 
 use std::io::{self, IoSliceMut};
+use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::{Duration, UNIX_EPOCH};
 
 use dhcp_ebpf::COPY_MARK;
 use dhcp_ebpf::wire::PROTOCOL_UDP;
 use dhcp_ebpf::wire::code::port;
+use dhcp_engine::Family;
 use dhcp_engine::forward::Arrived;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
 use socket2::{Domain, SockFilter, Socket, Type};
 
-use super::filter::{ACCEPT, LOAD_BYTE, REJECT, op, unless};
+use super::filter::{ACCEPT, LOAD_BYTE, LOAD_HALF, LOAD_WORD, REJECT, op, unless, when};
 use super::{RECEIVE_BUFFER, link_address};
 
 /// The DHCP requests that the program has missed on one interface.
@@ -23,16 +25,16 @@ pub struct Requests {
 
 impl Requests {
     /// `has_tc` is as for [`Selector::select`].
-    pub fn open(interface: u32, has_tc: bool) -> io::Result<(Self, Selector)> {
+    pub fn open(interface: u32, family: Family, served: &[IpAddr], has_tc: bool) -> io::Result<(Self, Selector)> {
         let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)?;
-        socket.attach_filter(&request_filter(has_tc))?;
+        socket.attach_filter(&filter(family, served, has_tc))?;
         socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
         setsockopt(&socket, sockopt::ReceiveTimestampns, &true)?;
         enable(&socket, libc::PACKET_AUXDATA)?;
         enable(&socket, libc::PACKET_IGNORE_OUTGOING)?;
         // Only a socket for all protocols sees a frame before a bond, bridge or VLAN device takes it.
         socket.bind(&link_address(interface, libc::ETH_P_ALL as u16))?;
-        let selector = Selector { socket: socket.try_clone()?, has_tc };
+        let selector = Selector { socket: socket.try_clone()?, family, served: served.into(), has_tc };
         Ok((Self { socket, interface, buffer: vec![0; 1 << 16] }, selector))
     }
 
@@ -89,6 +91,8 @@ impl AsFd for Requests {
 /// Changes what a [`Requests`] hears, from another thread.
 pub struct Selector {
     socket: Socket,
+    family: Family,
+    served: Vec<IpAddr>,
     has_tc: bool,
 }
 
@@ -97,7 +101,7 @@ impl Selector {
     /// that the program makes of its misses.
     pub fn select(&mut self, has_tc: bool) -> io::Result<()> {
         if has_tc != self.has_tc {
-            self.socket.attach_filter(&request_filter(has_tc))?;
+            self.socket.attach_filter(&filter(self.family, &self.served, has_tc))?;
             self.has_tc = has_tc;
         }
         Ok(())
@@ -122,16 +126,35 @@ impl Auxiliary {
     }
 }
 
+fn filter(family: Family, served: &[IpAddr], only_copies: bool) -> Vec<SockFilter> {
+    let mark = (libc::SKF_AD_OFF + libc::SKF_AD_MARK) as u32;
+    let is_copy = [op(LOAD_WORD, mark), when(COPY_MARK, 1), REJECT];
+    let requests = family.pick(ipv4_requests(), ipv6_requests(served));
+is_copy.into_iter().filter(|_| only_copies).chain(requests).collect()
+}
+
+/// UDP to port 547, or anything behind an extension header, for what may be a served address.
+fn ipv6_requests(served: &[IpAddr]) -> Vec<SockFilter> {
+    let ends = served.iter().filter(|it| it.is_ipv6()).map(|&it| dhcp_engine::address::bits(it) as u32);
+    let ends = Vec::from_iter(ends);
+    let after = |link_len: u32| {
+        let mut steps = vec![op(LOAD_WORD, link_len + 36)];
+        steps.extend(ends.iter().enumerate().map(|(i, &end)| when(end, (ends.len() - i) as u8)));
+        steps.extend([REJECT, op(LOAD_BYTE, link_len + 6)]);
+        steps.extend([when(0, 6), when(43, 5), when(44, 4), when(60, 3)]);
+        steps.extend([unless(PROTOCOL_UDP.into(), 3), op(LOAD_HALF, link_len + 42)]);
+        steps.extend([unless(Family::V6.server_port().into(), 1), ACCEPT, REJECT]);
+        let is_ipv6 = [op(LOAD_HALF, link_len - 2), unless(libc::ETH_P_IPV6 as u32, steps.len() as u8)];
+        is_ipv6.into_iter().chain(steps)
+    };
+    after(14).chain(after(18)).chain([REJECT]).collect()
+}
+
 /// UDP to port 67 or 4011. The kernel has taken one VLAN tag off, and a second may remain.
-fn request_filter(only_copies: bool) -> Vec<SockFilter> {
-    if only_copies {
-        let mark = (libc::SKF_AD_OFF + libc::SKF_AD_MARK) as u32;
-        let load_word = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
-        return vec![op(load_word, mark), unless(COPY_MARK, 1), ACCEPT, REJECT];
-    }
+fn ipv4_requests() -> Vec<SockFilter> {
     let after = |link_len: u32| {
         [
-            op(libc::BPF_LD | libc::BPF_H | libc::BPF_ABS, link_len - 2),
+            op(LOAD_HALF, link_len - 2),
             unless(libc::ETH_P_IP as u32, 9),
             op(LOAD_BYTE, link_len + 9),
             unless(PROTOCOL_UDP.into(), 6),

@@ -5,10 +5,11 @@
 //! prevents both, and takes no port from another program.
 
 use std::io::{self, Read};
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use dhcp_ebpf::wire::code::port;
-use dhcp_ebpf::wire::{BOOT_REPLY, PROTOCOL_UDP, UDP_LEN};
+use dhcp_ebpf::wire::{PROTOCOL_UDP, UDP_LEN};
+use dhcp_engine::Family;
 use socket2::{Domain, Socket, Type};
 
 const TABLE: &[u8] = b"dhcp-fastpath\0";
@@ -24,12 +25,18 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub fn open(served: &[Ipv4Addr]) -> io::Result<Self> {
+    pub fn open(family: Family, served: &[IpAddr]) -> io::Result<Self> {
         let mut changes = vec![table(), chain()];
         for &address in served {
-            changes.extend([port::SERVER, port::BOOT_SERVER].map(|port| rule(address, port)));
+            changes.push(rule(address, family.server_port()));
+changes.extend(address.is_ipv4().then(|| rule(address, port::BOOT_SERVER)));
         }
-        let edge = |kind| message(kind, 0, &[]);
+        let flags = libc::NLM_F_CREATE | libc::NLM_F_APPEND | libc::NLM_F_ACK;
+        let change = |(kind, attributes): Change| {
+            message(family, libc::NFNL_SUBSYS_NFTABLES << 8 | kind, flags, &attributes.concat())
+        };
+        let changes = Vec::from_iter(changes.into_iter().map(change));
+        let edge = |kind| message(family, kind, 0, &[]);
         let batch =
             [edge(libc::NFNL_MSG_BATCH_BEGIN), changes.concat(), edge(libc::NFNL_MSG_BATCH_END)];
 
@@ -52,34 +59,41 @@ impl Sink {
 
 // The attributes' numbers are those of linux/netfilter/nf_tables.h, which libc lacks.
 
-fn table() -> Vec<u8> {
+/// A kind of message, and its attributes.
+type Change = (i32, Vec<Vec<u8>>);
+
+fn table() -> Change {
     let (name, flags) = (attribute(1, TABLE), number(2, OWNED));
-    change(libc::NFT_MSG_NEWTABLE, &[name, flags])
+    (libc::NFT_MSG_NEWTABLE, vec![name, flags])
 }
 
-fn chain() -> Vec<u8> {
+fn chain() -> Change {
     let (table, name, kind) = (attribute(1, TABLE), attribute(3, CHAIN), attribute(7, b"filter\0"));
     let hook = nest(4, &[number(1, libc::NF_INET_PRE_ROUTING), number(2, PRIORITY)]);
-    change(libc::NFT_MSG_NEWCHAIN, &[table, name, kind, hook])
+    (libc::NFT_MSG_NEWCHAIN, vec![table, name, kind, hook])
 }
 
 /// `ip daddr ADDRESS udp dport PORT @th,64,8 != 2 drop`. Kea's replies may come to a served address.
-fn rule(address: Ipv4Addr, port: u16) -> Vec<u8> {
+fn rule(address: IpAddr, port: u16) -> Change {
+let (at, octets) = match address {
+IpAddr::V4(address) => (16, address.octets().to_vec()),
+IpAddr::V6(address) => (24, address.octets().to_vec()),
+};
     let (ip, udp) = (libc::NFT_PAYLOAD_NETWORK_HEADER, libc::NFT_PAYLOAD_TRANSPORT_HEADER);
     let protocol = [number(1, libc::NFT_REG_1), number(2, libc::NFT_META_L4PROTO)];
     let verdict = nest(2, &[nest(2, &[number(1, libc::NF_DROP)])]);
     let steps = [
-        load(ip, 16, 4),
-        compare(libc::NFT_CMP_EQ, &address.octets()),
+        load(ip, at, octets.len() as i32),
+        compare(libc::NFT_CMP_EQ, &octets),
         expression(b"meta\0", &protocol),
         compare(libc::NFT_CMP_EQ, &[PROTOCOL_UDP]),
         load(udp, 2, 2),
         compare(libc::NFT_CMP_EQ, &port.to_be_bytes()),
         load(udp, UDP_LEN as i32, 1),
-        compare(libc::NFT_CMP_NEQ, &[BOOT_REPLY]),
+        compare(libc::NFT_CMP_NEQ, &[super::ports::reply_type(Family::of(address))]),
         expression(b"immediate\0", &[number(1, libc::NFT_REG_VERDICT), verdict]),
     ];
-    change(libc::NFT_MSG_NEWRULE, &[attribute(1, TABLE), attribute(2, CHAIN), nest(4, &steps)])
+    (libc::NFT_MSG_NEWRULE, vec![attribute(1, TABLE), attribute(2, CHAIN), nest(4, &steps)])
 }
 
 fn load(header: i32, offset: i32, len: i32) -> Vec<u8> {
@@ -96,14 +110,9 @@ fn expression(name: &[u8], fields: &[Vec<u8>]) -> Vec<u8> {
     nest(1, &[attribute(1, name), nest(2, fields)])
 }
 
-fn change(kind: i32, attributes: &[Vec<u8>]) -> Vec<u8> {
-    let flags = libc::NLM_F_CREATE | libc::NLM_F_APPEND | libc::NLM_F_ACK;
-    message(libc::NFNL_SUBSYS_NFTABLES << 8 | kind, flags, &attributes.concat())
-}
-
 /// An `nlmsghdr`, an `nfgenmsg`, and the attributes.
-fn message(kind: i32, flags: i32, attributes: &[u8]) -> Vec<u8> {
-    let family = [libc::NFPROTO_IPV4 as u8, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8];
+fn message(family: Family, kind: i32, flags: i32, attributes: &[u8]) -> Vec<u8> {
+    let family = [family.pick(libc::NFPROTO_IPV4, libc::NFPROTO_IPV6) as u8, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8];
     let len = (size_of::<libc::nlmsghdr>() + family.len() + attributes.len()) as u32;
     let [kind, flags] = [kind, flags | libc::NLM_F_REQUEST].map(|it| (it as u16).to_ne_bytes());
     [&len.to_ne_bytes()[..], &kind, &flags, &[0; 8], &family, attributes].concat()

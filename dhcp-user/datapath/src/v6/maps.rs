@@ -23,6 +23,31 @@ pub struct ConfigMaps {
     classes: Hash<Key, Classes>,
 }
 
+impl dhcp_engine::publish::ConfigStore<Tables> for ConfigMaps {
+    /// Forwarded subnets stay out.
+    fn write(&mut self, tables: &Tables, generation: u32) -> Result<()> {
+        let key = |id: &u32| Key { generation, id: *id };
+        let subnets = tables.subnets.iter().map(|(id, subnet)| (id, **subnet));
+        let served = subnets.filter(|(_, subnet)| subnet.forwarded == 0);
+        let options = tables.options.iter().map(|(id, set)| (id, **set));
+        let link_key = |&(network, prefix)| LinkKey { generation, network, prefix };
+        fill(&mut self.subnets, "subnets", served, key)?;
+        fill(&mut self.options, "options", options, key)?;
+        fill(&mut self.classes, "classes", copied(&tables.classes), key)?;
+        fill(&mut self.links, "links", copied(&tables.links), link_key)?;
+        let settings = Pod(*tables.settings);
+        self.settings.set(generation % 2, settings, 0).context("cannot write the map settings")
+    }
+
+    fn delete_others(&mut self, keep: u32) {
+        retain(&mut self.subnets, |key| key.generation == keep);
+        retain(&mut self.options, |key| key.generation == keep);
+        retain(&mut self.classes, |key| key.generation == keep);
+        retain(&mut self.links, |key| key.generation == keep);
+    }
+
+}
+
 impl ConfigMaps {
     pub(super) fn open(source: Source<'_>) -> Result<Self> {
         Ok(Self {
@@ -38,29 +63,7 @@ impl ConfigMaps {
         open_pinned(&folder(pin_path), Self::open)
     }
 
-    /// Forwarded subnets stay out.
-    pub fn write(&mut self, tables: &Tables, generation: u32) -> Result<()> {
-        let key = |id: &u32| Key { generation, id: *id };
-        let subnets = tables.subnets.iter().map(|(id, subnet)| (id, **subnet));
-        let served = subnets.filter(|(_, subnet)| subnet.forwarded == 0);
-        let options = tables.options.iter().map(|(id, set)| (id, **set));
-        let link_key = |&(network, prefix)| LinkKey { generation, network, prefix };
-        fill(&mut self.subnets, "subnets", served, key)?;
-        fill(&mut self.options, "options", options, key)?;
-        fill(&mut self.classes, "classes", copied(&tables.classes), key)?;
-        fill(&mut self.links, "links", copied(&tables.links), link_key)?;
-        let settings = Pod(*tables.settings);
-        self.settings.set(generation % 2, settings, 0).context("cannot write the map settings")
-    }
-
-    pub fn delete_others(&mut self, keep: u32) {
-        retain(&mut self.subnets, |key| key.generation == keep);
-        retain(&mut self.options, |key| key.generation == keep);
-        retain(&mut self.classes, |key| key.generation == keep);
-        retain(&mut self.links, |key| key.generation == keep);
-    }
-
-    /// The inverse of [`ConfigMaps::write`].
+    /// The inverse of writing it.
     pub fn read(&self, generation: u32) -> Result<Tables> {
         let id = |key: Key| (key.generation == generation).then_some(key.id);
         Ok(Tables {

@@ -206,11 +206,13 @@ impl<M: LeaseMap> Leases<V6<M>> {
     fn write_entry(&mut self, current: Option<Lease>, mut entry: Lease) {
         let address = entry.address.into();
         let Some(&record) = self.records.get(address) else { return };
-        let shared_before = !self.complete && current.is_some_and(|it| it.shares_ia != 0);
-        let shares_ia = shared_before || self.held_by(record.holder()).any(|it| it.0 != address);
+        // Kea answers an IA with every lease that it has on the link.
+        if self.held_by(record.holder()).any(|it| it.0 != address) {
+            return self.remove_entry(address);
+        }
         let (answered_at, by_kernel) =
             current.map_or((0, 0), |it| (it.answered_at, it.granted_until));
-        (entry.shares_ia, entry.answered_at) = (shares_ia.into(), answered_at);
+        entry.answered_at = answered_at;
         (entry.granted_until, entry.ordinary) =
             (by_kernel.max(record.granted_until), record.ordinary.0);
         let entry = entry.sealed();
@@ -220,7 +222,7 @@ impl<M: LeaseMap> Leases<V6<M>> {
             return;
         }
         if self.store.map.put(&entry) {
-            self.store.map.set_client(entry.ia_key(), Some(entry.address).filter(|_| !shares_ia));
+            self.store.map.set_client(entry.ia_key(), Some(entry.address));
         } else {
             self.overflow += 1;
             self.remove_entry(address);
