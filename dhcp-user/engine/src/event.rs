@@ -8,8 +8,8 @@ use dhcp_ebpf::maps::{Control, Interface, Ipv4, MAX_INTERFACES, OnLinkKey};
 
 use crate::forward::Arrived;
 use crate::history::Entry;
-use crate::leases::Orphan;
 use crate::kea::{Answer, Peers, Question};
+use crate::leases::Orphan;
 use crate::publish::{Coverage, Done, Job};
 use crate::siblings::{Line, Listed, Name};
 
@@ -53,7 +53,9 @@ pub enum Event<'a, C = Site> {
     Sync,
     /// Whether the engine for DHCPv4 is ready. The node has one route for both families, and for that
     /// DHCPv4 decides first, so that no two nodes withdraw in favour of each other.
-    OtherFamily { is_ready: bool },
+    OtherFamily {
+        is_ready: bool,
+    },
     /// Become unready, and stop once the route has had time to drain. A second one stops at once.
     Drain,
     Stop,

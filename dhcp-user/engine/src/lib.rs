@@ -47,11 +47,11 @@ mod watch;
 mod witness;
 
 pub use address::Family;
-pub use forward::Protocol;
-pub use leases::V4;
 pub use engine::{Engine, Inherited};
 pub use event::{Action, Event};
+pub use forward::Protocol;
 pub use holds::{NoHolds, PoolUse};
+pub use leases::V4;
 pub use policy::{MaxHold, Policy};
 pub use probes::{KeaState, PeerReport};
 pub use readiness::Unready;

@@ -9,11 +9,11 @@ use dhcp_config::resources::{Finding, FindingKind, Resources};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::address::Range;
+use crate::config::{Limits, View};
 use crate::forward::Counts;
 use crate::history::UnansweredClient;
 use crate::holds::Holds;
-use crate::address::Range;
-use crate::config::{Limits, View};
 use crate::publish::Coverage;
 use crate::siblings::{Name, SiblingReport};
 use crate::sync::{Freshness, Timing};
@@ -173,7 +173,8 @@ impl Snapshot {
         let silent = self.silent_paths.as_ref().map(|paths| {
             format!(
                 "Kea's control API says that it serves, but no DHCP comes back; check the path for \
-                 UDP port {} between {paths}, both ways, and Kea's lease database", self.site.family().server_port()
+                 UDP port {} between {paths}, both ways, and Kea's lease database",
+                self.site.family().server_port()
             )
         });
         let bypassed = self.is_bypassed.then(|| {

@@ -16,7 +16,6 @@ mod tests;
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap};
 
-
 pub use architectures::Architectures;
 pub use class::{KeaClientClass, same_class};
 pub use document::{Document, MAX_FILE_BYTES, Origin, PackedDocument, STACK_BYTES};
@@ -99,7 +98,8 @@ impl Resources {
 
     /// Gives the object to blame for something about the subnet with a prefix.
     pub fn objects_by_prefix(&self) -> impl Fn(ipnet::IpNet) -> Object {
-        let all = self.subnets.values().rev().map(|subnet| (subnet.prefix.into(), &subnet.origin.object));
+        let all =
+            self.subnets.values().rev().map(|subnet| (subnet.prefix.into(), &subnet.origin.object));
         let all: HashMap<ipnet::IpNet, _> = all.collect();
         move |prefix| match all.get(&prefix) {
             Some(&object) => object.clone(),

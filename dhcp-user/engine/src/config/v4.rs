@@ -118,7 +118,9 @@ impl View for Site {
                  clients from; remove the overlap, or give it the lower id"
             )
         });
-        Box::new(stash.into_iter().chain(self.exceptions.iter().cloned()).chain(hidden).chain(classes))
+        Box::new(
+            stash.into_iter().chain(self.exceptions.iter().cloned()).chain(hidden).chain(classes),
+        )
     }
 
     /// By the address alone, as Kea finds a conflict: the lease may have the id of a subnet that is gone.
@@ -146,51 +148,51 @@ impl Config for Site {
     }
 
     fn inherited(tables: Tables) -> Self {
-    let relays = tables.links.iter().filter(|((_, prefix), _)| *prefix == RELAY_PREFIX);
-    let relays =
-        relays.map(|((address, _), link)| ((*address).into(), vec![link.subnet])).collect();
-    let reservations = Arc::new(Reservations::offered_in(&tables.hosts));
-    Site { tables, relays, reservations, ..Site::default() }
-}
+        let relays = tables.links.iter().filter(|((_, prefix), _)| *prefix == RELAY_PREFIX);
+        let relays =
+            relays.map(|((address, _), link)| ((*address).into(), vec![link.subnet])).collect();
+        let reservations = Arc::new(Reservations::offered_in(&tables.hosts));
+        Site { tables, relays, reservations, ..Site::default() }
+    }
 
     fn compile(texts: Vec<Arc<String>>, known: Option<Arc<Self>>) -> Compiled<Self> {
-    // Of a config that cannot be read, nothing is certain.
-    let mut can_change_unseen = true;
-    let compile = || {
-        let (mut distinct, mut places) = (Vec::new(), Vec::new());
-        for text in &texts {
-            let running = RunningConfig::new(text)?;
-            let digest = running.digest()?;
-            let earlier = distinct.iter().position(|&(_, known)| known == digest);
-            places.push((earlier.unwrap_or(distinct.len()), running.has_raw_sockets()));
-            distinct.extend(earlier.is_none().then_some((running, digest)));
-        }
-        let digest = distinct.iter().map(|it| it.1).reduce(digest::mix).unwrap_or_default();
-        let site = match known.filter(|known| known.tables.settings.kea_config_digest == digest) {
-            Some(known) => known,
-            None => {
-                let models = distinct.into_iter().map(|(running, _)| running.model());
-                let models = models.collect::<Result<Vec<_>>>()?;
-                drop(texts);
-                can_change_unseen = models.iter().any(site::can_change_unseen);
-                let mut site = site::compile_together(models)?;
-                site.tables.settings.kea_config_digest = digest;
-                Arc::new(site)
+        // Of a config that cannot be read, nothing is certain.
+        let mut can_change_unseen = true;
+        let compile = || {
+            let (mut distinct, mut places) = (Vec::new(), Vec::new());
+            for text in &texts {
+                let running = RunningConfig::new(text)?;
+                let digest = running.digest()?;
+                let earlier = distinct.iter().position(|&(_, known)| known == digest);
+                places.push((earlier.unwrap_or(distinct.len()), running.has_raw_sockets()));
+                distinct.extend(earlier.is_none().then_some((running, digest)));
             }
+            let digest = distinct.iter().map(|it| it.1).reduce(digest::mix).unwrap_or_default();
+            let site = match known.filter(|known| known.tables.settings.kea_config_digest == digest)
+            {
+                Some(known) => known,
+                None => {
+                    let models = distinct.into_iter().map(|(running, _)| running.model());
+                    let models = models.collect::<Result<Vec<_>>>()?;
+                    drop(texts);
+                    can_change_unseen = models.iter().any(site::can_change_unseen);
+                    let mut site = site::compile_together(models)?;
+                    site.tables.settings.kea_config_digest = digest;
+                    Arc::new(site)
+                }
+            };
+            can_change_unseen = site.can_change_unseen;
+            let origin = |(place, has_raw_sockets): (usize, bool)| {
+                let mut origin = site.origins[place].clone();
+                origin.has_raw_sockets = has_raw_sockets;
+                origin
+            };
+            let origins = places.into_iter().map(origin).collect();
+            Ok((site, origins))
         };
-        can_change_unseen = site.can_change_unseen;
-        let origin = |(place, has_raw_sockets): (usize, bool)| {
-            let mut origin = site.origins[place].clone();
-            origin.has_raw_sockets = has_raw_sockets;
-            origin
-        };
-        let origins = places.into_iter().map(origin).collect();
-        Ok((site, origins))
-    };
-    let site = compile().map_err(|error: anyhow::Error| format!("{error:#}"));
-    Compiled { site, can_change_unseen }
-}
-
+        let site = compile().map_err(|error: anyhow::Error| format!("{error:#}"));
+        Compiled { site, can_change_unseen }
+    }
 
     fn draft(ingredients: Ingredients<Self>) -> (Self, Vec<Finding>) {
         let Ingredients { config, coverage, before, drifts, afresh_to_kea } = ingredients;
@@ -241,4 +243,3 @@ fn keep_limits_of(before: &Tables, same_config: bool, site: &mut Site) {
         );
     }
 }
-

@@ -2,9 +2,9 @@
 //! holds back with them.
 
 use super::Engine;
-use crate::holds::giving_back::{self, GivingBack};
 use crate::config::View;
 use crate::history::Client;
+use crate::holds::giving_back::{self, GivingBack};
 use crate::readiness::Silence;
 use crate::siblings::{End, Ended, Line, Name, Pulse};
 use crate::{Action, Instant, KeaState, Protocol};
@@ -21,7 +21,10 @@ impl<P: Protocol> Engine<P> {
         match line {
             Line::Acked(ack) => {
                 self.forwarder.forget_renewal(ack.address);
-                ack.holder.mac.into_iter().for_each(|mac| self.history.unanswered.forget(Client::Mac(mac), now));
+                ack.holder
+                    .mac
+                    .into_iter()
+                    .for_each(|mac| self.history.unanswered.forget(Client::Mac(mac), now));
                 self.holds.count_assigned(ack.address, &self.leases, now);
                 self.leases.hinted(self.publisher.site(), ack, now);
             }

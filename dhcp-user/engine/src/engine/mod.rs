@@ -79,7 +79,7 @@ impl<P: Protocol> Engine<P> {
         let Inherited { control, tables, mut leases, synced_config, grants_known_since } =
             inherited;
         let publisher = Publisher::<P::Config>::new(&control, tables);
-let site = &**publisher.site();
+        let site = &**publisher.site();
         if synced_config != site.digest() {
             // The last daemon died before a sync had dropped what it learnt under an older config.
             leases.config_changed(now);
@@ -104,7 +104,7 @@ let site = &**publisher.site();
             written: None,
             steady_since: now,
             has_program: false,
-other_family_is_ready: true,
+            other_family_is_ready: true,
             was_ready: false,
             next_beat: now,
             advanced: now,
@@ -123,7 +123,11 @@ other_family_is_ready: true,
         &self.history
     }
 
-    pub fn handle(&mut self, event: Event<'_, P::Config>, now: Instant) -> Drain<'_, Action<P::Config>> {
+    pub fn handle(
+        &mut self,
+        event: Event<'_, P::Config>,
+        now: Instant,
+    ) -> Drain<'_, Action<P::Config>> {
         let is_packet = matches!(event, Event::Request(_) | Event::Reply { .. });
         self.take(event, now);
         let is_urgent = self.drifts.want_publishing(now) || self.forwarder.holds_naks();
@@ -214,7 +218,9 @@ other_family_is_ready: true,
                 self.control.interfaces = served_on;
                 self.forwarder.set_on_link(on_link);
             }
-            Event::Orphans(keys) => keys.into_iter().for_each(|key| self.leases.store.drop_orphan(key)),
+            Event::Orphans(keys) => {
+                keys.into_iter().for_each(|key| self.leases.store.drop_orphan(key))
+            }
             Event::Hits(hits, lost) => self.history.note_hits(&hits, lost),
             Event::Bypass(is_on) => match (std::mem::replace(&mut self.is_bypass_on, is_on), is_on)
             {
@@ -242,7 +248,7 @@ other_family_is_ready: true,
             self.control.heartbeat_ms = now.as_millis();
             self.forwarder.note_silences(&mut self.history, self.probes.last_dhcp_answer(), now);
             let (forwarder, mut context) = self.forwarding(now);
-forwarder.beat(&mut context);
+            forwarder.beat(&mut context);
             self.siblings.review(now);
         }
         self.probe(now);
@@ -348,7 +354,7 @@ forwarder.beat(&mut context);
             owners: Owners { origins: self.syncer.origins(), has_ha: self.probes.has_ha() },
             adapts_limit: self.policy.adapts_miss_limit(),
             giving_back: &self.giving_back,
-probes: &self.probes,
+            probes: &self.probes,
             can_check_config: self.probes.state() == KeaState::Normal
                 && self.syncer.can_check_config(),
             leases: &mut self.leases,
@@ -440,7 +446,11 @@ probes: &self.probes,
             timing: self.syncer.timing(),
             own_name: self.siblings.own_name(),
             is_shadow: self.policy.shadow,
-            unanswered: self.history.unanswered.explained(&**self.publisher.site(), &self.holds, now),
+            unanswered: self.history.unanswered.explained(
+                &**self.publisher.site(),
+                &self.holds,
+                now,
+            ),
             unreached: self.unreached(),
             unusable_peers: self.forwarder.unusable_peers().to_vec(),
             local_faults: self

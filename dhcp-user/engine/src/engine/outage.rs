@@ -25,8 +25,8 @@ impl<P: Protocol> Engine<P> {
     /// A declined address has no client.
     fn prospect(&self, address: IpAddr, record: &Record, now: Instant) -> Option<Prospect> {
         let holder = record.holder();
-let ia = if P::FAMILY == Family::V6 { holder.id } else { 0 };
-(holder.mac.is_some() || ia != 0).then_some(())?;
+        let ia = if P::FAMILY == Family::V6 { holder.id } else { 0 };
+        (holder.mac.is_some() || ia != 0).then_some(())?;
         let seconds = |until: Instant| (until - now).as_secs().try_into().unwrap_or(u32::MAX);
         let site = self.publisher.site();
         let (subnet, entry) = (site.subnet_at(address), self.leases.store.get(address));
@@ -58,7 +58,7 @@ let ia = if P::FAMILY == Family::V6 { holder.id } else { 0 };
         Some(Prospect {
             address,
             mac: holder.mac,
-ia,
+            ia,
             lifetime: record.lifetime,
             in_kea: seconds(record.expires),
             told: seconds(if may_be_hold {

@@ -29,7 +29,9 @@ use pending::Pending;
 pub use protocol::{Arrived, Protocol};
 pub(crate) use routes::Owners;
 use routes::{Routes, Targets};
-pub use v4::{Cut, Message, Received, Selection, for_client, for_kea, fragments, message_in, reply_of};
+pub use v4::{
+    Cut, Message, Received, Selection, for_client, for_kea, fragments, message_in, reply_of,
+};
 pub(crate) use v4::{Miss, items};
 
 use crate::history::{Asking, History};

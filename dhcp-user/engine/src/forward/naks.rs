@@ -43,7 +43,12 @@ impl<P: Protocol> Forwarder<P> {
         !self.naks.is_empty()
     }
 
-    pub fn settle_naks(&mut self, check: ConfigCheck, now: Instant, actions: &mut Vec<Action<P::Config>>) {
+    pub fn settle_naks(
+        &mut self,
+        check: ConfigCheck,
+        now: Instant,
+        actions: &mut Vec<Action<P::Config>>,
+    ) {
         let is_settled = |nak: &mut HeldNak<_>| match check {
             ConfigCheck::Outdated => true,
             ConfigCheck::Current { at, .. } => at >= nak.since || now >= nak.since + LONGEST_WAIT,

@@ -31,15 +31,33 @@ pub trait Protocol: Store {
     fn new_work() -> Self::Work;
     /// Whether the frame has a release or a decline.
     fn ends_a_lease(frame: &[u8]) -> bool;
-    fn take_request(forwarder: &mut Forwarder<Self>, arrived: Arrived<'_>, cx: &mut Context<'_, Self>);
+    fn take_request(
+        forwarder: &mut Forwarder<Self>,
+        arrived: Arrived<'_>,
+        cx: &mut Context<'_, Self>,
+    );
     /// Returns whether it shows that Kea serves.
-    fn reply(forwarder: &mut Forwarder<Self>, from: IpAddr, payload: &[u8], cx: Context<'_, Self>) -> bool;
+    fn reply(
+        forwarder: &mut Forwarder<Self>,
+        from: IpAddr,
+        payload: &[u8],
+        cx: Context<'_, Self>,
+    ) -> bool;
     /// Asks for options, which changes nothing in Kea. It does so `as_client` or as the node.
-    fn inform(forwarder: &mut Forwarder<Self>, as_client: bool, errand: Errand<Self>, cx: &mut Context<'_, Self>);
+    fn inform(
+        forwarder: &mut Forwarder<Self>,
+        as_client: bool,
+        errand: Errand<Self>,
+        cx: &mut Context<'_, Self>,
+    );
     /// Gives back a hold.
     fn release(forwarder: &mut Forwarder<Self>, address: IpAddr, cx: &mut Context<'_, Self>);
     /// Has Kea record a lease that the kernel may have granted after its end.
-    fn repeat_request(forwarder: &mut Forwarder<Self>, entry: &Self::Entry, cx: &mut Context<'_, Self>);
+    fn repeat_request(
+        forwarder: &mut Forwarder<Self>,
+        entry: &Self::Entry,
+        cx: &mut Context<'_, Self>,
+    );
     /// Once a second.
     fn beat(forwarder: &mut Forwarder<Self>, cx: &mut Context<'_, Self>);
 }

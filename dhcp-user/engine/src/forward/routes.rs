@@ -121,7 +121,8 @@ impl Routes {
         }
         let origin =
             |route: &Route| origins.iter().find(|(api, _)| Some(api) == route.api.as_ref());
-        let owners = self.those(|route| origin(route).is_some_and(|(_, it)| it.has(v4(near).into())));
+        let owners =
+            self.those(|route| origin(route).is_some_and(|(_, it)| it.has(v4(near).into())));
         let unread = self.those(|route| origin(route).is_none());
         match (owners, unread) {
             (0, 0) => Targets::ALL,
@@ -139,6 +140,10 @@ impl Routes {
     }
 
     pub fn chosen(&self, targets: Targets) -> impl Iterator<Item = &Route> {
-        self.all.iter().enumerate().filter(move |(i, _)| targets.chosen >> i & 1 == 1).map(|it| it.1)
+        self.all
+            .iter()
+            .enumerate()
+            .filter(move |(i, _)| targets.chosen >> i & 1 == 1)
+            .map(|it| it.1)
     }
 }

@@ -21,7 +21,12 @@ const MAX_NEVER_HIT: usize = 1 << 20;
 
 impl<P: Protocol> Forwarder<P> {
     /// Keeps a request waiting if a hold that it wants is being given back. Returns whether so.
-    pub(super) fn delays(&mut self, arrived: Arrived<'_>, wanted: &[IpAddr], cx: &Context<'_, P>) -> bool {
+    pub(super) fn delays(
+        &mut self,
+        arrived: Arrived<'_>,
+        wanted: &[IpAddr],
+        cx: &Context<'_, P>,
+    ) -> bool {
         let locked = wanted.iter().find(|&&address| cx.giving_back.is_locked(address, cx.now));
         match locked {
             Some(&address) if self.delayed.len() < MAX_DELAYED => {
@@ -42,7 +47,11 @@ impl<P: Protocol> Forwarder<P> {
         let is_free = |(.., address): &mut (_, _, _)| !cx.giving_back.is_locked(*address, cx.now);
         for (frame, interface, _) in Vec::from_iter(self.delayed.extract_if(.., is_free)) {
             let (frame, waited) = (&frame[..], Duration::ZERO);
-            P::take_request(self, Arrived { frame, interface, udp_is_vouched_for: true, waited }, cx);
+            P::take_request(
+                self,
+                Arrived { frame, interface, udp_is_vouched_for: true, waited },
+                cx,
+            );
         }
     }
 
@@ -97,7 +106,12 @@ impl<P: Protocol> Forwarder<P> {
     }
 
     /// `kea_answered` is when Kea last answered anything.
-    pub fn note_silences(&mut self, history: &mut History, kea_answered: Option<Instant>, now: Instant) {
+    pub fn note_silences(
+        &mut self,
+        history: &mut History,
+        kea_answered: Option<Instant>,
+        now: Instant,
+    ) {
         let mut overdue = Vec::new();
         self.pending.for_each(|_, errand| {
             if let Errand::Client(forwarded) = errand
@@ -112,7 +126,13 @@ impl<P: Protocol> Forwarder<P> {
     }
 
     /// Kea has granted `address`. `could_hit` is whether the kernel would have, given a hold.
-    pub(super) fn note_grant(&mut self, address: IpAddr, is_renewal: bool, could_hit: bool, cx: &Context<'_, P>) {
+    pub(super) fn note_grant(
+        &mut self,
+        address: IpAddr,
+        is_renewal: bool,
+        could_hit: bool,
+        cx: &Context<'_, P>,
+    ) {
         if could_hit {
             self.never_hit.remove(&address);
         } else if self.never_hit.len() < MAX_NEVER_HIT && cx.site.subnet_count() > 0 {
@@ -120,7 +140,8 @@ impl<P: Protocol> Forwarder<P> {
         }
         if cx.control.shadow == Control::SHADOW && is_renewal {
             let share = cx.site.subnet_at(address).filter(|_| could_hit).and_then(|it| {
-                let hold = cx.holds.longest_if(false, &it, Some(address), it.lifetime, cx.freshness);
+                let hold =
+                    cx.holds.longest_if(false, &it, Some(address), it.lifetime, cx.freshness);
                 Some(outlook::settled_thousandths(hold.ok()?, it.t1))
             });
             self.counts.shadow_renewals += 1;

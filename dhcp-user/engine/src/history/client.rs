@@ -14,7 +14,8 @@ pub enum Client {
 
 impl Client {
     pub fn of_duid(duid: &[u8]) -> Self {
-        let Duid { bytes, len } = Duid::new(&duid[..duid.len().min(MAX_DUID)]).unwrap_or(Duid::NONE);
+        let Duid { bytes, len } =
+            Duid::new(&duid[..duid.len().min(MAX_DUID)]).unwrap_or(Duid::NONE);
         Self::Duid(len, bytes)
     }
 

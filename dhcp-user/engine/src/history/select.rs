@@ -61,9 +61,16 @@ impl Selector {
     }
 
     /// `leased` are addresses or delegated prefixes.
-    pub fn matches(self, client: Client, leased: impl IntoIterator<Item = IpNet>, name: HostName) -> bool {
+    pub fn matches(
+        self,
+        client: Client,
+        leased: impl IntoIterator<Item = IpNet>,
+        name: HostName,
+    ) -> bool {
         match self {
-            Self::Addresses(net) => leased.into_iter().any(|it| net.contains(&it) || it.contains(&net)),
+            Self::Addresses(net) => {
+                leased.into_iter().any(|it| net.contains(&it) || it.contains(&net))
+            }
             Self::Mac(wanted) => Some(wanted) == client.mac(),
             Self::Duid(wanted) => wanted == client,
             Self::Name(wanted) => wanted == name,
@@ -74,9 +81,13 @@ impl Selector {
     pub fn leases(selectors: &[Self], leases: impl Iterator<Item = Lease>) -> Vec<Lease> {
         let wanted = |lease: &Lease| {
             selectors.is_empty()
-                || selectors
-                    .iter()
-                    .any(|it| it.matches(Client::Mac(lease.mac), [IpAddr::from(lease.address).into()], HostName::of_lease(lease)))
+                || selectors.iter().any(|it| {
+                    it.matches(
+                        Client::Mac(lease.mac),
+                        [IpAddr::from(lease.address).into()],
+                        HostName::of_lease(lease),
+                    )
+                })
         };
         let mut leases: Vec<_> = leases.filter(wanted).collect();
         leases.sort_unstable_by_key(|lease| lease.address);

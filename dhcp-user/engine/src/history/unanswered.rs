@@ -74,7 +74,12 @@ impl Unanswered {
     }
 
     /// The latest first.
-    pub fn explained(&self, site: &impl View, holds: &Holds, now: Instant) -> Vec<UnansweredClient> {
+    pub fn explained(
+        &self,
+        site: &impl View,
+        holds: &Holds,
+        now: Instant,
+    ) -> Vec<UnansweredClient> {
         let explain = |it: &Waiting| UnansweredClient {
             client: it.asking.client,
             address: it.asking.address,

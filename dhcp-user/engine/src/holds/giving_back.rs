@@ -10,7 +10,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::Holds;
-use crate::leases::{Store, Leases, Record};
+use crate::leases::{Leases, Record, Store};
 use crate::siblings::{Line, Poll, Siblings, Vote};
 use crate::{Action, Instant, Seconds};
 
@@ -194,6 +194,6 @@ impl<S: Store> Context<'_, S> {
     fn is_abandoned(&mut self, address: IpAddr) -> bool {
         self.leases.last_grant(address, self.now);
         self.leases.record(address).is_some_and(|record| self.seems_abandoned(record))
-&& self.leases.store.can_release(address)
+            && self.leases.store.can_release(address)
     }
 }

@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 pub use pools::PoolUse;
 use pools::{Pool, Pools};
 
-use crate::leases::{Leases, Store};
 use crate::address::Range;
 use crate::config::{Outline, View};
+use crate::leases::{Leases, Store};
 use crate::sync::Freshness;
 use crate::{Instant, MaxHold, Policy, Seconds};
 
@@ -177,12 +177,7 @@ impl Holds {
     }
 
     /// Counts an address that Kea has just assigned, and that `leases` has not been told of yet.
-    pub fn count_assigned<S: Store>(
-        &mut self,
-        address: IpAddr,
-        leases: &Leases<S>,
-        now: Instant,
-    ) {
+    pub fn count_assigned<S: Store>(&mut self, address: IpAddr, leases: &Leases<S>, now: Instant) {
         if leases.record(address).is_none_or(|record| !record.is_taken(now))
             && self.pools.add(address)
         {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::Instant;
-use crate::leases::{Leases, Store};
 use crate::address::Range;
 use crate::config::{PoolOutline, View};
+use crate::leases::{Leases, Store};
 
 /// How often a pool is counted: one in which it matters, and any other.
 const OFTEN: Duration = Duration::from_millis(500);
@@ -50,7 +50,8 @@ impl Pool {
     /// Under a tenth of what is there for all clients is free.
     pub fn is_short(&self) -> bool {
         let free = self.used.size.saturating_sub(self.used.taken + self.reserved);
-        self.used.taken > 0 && free.saturating_mul(10) < self.used.size.saturating_sub(self.reserved).max(1)
+        self.used.taken > 0
+            && free.saturating_mul(10) < self.used.size.saturating_sub(self.reserved).max(1)
     }
 
     fn count<S: Store>(&mut self, site: &impl View, leases: &Leases<S>, now: Instant) {
@@ -112,7 +113,13 @@ impl Pools {
     }
 
     /// Counts some of those that are due. `limit` is the share above which a pool earns no holds.
-    pub fn step<S: Store>(&mut self, site: &impl View, leases: &Leases<S>, limit: f64, now: Instant) {
+    pub fn step<S: Store>(
+        &mut self,
+        site: &impl View,
+        leases: &Leases<S>,
+        limit: f64,
+        now: Instant,
+    ) {
         let mut due = Vec::from_iter(self.all.iter_mut().filter(|pool| {
             let pause = if pool.is_short() || pool.is_over(limit) { OFTEN } else { SELDOM };
             pool.counted == Instant::LONG_AGO

@@ -25,13 +25,19 @@ impl Counters {
             let of_subnet = name.strip_prefix("subnet[").and_then(|rest| rest.split_once("]."));
             let of_subnet = of_subnet.and_then(|(id, name)| Some((id.parse().ok()?, name)));
             let (sum, sign) = match of_subnet {
-                Some((id, "cumulative-assigned-addresses" | "cumulative-assigned-nas" | "cumulative-assigned-pds")) => {
-                    (counters.gone.entry(id).or_default(), 1)
+                Some((
+                    id,
+                    "cumulative-assigned-addresses"
+                    | "cumulative-assigned-nas"
+                    | "cumulative-assigned-pds",
+                )) => (counters.gone.entry(id).or_default(), 1),
+                Some((
+                    id,
+                    "assigned-addresses" | "assigned-nas" | "assigned-pds" | "reclaimed-leases",
+                )) => (counters.gone.entry(id).or_default(), -1),
+                None if name == "pkt4-ack-sent" || name == "pkt6-reply-sent" => {
+                    (&mut counters.acks, 1)
                 }
-                Some((id, "assigned-addresses" | "assigned-nas" | "assigned-pds" | "reclaimed-leases")) => {
-                    (counters.gone.entry(id).or_default(), -1)
-                }
-                None if name == "pkt4-ack-sent" || name == "pkt6-reply-sent" => (&mut counters.acks, 1),
                 _ => continue,
             };
             // The newest comes first.

@@ -56,8 +56,8 @@ impl Endpoint {
     }
 
     pub fn shown(&self) -> &str {
-&self.shown
-}
+        &self.shown
+    }
 
     pub fn url(&self) -> &str {
         &self.url

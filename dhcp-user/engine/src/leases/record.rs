@@ -108,7 +108,8 @@ impl Record {
     /// Whether Kea could take a request from `holder` for one from this lease's client.
     pub fn might_be_of(&self, holder: Holder) -> bool {
         let has_ids = self.id != 0 && holder.id != 0;
-        (self.mac == holder.mac && (self.mac.is_some() || !has_ids)) || (has_ids && self.id == holder.id)
+        (self.mac == holder.mac && (self.mac.is_some() || !has_ids))
+            || (has_ids && self.id == holder.id)
     }
 
     /// Whether Kea would keep its address from another client.

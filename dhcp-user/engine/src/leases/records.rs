@@ -117,7 +117,11 @@ impl Records {
     }
 
     /// The records that have `key`, but for the one at `except`.
-    pub fn under(&self, key: u64, except: Option<IpAddr>) -> impl Iterator<Item = (IpAddr, &Record)> {
+    pub fn under(
+        &self,
+        key: u64,
+        except: Option<IpAddr>,
+    ) -> impl Iterator<Item = (IpAddr, &Record)> {
         let tag = self.tag(key);
         let v4 = self.index.range((tag, 0)..).take_while(move |entry| entry.0 == tag);
         let v6 = self.singles_index.range((tag, Ipv6Addr::UNSPECIFIED)..);
@@ -170,7 +174,6 @@ impl Records {
         }
         before
     }
-
 
     fn tags(&self, record: Option<&Record>) -> Tags {
         record.map_or([None; 2], Record::keys).map(|key| Some(self.tag(key?)))
@@ -272,7 +275,10 @@ mod tests {
         let pair = (0..).find_map(|n| Some([tags.insert(records.tag(mac_key(0, mac(n))), n)?, n]));
 
         for (at, n) in (0..).zip(pair.unwrap()) {
-            records.set(address(Family::V4, at), Some(Record { mac: Some(mac(n)), ..Record::default() }));
+            records.set(
+                address(Family::V4, at),
+                Some(Record { mac: Some(mac(n)), ..Record::default() }),
+            );
             assert_eq!(records.under(mac_key(0, mac(n)), None).count(), 1);
         }
     }

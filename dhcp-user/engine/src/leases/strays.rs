@@ -20,7 +20,7 @@ impl Strays {
         let told = if record.ordinary > Seconds(0) { record.ordinary } else { record.lifetime };
         let is_in_use = record.is_taken(now) && !record.is(Marks::EVICTED);
         let has_client = record.mac.is_some() || (address.is_ipv6() && record.id != 0);
-if has_client && is_in_use && self.0.len() < CAPACITY {
+        if has_client && is_in_use && self.0.len() < CAPACITY {
             self.0.insert(address, (record.holder(), record.expires.min(now + told.duration())));
         }
     }

@@ -5,7 +5,7 @@ mod renewals;
 mod survival;
 mod trial;
 
-pub use renewals::{Renewals, Steady, longest_hold};
 pub(crate) use renewals::settled_thousandths;
+pub use renewals::{Renewals, Steady, longest_hold};
 pub use survival::{Cause, Fate, Prospect, Prospects, Survival};
 pub use trial::{STAND_IN, Trial};

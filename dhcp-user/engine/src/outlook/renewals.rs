@@ -24,8 +24,12 @@ const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 10);
 pub fn longest_hold(policy: &Policy, lifetime: Lifetime) -> Result<Seconds, NoHolds> {
     let subnet = Subnet { lifetime, ..Subnet::new_zeroed() };
     let synced = Freshness { is_synced: true, slowest_page: Duration::ZERO };
-    Holds::new(policy, &site::Site::default(), Instant::LONG_AGO)
-        .longest(&(&subnet).into(), None, lifetime, synced)
+    Holds::new(policy, &site::Site::default(), Instant::LONG_AGO).longest(
+        &(&subnet).into(),
+        None,
+        lifetime,
+        synced,
+    )
 }
 
 /// How many of a thousand renewals hit under a full hold: all but the first in its second half.

@@ -219,7 +219,7 @@ mod tests {
         Prospect {
             address: [127, 0, 0, 1].into(),
             mac: Some([1; 6]),
-ia: 0,
+            ia: 0,
             lifetime: Seconds(lifetime),
             in_kea: lifetime,
             told: 1200,

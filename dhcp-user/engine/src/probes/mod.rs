@@ -256,7 +256,10 @@ impl Probes {
         };
         match Vec::from_iter(self.reports.iter().map(cause)).join("; ") {
             causes if causes.is_empty() => {
-                format!("no Kea peer is known; check {}", family.pick("--kea or --kea-service", "--kea6"))
+                format!(
+                    "no Kea peer is known; check {}",
+                    family.pick("--kea or --kea-service", "--kea6")
+                )
             }
             causes => causes,
         }

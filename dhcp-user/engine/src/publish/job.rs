@@ -71,11 +71,13 @@ impl<C: Config> Job<C> {
     /// Gives what the engine must be told, if anything.
     pub fn run(self, store: &mut impl ConfigStore<C::Tables>) -> Option<Done<C>> {
         let step = match self {
-            Self::Compile { texts, known } => return Some(Done::Compiled(C::compile(texts, known))),
+            Self::Compile { texts, known } => {
+                return Some(Done::Compiled(C::compile(texts, known)));
+            }
             Self::Draft(ingredients) => Step::Drafted(ingredients.draft()),
             Self::Write { site, generation } => {
                 let written = store.write(site.tables(), generation);
-Step::Written(written.map_err(|error| format!("{error:#}")))
+                Step::Written(written.map_err(|error| format!("{error:#}")))
             }
             Self::Delete { keep } => {
                 store.delete_others(keep);

@@ -202,8 +202,7 @@ impl<C: Config> Publisher<C> {
     }
 
     fn adopt(&mut self, Draft { site, disagreements, .. }: Draft<C>) -> Option<Published> {
-        let is_new =
-            site.digest() != self.site.digest();
+        let is_new = site.digest() != self.site.digest();
         let old = (replace(&mut self.site, site), replace(&mut self.disagreements, disagreements));
         self.jobs.push(Job::discard(old));
         (self.settled, self.failure) = (self.drafted, None);

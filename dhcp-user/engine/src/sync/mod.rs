@@ -22,11 +22,11 @@ pub use schedule::Accounts;
 use schedule::Schedule;
 pub use timing::Timing;
 
+use crate::config::View;
 use crate::forward::ConfigCheck;
 use crate::holds::Holds;
-use crate::config::View;
 use crate::kea::Endpoint;
-use crate::leases::{Store, Leases};
+use crate::leases::{Leases, Store};
 use crate::probes::Probes;
 use crate::publish::Publisher;
 use crate::watch::Seen;

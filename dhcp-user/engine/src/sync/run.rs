@@ -93,7 +93,12 @@ impl Run {
         self.ask_page(None, cx);
     }
 
-    pub(super) fn ask<S: Store>(&mut self, stage: Stage, command: Command, cx: &mut Context<'_, S>) {
+    pub(super) fn ask<S: Store>(
+        &mut self,
+        stage: Stage,
+        command: Command,
+        cx: &mut Context<'_, S>,
+    ) {
         let timeout = match command {
             Command::Config => CONFIG_TIMEOUT,
             Command::Page { .. } => PAGE_TIMEOUT,

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::View;
 use crate::kea::{Command, Counters, Endpoint, Failure, Question};
 use crate::siblings::{End, Ended, Line};
-use crate::config::View;
 use crate::{Action, Instant};
 use ledger::{Acks, Ledger};
 

@@ -54,7 +54,9 @@ enum Change {
 
 impl Drifts {
     pub fn inherited(site: &impl View) -> Self {
-        let stopped = site.subnets().flat_map(|subnet| subnet.drift.iter().map(move |code| (subnet.id, code)));
+        let stopped = site
+            .subnets()
+            .flat_map(|subnet| subnet.drift.iter().map(move |code| (subnet.id, code)));
         let drift = |code| Drift {
             what: match code {
                 Subnet::EVERY_REPLY => "field".into(),

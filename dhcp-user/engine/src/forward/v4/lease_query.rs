@@ -32,7 +32,9 @@ impl<M: LeaseMap> Forwarder<M> {
         let mut askers = self.routes.own_addresses().chain([query.header.giaddr.into()]);
         // The hook may answer to port 67 whatever we ask for.
         let has_port_67 = self.routes.relay_port.is_none();
-        is_current && has_port_67 && askers.all(|address| cx.site.requesters.include(v4(address).into()))
+        is_current
+            && has_port_67
+            && askers.all(|address| cx.site.requesters.include(v4(address).into()))
     }
 
     /// No reply comes back here.
@@ -40,6 +42,6 @@ impl<M: LeaseMap> Forwarder<M> {
         query.header.hops = query.header.hops.saturating_add(1);
         drop_served_id(&mut query, cx.control);
         let peers = self.routes.chosen(Targets::ALL).map(|route| route.peer);
-cx.actions.extend(peers.map(|peer| Action::ToKea { peer, payload: query.to_bytes() }));
+        cx.actions.extend(peers.map(|peer| Action::ToKea { peer, payload: query.to_bytes() }));
     }
 }

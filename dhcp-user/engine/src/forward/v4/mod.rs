@@ -83,11 +83,21 @@ impl<M: LeaseMap> Protocol for V4<M> {
         forwarder.take_request(arrived, cx);
     }
 
-    fn reply(forwarder: &mut Forwarder<M>, from: IpAddr, payload: &[u8], cx: Context<'_, M>) -> bool {
+    fn reply(
+        forwarder: &mut Forwarder<M>,
+        from: IpAddr,
+        payload: &[u8],
+        cx: Context<'_, M>,
+    ) -> bool {
         forwarder.reply(from, payload, cx)
     }
 
-    fn inform(forwarder: &mut Forwarder<M>, as_client: bool, errand: Errand<M>, cx: &mut Context<'_, M>) {
+    fn inform(
+        forwarder: &mut Forwarder<M>,
+        as_client: bool,
+        errand: Errand<M>,
+        cx: &mut Context<'_, M>,
+    ) {
         forwarder.inform(as_client, errand, cx);
     }
 

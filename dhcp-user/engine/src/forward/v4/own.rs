@@ -12,12 +12,7 @@ use crate::siblings::{End, Holder};
 use crate::{Instant, Seconds};
 
 impl<M: LeaseMap> Forwarder<M> {
-    pub(super) fn inform(
-        &mut self,
-        as_client: bool,
-        errand: Errand<M>,
-        cx: &mut Context<'_, M>,
-    ) {
+    pub(super) fn inform(&mut self, as_client: bool, errand: Errand<M>, cx: &mut Context<'_, M>) {
         let subnets = &cx.site.tables.subnets;
         let subnet = subnets.values().nth(self.probed % subnets.len().max(1));
         let client = subnet.filter(|_| as_client).and_then(|subnet| {
@@ -81,7 +76,8 @@ impl<M: LeaseMap> Forwarder<M> {
         }
         // Any Kea answers an INFORM.
         let is_inform = message.kind() == Some(message::INFORM);
-        let targets = if is_inform { Targets::ALL } else { self.routes.choose(near.into(), cx.owners) };
+        let targets =
+            if is_inform { Targets::ALL } else { self.routes.choose(near.into(), cx.owners) };
         self.send(out, targets, cx.actions);
     }
 }

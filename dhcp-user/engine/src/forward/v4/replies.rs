@@ -20,12 +20,7 @@ const MAX_PASSED_OVER: usize = 4;
 
 impl<M: LeaseMap> Forwarder<M> {
     /// Returns whether it was Kea's answer to one of our requests.
-    pub(super) fn reply(
-        &mut self,
-        from: IpAddr,
-        payload: &[u8],
-        mut cx: Context<'_, M>,
-    ) -> bool {
+    pub(super) fn reply(&mut self, from: IpAddr, payload: &[u8], mut cx: Context<'_, M>) -> bool {
         let reply = self.read_reply(from, payload);
         let is_ack = reply.as_ref().is_ok_and(|reply| reply.kind() == Some(message::ACK));
         let matched = reply.and_then(|reply| {
@@ -49,7 +44,7 @@ impl<M: LeaseMap> Forwarder<M> {
                     holder,
                     lifetime,
                     told,
-shares_reply: false,
+                    shares_reply: false,
                 });
                 acked.into_iter().for_each(|ack| cx.leases.hinted(cx.site, ack, cx.now));
                 Ok(())
@@ -145,7 +140,12 @@ shares_reply: false,
         }
 
         let frame = self.frame(miss, &reply)?;
-        cx.history.note_reply(asking, reply.kind().unwrap_or(0), (if_set(reply.header.yiaddr), reply.lease_time().unwrap_or(0)), now);
+        cx.history.note_reply(
+            asking,
+            reply.kind().unwrap_or(0),
+            (if_set(reply.header.yiaddr), reply.lease_time().unwrap_or(0)),
+            now,
+        );
         let action = Action::ToClient { interface: miss.interface, frame, waited: now - sent };
         let is_relayed = request.header.giaddr != UNSET;
         if reply.kind() == Some(message::NAK) && is_relayed && cx.can_check_config {
@@ -174,9 +174,9 @@ shares_reply: false,
         let verdict = witness.judge(&forwarded.miss, reply, lease, cx.drifts);
         let could_hit = matches!(verdict, Verdict::Agreed(_) | Verdict::OwnAnswer(..));
         let request = &forwarded.miss.message;
-if let Some(lease) = lease.filter(|_| request.kind() == Some(message::REQUEST)) {
-self.note_grant(lease.address, request.header.ciaddr != UNSET, could_hit, cx);
-}
+        if let Some(lease) = lease.filter(|_| request.kind() == Some(message::REQUEST)) {
+            self.note_grant(lease.address, request.header.ciaddr != UNSET, could_hit, cx);
+        }
         match verdict {
             Verdict::None => Some(Learnt::NOTHING),
             Verdict::Agreed(learnt) => {
@@ -221,7 +221,11 @@ self.note_grant(lease.address, request.header.ciaddr != UNSET, could_hit, cx);
 
 /// Kea offers the next free address to each DISCOVER. Holds leave fewer, and so it comes round sooner
 /// to one whose lease it has lost. If it has no other to offer, the client gets that one.
-fn is_worth_passing_over<M: LeaseMap>(reply: &Message, forwarded: &Kept, cx: &Context<'_, M>) -> bool {
+fn is_worth_passing_over<M: LeaseMap>(
+    reply: &Message,
+    forwarded: &Kept,
+    cx: &Context<'_, M>,
+) -> bool {
     let (offered, passed_over) = (reply.header.yiaddr, &forwarded.passed_over);
     reply.kind() == Some(message::OFFER)
         && cx.control.shadow != Control::SHADOW

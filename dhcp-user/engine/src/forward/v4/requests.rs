@@ -9,34 +9,30 @@ use dhcp_ebpf::wire::Request;
 use dhcp_ebpf::wire::code::{self, message, port};
 
 use super::{
-    Arrived, Context, Cut, Dropped, Errand, Forwarded, Forwarder, Kept, Message, Miss, Parked, Received,
-    Targets, edit, lease_query, reply_of, selection,
+    Arrived, Context, Cut, Dropped, Errand, Forwarded, Forwarder, Kept, Message, Miss, Parked,
+    Received, Targets, edit, lease_query, reply_of, selection,
 };
+use crate::Seconds;
 use crate::address::v4;
 use crate::forward::upkeep::SILENCE;
 use crate::history::{Asking, HostName};
 use crate::host::{self, HostMaps};
 use crate::leases::{LeaseMap, Record, hold};
 use crate::siblings::End;
-use crate::Seconds;
 
 /// RFC 1542, section 4.1.1.
 const MAX_HOPS: u8 = 16;
 
 impl<M: LeaseMap> Forwarder<M> {
-    pub(super) fn take_request(
-        &mut self,
-        arrived: Arrived<'_>,
-        cx: &mut Context<'_, M>,
-    ) {
+    pub(super) fn take_request(&mut self, arrived: Arrived<'_>, cx: &mut Context<'_, M>) {
         let Some(received) = Received::recognise(arrived, cx.control, &self.on_link) else {
             return;
         };
         let miss = received.parse(arrived, &cx.site.tables, &mut self.work);
         let wanted = miss.as_ref().ok().and_then(|miss| wanted_address(&miss.message, cx));
         if self.delays(arrived, wanted.as_slice(), cx) {
-return;
-}
+            return;
+        }
         let asking = match &miss {
             Ok(miss) => Some(self.note_miss(miss, cx)),
             Err(_) => received.message(arrived.frame).as_ref().map(Asking::of),
@@ -64,11 +60,7 @@ return;
         asking
     }
 
-    fn forward(
-        &mut self,
-        mut miss: Miss,
-        cx: &mut Context<'_, M>,
-    ) -> Result<(), Dropped> {
+    fn forward(&mut self, mut miss: Miss, cx: &mut Context<'_, M>) -> Result<(), Dropped> {
         let (site, header) = (cx.site, &miss.message.header);
         let is_ours = self.routes.is_own(header.giaddr.into());
         if header.hops > MAX_HOPS || is_ours || cx.control.serves(header.giaddr) {
@@ -96,7 +88,8 @@ return;
             Some(message::REQUEST) => self.hold_for(request, subnet, is_parsed, cx),
             _ => None,
         };
-        let targets = self.routes.choose(selection::as_kea_selects(request, subnet).into(), cx.owners);
+        let targets =
+            self.routes.choose(selection::as_kea_selects(request, subnet).into(), cx.owners);
         let named = |subnet| selection::naming(subnet, site);
         let mut out = edit::for_kea(request, named(subnet), server_id, cut.map(|cut| cut.asked));
         lease_query::drop_served_id(&mut out, cx.control);
@@ -120,7 +113,17 @@ return;
                     expects_ack: is_known || chosen == Some(server_id),
                     asked: cx.now,
                     is_overdue: chosen.is_some_and(|server| server != server_id),
-                    request: Kept { miss, parked, config, server_id, cut, shadow, passed_over: Vec::new(), named: named(subnet), untried },
+                    request: Kept {
+                        miss,
+                        parked,
+                        config,
+                        server_id,
+                        cut,
+                        shadow,
+                        passed_over: Vec::new(),
+                        named: named(subnet),
+                        untried,
+                    },
                 };
                 let errand = Errand::Client(Box::new(forwarded));
                 out.header.xid = self.pending.insert(out.header.xid, errand, cx.now);
@@ -154,7 +157,8 @@ return;
         let record = cx.leases.record(address).filter(|it| it.might_be_of(request.holder()));
         let subnet = host::subnet_of(tables, v4(address))?;
 
-        let known = is_parsed.then(|| host::lifetime_of(&mut self.work, tables, subnet, v4(address).into()));
+        let known = is_parsed
+            .then(|| host::lifetime_of(&mut self.work, tables, subnet, v4(address).into()));
         let known = known.flatten();
         let lifetime = known.map_or(subnet.lifetime, |known| known.0);
         let given = Seconds(lifetime.given(request.lease_time()));

@@ -19,9 +19,9 @@ pub struct Learnt {
 }
 
 impl Default for Learnt {
-fn default() -> Self {
-Self::NOTHING
-}
+    fn default() -> Self {
+        Self::NOTHING
+    }
 }
 
 impl Learnt {

@@ -110,7 +110,6 @@ impl<M: LeaseMap> Store for V4<M> {
         }
     }
 
-
     fn review_entry(leases: &mut Leases<Self>, address: IpAddr) {
         let current = leases.store.get(address);
         leases.write_entry(address, current, current);
@@ -197,8 +196,8 @@ impl<M: LeaseMap> Leases<V4<M>> {
         let reserved = if record.is(Marks::RESERVED) { Lease::RESERVED } else { 0 };
         entry.shares_mac = entry.shares_mac & Lease::HAS_ANSWER | u8::from(shares_mac) | reserved;
         if entry.is(Lease::HAS_ANSWER) {
-self.store.answers.note_use(entry.names_digest);
-}
+            self.store.answers.note_use(entry.names_digest);
+        }
         if let Some(current) = current {
             (entry.answered_at, entry.memo) = (current.answered_at, current.memo);
         }
@@ -211,11 +210,12 @@ self.store.answers.note_use(entry.names_digest);
             return;
         }
         if self.store.map.put(&entry) {
-            self.store.map.set_client(entry.client_key(), Some(entry.address).filter(|_| !shares_mac));
+            self.store
+                .map
+                .set_client(entry.client_key(), Some(entry.address).filter(|_| !shares_mac));
         } else {
             self.overflow += 1;
             self.remove_entry(address);
         }
     }
-
 }

@@ -6,8 +6,8 @@
 use std::net::IpAddr;
 
 use super::{LeaseMap, Leases, V4};
-use crate::address::Range;
 use crate::Instant;
+use crate::address::Range;
 
 /// Whether `withheld` is complete.
 #[derive(Clone, Copy, Default)]
