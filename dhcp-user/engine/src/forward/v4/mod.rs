@@ -82,11 +82,21 @@ const XID_LEN: usize = 4;
         forwarder.take_request(arrived, cx);
     }
 
-    fn reply(forwarder: &mut Forwarder<M>, from: IpAddr, payload: &[u8], cx: Context<'_, M>) -> bool {
+    fn reply(
+        forwarder: &mut Forwarder<M>,
+        from: IpAddr,
+        payload: &[u8],
+        cx: Context<'_, M>,
+    ) -> bool {
         forwarder.reply(from, payload, cx)
     }
 
-    fn inform(forwarder: &mut Forwarder<M>, as_client: bool, errand: Errand<M>, cx: &mut Context<'_, M>) {
+    fn inform(
+        forwarder: &mut Forwarder<M>,
+        as_client: bool,
+        errand: Errand<M>,
+        cx: &mut Context<'_, M>,
+    ) {
         forwarder.inform(as_client, errand, cx);
     }
 
