@@ -124,7 +124,11 @@ impl Control {
         let is_its_bond =
             |it: &&Interface| it.bonds == 1 || (it.bonds != 0 && same_mac(it.mac, to));
         let all = || self.interfaces.iter();
-        all().find(|it| it.index == index).or_else(|| all().find(is_its_bond))
+        // Not `or_else`, which LLVM may leave as a call.
+        match all().find(|it| it.index == index) {
+            None => all().find(is_its_bond),
+            found => found,
+        }
     }
 
     /// The ordinary time of a request whose option 51 is `asked`. It is what Kea would give, unless

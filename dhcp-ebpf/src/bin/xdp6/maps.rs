@@ -64,13 +64,13 @@ impl Maps for Kernel {
     }
 
     #[inline(always)]
-    fn client(&self, ia_key: u64) -> Option<Ipv6> {
-        lookup(&clients, &ia_key).copied()
+    fn read_client(&self, ia_key: u64, address: &mut Ipv6) -> bool {
+        lookup(&clients, &ia_key).map(|stored| copy_out(address, stored)).is_some()
     }
 
     #[inline(always)]
-    fn read_lease(&self, address: Ipv6, lease: &mut Lease) -> bool {
-        lookup(&leases, &address).map(|stored| copy_out(lease, stored)).is_some()
+    fn read_lease(&self, address: &Ipv6, lease: &mut Lease) -> bool {
+        lookup(&leases, address).map(|stored| copy_out(lease, stored)).is_some()
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use crate::maps::Key;
 use crate::reason::{Outcome, Reason, require};
 use crate::v6::maps::{MAX_TESTS, OTHER_CODES, Settings, Subnet, Test};
 use crate::v6::steps::try_repeat;
-use crate::v6::wire::Request;
+use crate::v6::wire::{Request, code};
 use crate::verifier::{copy, opaque, opaque_word, word};
 
 /// Sets `work.passed` and `work.classes`.
@@ -17,7 +17,10 @@ pub fn classify(work: &mut Work, maps: &impl Maps, settings: &Settings) -> Outco
         try_repeat::<0, _>(work, settings.test_count as usize, move |work, i| {
             let test = settings.tests.get(opaque(i)).ok_or(Reason::Class)?;
             // The index does not tell such codes apart.
-            require(test.code < OTHER_CODES.into() || !work.request.has(test.code), Reason::Class)?;
+            require(
+                test.code < OTHER_CODES.into() || !work.request.has(OTHER_CODES.into()),
+                Reason::Class,
+            )?;
             work.passed |=
                 u32::from(passes(&work.request, test)) << (i % MAX_TESTS.next_power_of_two());
             Ok(Continue(()))
@@ -30,7 +33,7 @@ pub fn classify(work: &mut Work, maps: &impl Maps, settings: &Settings) -> Outco
 
 #[inline(always)]
 fn passes(request: &Request, test: &Test) -> bool {
-    let Some(data) = request.option(test.code) else { return false };
+    let Some(data) = request.option(code::masked(test.code).into()) else { return false };
     let (offset, len) = (usize::from(test.offset), usize::from(test.len as u8));
     let is_long_enough = data.len() >= test.min_len.into() && data.len() >= offset + len;
     if !is_long_enough || data.len() > test.max_len.into() {

@@ -9,7 +9,7 @@ use crate::v6::steps::{Step, try_repeat};
 use crate::v6::wire::{
     MAX_IAS, Request, code, is_at_most, is_unset, message, network, same, same_duid,
 };
-use crate::verifier::{barrier, opaque, reload};
+use crate::verifier::{barrier, copy, opaque, reload};
 
 /// Copies the lease of each IA into `work.leases`.
 #[inline(always)]
@@ -29,15 +29,17 @@ pub fn read(work: &mut Work, maps: &impl Maps) -> Outcome {
 fn read_one(work: &mut Work, maps: &impl Maps, i: usize) -> Step {
     let (client, ia) = (&work.request.client, work.request.ia(i));
     let lease = &mut work.leases[opaque(i) % MAX_IAS];
-    let mut address = ia.address;
-    if is_unset(&address) {
+    let address = &mut work.address;
+    copy(address, &ia.address);
+    if is_unset(address) {
         // Kea would tell a client that renews `::` that this address is no longer valid.
         let renews = work.kind == Kind::RENEW || work.kind == Kind::REBIND;
         require(ia.has_hint == 0 || ia.is_prefix() || !renews, Reason::OddState)?;
-        address = maps.client(ia_key(client, ia.iaid, ia.is_prefix())).ok_or(Reason::NoLease)?;
+        let key = ia_key(client, ia.iaid, ia.is_prefix());
+        require(maps.read_client(key, address), Reason::NoLease)?;
     }
     require(maps.read_lease(address, lease), Reason::NoLease)?;
-    require(same(&lease.address, &address) && lease.seal == lease.digest(), Reason::Changing)?;
+    require(same(&lease.address, address) && lease.seal == lease.digest(), Reason::Changing)?;
     let is_its_ia = u32::from_ne_bytes(lease.iaid) == u32::from_ne_bytes(ia.iaid)
         && (lease.prefix_len != 0) == ia.is_prefix();
     require(is_its_ia && same_duid(&lease.client, client), Reason::OtherClient)?;

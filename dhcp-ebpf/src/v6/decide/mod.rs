@@ -33,9 +33,10 @@ pub trait Maps {
     fn subnet(&self, key: &Key) -> Option<&Subnet>;
     fn options(&self, key: &Key) -> Option<&OptionSet>;
     fn classes(&self, key: &Key) -> Option<&Classes>;
-    fn client(&self, ia_key: u64) -> Option<Ipv6>;
+    /// Copies the address of the IA's one lease into `address`, if it has one.
+    fn read_client(&self, ia_key: u64, address: &mut Ipv6) -> bool;
     /// Copies the lease for `address` into `lease`, if there is one.
-    fn read_lease(&self, address: Ipv6, lease: &mut Lease) -> bool;
+    fn read_lease(&self, address: &Ipv6, lease: &mut Lease) -> bool;
     fn read_answer(&self, digest: u64, answer: &mut Answer) -> bool;
 }
 
@@ -69,7 +70,9 @@ plain! {
         pub tick_ms: u64,
         /// The time of the decision.
         now_ms: u64,
+        /// The keys that are being looked up.
         key: LinkKey,
+        address: Ipv6,
         /// Of the subnet and the classes, if `knows_times` is not 0.
         pub times: Times,
         pub knows_times: u32,

@@ -72,7 +72,7 @@ fn note_requested(work: &mut Work) {
         #[inline(always)]
         |i| {
             let code = chunk(&work.request.frame.message, work.cursor as usize + i * 2);
-            work.involved.insert(code::member(u16::from_be_bytes(code)));
+            work.involved.insert(code::masked(u16::from_be_bytes(code)));
             Continue(())
         },
     );
@@ -116,7 +116,7 @@ fn push_picked(work: &mut Work, set: &OptionSet) {
             }
             let header = u32::from_be_bytes(chunk(&set.bytes, at));
             work.copy_end += OPTION_HEADER_LEN as u32 + (header & 0xffff);
-            if !work.picked.contains(code::member((header >> 16) as u16)) {
+            if !work.picked.contains(code::masked((header >> 16) as u16)) {
                 work.cursor = work.copy_end;
                 return Continue(());
             }

@@ -2,6 +2,7 @@
 
 use crate::maps::Lengths;
 use crate::v6::maps::OTHER_CODES;
+use crate::verifier::opaque;
 
 pub const CLIENT_ID: u16 = 1;
 pub const SERVER_ID: u16 = 2;
@@ -48,6 +49,12 @@ pub mod port {
 #[inline(always)]
 pub const fn member(code: u16) -> u8 {
     if code < OTHER_CODES as u16 { code as u8 } else { OTHER_CODES }
+}
+
+/// [`member`] for a code that is not a constant. Linux 6.1 sees its bounds only by the mask.
+#[inline(always)]
+pub fn masked(code: u16) -> u8 {
+    opaque(member(code).into()) as u8
 }
 
 /// Kea has no definition of its own from here on, and so takes any bytes.
@@ -97,6 +104,6 @@ static PLAIN: [Lengths; 256] = {
 /// Whether Kea takes such an option whatever its bytes are, and does nothing unusual about it.
 #[inline(always)]
 pub fn is_plain(code: u16, len: u16) -> bool {
-    let Lengths { min, max, align } = PLAIN[usize::from(member(code))];
+    let Lengths { min, max, align } = PLAIN[usize::from(masked(code))];
     (len >= min.into()) & (len <= max.into()) & (len & u16::from(align) == 0)
 }

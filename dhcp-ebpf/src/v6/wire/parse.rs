@@ -2,7 +2,7 @@
 
 use core::ops::ControlFlow::{Break, Continue};
 
-use super::code::{self, member};
+use super::code;
 use super::{
     Frame, HEADER_LEN, IP_LEN, MAX_IAS, MAX_OPTIONS, MAX_PARTS, MAX_RELAYS, OPTION_HEADER_LEN,
     Part, RELAY_HEADER_LEN, Request, Span, UNSET, is_link_local, is_unset, message,
@@ -159,7 +159,7 @@ impl Request {
 
     #[inline(always)]
     fn index(&mut self, code: u16, data: Span) -> Outcome {
-        let member = opaque(member(code).into()) as u8;
+        let member = code::masked(code);
         require(!self.present.contains(member) || member == OTHER_CODES, Reason::OptionLayout)?;
         self.present.insert(member);
         self.spans[usize::from(member)] = data;

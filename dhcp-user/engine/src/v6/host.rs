@@ -37,12 +37,12 @@ impl Maps for HostMaps<'_> {
         self.tables.classes.get(&key.id)
     }
 
-    fn client(&self, ia_key: u64) -> Option<Ipv6> {
-        self.leases?.client(ia_key)
+    fn read_client(&self, ia_key: u64, address: &mut Ipv6) -> bool {
+        self.leases.and_then(|leases| leases.client(ia_key)).map(|found| *address = found).is_some()
     }
 
-    fn read_lease(&self, address: Ipv6, lease: &mut Lease) -> bool {
-        self.leases.and_then(|leases| leases.get(address)).map(|found| *lease = found).is_some()
+    fn read_lease(&self, address: &Ipv6, lease: &mut Lease) -> bool {
+        self.leases.and_then(|leases| leases.get(*address)).map(|found| *lease = found).is_some()
     }
 
     fn read_answer(&self, digest: u64, answer: &mut Answer) -> bool {
