@@ -6,7 +6,7 @@ use dhcp_ebpf::maps::Lifetime;
 use dhcp_ebpf::v6::maps::Classes;
 use zerocopy::FromZeros;
 
-use super::Tables;
+use super::Site;
 use super::model::{Class, Dhcp6};
 use super::option_sets::{OptionSets, Options};
 use crate::classes::Assignment;
@@ -129,6 +129,9 @@ impl<'a> ClassTable<'a> {
     ) {
         for effect in classes.filter_map(|class| self.effects.get(class.as_str())) {
             options.doubt(&effect.options);
+            if effect.fate.is_some() {
+                options.leave_every_reply_to_kea();
+            }
         }
     }
 
@@ -160,7 +163,8 @@ impl<'a> ClassTable<'a> {
     }
 
     /// Fills in the tests and the table. Returns why no request has an entry, if so.
-    pub fn build(&self, sets: &mut OptionSets, tables: &mut Tables) -> Option<String> {
+    pub fn build(&self, sets: &mut OptionSets, site: &mut Site) -> Option<String> {
+        let tables = &mut site.tables;
         let tests = self.members.tests();
         tables.settings.tests[..tests.len()].copy_from_slice(tests);
         tables.settings.test_count = tests.len() as u32;
@@ -188,6 +192,7 @@ impl<'a> ClassTable<'a> {
         }
         let name = |class: usize| &self.members.all[class].name;
         for (&class, cause) in &doubtful {
+            site.doubtful_classes.insert(name(class).clone(), cause.to_string());
             sets.note(format!(
                 "requests that the class {:?} may affect go to Kea: {cause}",
                 name(class)

@@ -59,7 +59,7 @@ pub fn compile_model(config: &Dhcp6) -> Result<Site> {
         }
     }
     let Compiler { mut site, mut sets, classes, .. } = compiler;
-    if let Some(why) = classes.build(&mut sets, &mut site.tables) {
+    if let Some(why) = classes.build(&mut sets, &mut site) {
         site.forward_all(&why);
     }
     let defined = &mut site.tables.settings.defined;
@@ -245,7 +245,7 @@ impl<'a> Compiler<'a> {
             return Err(BYPASSES_NODES.into());
         }
         if options.always_misses() {
-            let why = "an option that only Kea can work out has always-send: remove that";
+            let why = "every reply may have an option that only Kea can work out, by always-send or a hook";
             facts.witnessed_only.get_or_insert(why.into());
         }
         for (pool, range) in placed.subnet.all_pools().zip(&facts.pools) {
@@ -271,7 +271,10 @@ impl<'a> Compiler<'a> {
                 first: range.first.octets(),
                 last: range.last.octets(),
                 guard,
-                options: self.sets.id(&options),
+                options: match own.is_empty() {
+                    true => self.sets.id(&options),
+                    false => self.sets.id_for_pool(&options),
+                },
                 prefix_len: range.prefix_len.into(),
             };
             subnet.pool_count += 1;

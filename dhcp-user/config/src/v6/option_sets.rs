@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use dhcp_ebpf::bits::Bits;
-use dhcp_ebpf::v6::maps::{MAX_OPTION_BYTES, OTHER_CODES, OptionSet};
+use dhcp_ebpf::v6::maps::{MAX_OPTION_BYTES, OTHER_CODES, OptionSet, Subnet};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::options::OptionData;
@@ -41,6 +41,11 @@ impl Options {
 
     pub fn leave_to_kea(&mut self, code: u8) {
         self.values.insert(code, (Level::Pool, None));
+    }
+
+    pub fn leave_every_reply_to_kea(&mut self) {
+        self.leave_to_kea(Subnet::EVERY_REPLY);
+        self.always_send.insert(Subnet::EVERY_REPLY);
     }
 
     /// These options, overridden by those of an inner scope.
@@ -99,7 +104,7 @@ pub struct OptionSets {
     pub definitions: Definitions6,
     /// From 2.6 on, Kea sends an option 16 for each enterprise that any scope names.
     has_several_vendors: bool,
-    ids: HashMap<Box<[u8]>, u32>,
+    ids: HashMap<(Box<[u8]>, bool), u32>,
     sets: BTreeMap<u32, Arc<OptionSet>>,
     exceptions: BTreeSet<String>,
 }
@@ -181,6 +186,16 @@ impl OptionSets {
     }
 
     pub fn id(&mut self, options: &Options) -> u32 {
+        self.number(options, false)
+    }
+
+    /// Never the id of a subnet's set. A pool that repeats its subnet's option still overrides
+    /// that of another pool, for a client with a lease in each.
+    pub fn id_for_pool(&mut self, options: &Options) -> u32 {
+        self.number(options, true)
+    }
+
+    fn number(&mut self, options: &Options, is_a_pools: bool) -> u32 {
         let set = options.pack();
         if options.values.iter().any(|(code, it)| it.1.is_some() && !set.codes.contains(*code)) {
             self.note(format!(
@@ -190,7 +205,7 @@ impl OptionSets {
         }
         let used = size_of::<OptionSet>() - set.bytes.len() + set.len as usize;
         let next = self.ids.len() as u32 + 1;
-        let id = *self.ids.entry(set.as_bytes()[..used].into()).or_insert(next);
+        let id = *self.ids.entry((set.as_bytes()[..used].into(), is_a_pools)).or_insert(next);
         self.sets.entry(id).or_insert_with(|| Arc::new(set));
         id
     }

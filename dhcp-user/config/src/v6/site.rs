@@ -23,6 +23,8 @@ pub struct Site {
     pub ranges: Arc<BTreeMap<Ipv6Addr, (Ipv6Addr, u32)>>,
     /// What keeps some requests from hitting, in whole sentences.
     pub exceptions: Vec<String>,
+    /// The classes that may send a request to Kea, with the cause. `exceptions` tells of them too.
+    pub doubtful_classes: BTreeMap<String, String>,
     /// What is unknown about Kea.
     pub findings: Vec<Finding>,
     /// As [for DHCPv4](crate::site::can_change_unseen).
