@@ -3,6 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
+use dhcp_config::unknown::Service;
 use serde_json::{Value, json};
 
 use super::changes::{Change, Edit};
@@ -19,39 +20,39 @@ const HOOK_FOLDERS: [&str; 5] = [
 ];
 
 /// Why no lease can reach a node.
-pub fn obstacle(dhcp4: &Value) -> Option<&'static str> {
-    match (has_lease_hook(dhcp4), control_sockets(dhcp4).next()) {
+pub fn obstacle(config: &Value) -> Option<&'static str> {
+    match (has_lease_hook(config), control_sockets(config).next()) {
         (false, _) => Some("Kea has no lease_cmds hook, so a node cannot read its leases"),
         (_, None) => Some("Kea has no control socket, so a node cannot read its leases"),
         _ => None,
     }
 }
 
-pub fn changes(dhcp4: &Value) -> Vec<Change> {
-    let hook = (!has_lease_hook(dhcp4)).then(|| lease_hook(dhcp4));
-    let socket = control_sockets(dhcp4).next().is_none().then(|| control_socket(dhcp4));
+pub fn changes(config: &Value, service: Service) -> Vec<Change> {
+    let hook = (!has_lease_hook(config)).then(|| lease_hook(config));
+    let socket = control_sockets(config).next().is_none().then(|| control_socket(config, service));
     hook.into_iter().chain(socket).collect()
 }
 
 /// The one on which the server itself speaks HTTP or HTTPS.
-pub fn http_socket(dhcp4: &Value) -> Option<&Value> {
-    control_sockets(dhcp4).find(|socket| matches!(text(&socket["socket-type"]), "http" | "https"))
+pub fn http_socket(config: &Value) -> Option<&Value> {
+    control_sockets(config).find(|socket| matches!(text(&socket["socket-type"]), "http" | "https"))
 }
 
-fn control_sockets(dhcp4: &Value) -> impl Iterator<Item = &Value> {
-    dhcp4.get("control-socket").into_iter().chain(list(&dhcp4["control-sockets"]))
+fn control_sockets(config: &Value) -> impl Iterator<Item = &Value> {
+    config.get("control-socket").into_iter().chain(list(&config["control-sockets"]))
 }
 
-fn hooks(dhcp4: &Value) -> impl Iterator<Item = &Path> {
-    list(&dhcp4["hooks-libraries"]).iter().map(|hook| Path::new(text(&hook["library"])))
+fn hooks(config: &Value) -> impl Iterator<Item = &Path> {
+    list(&config["hooks-libraries"]).iter().map(|hook| Path::new(text(&hook["library"])))
 }
 
-fn has_lease_hook(dhcp4: &Value) -> bool {
-    hooks(dhcp4).any(|hook| hook.ends_with(LEASE_HOOK))
+fn has_lease_hook(config: &Value) -> bool {
+    hooks(config).any(|hook| hook.ends_with(LEASE_HOOK))
 }
 
-fn lease_hook(dhcp4: &Value) -> Change {
-    let beside_others = hooks(dhcp4).find(|hook| text_of(hook).contains("libdhcp_"));
+fn lease_hook(config: &Value) -> Change {
+    let beside_others = hooks(config).find(|hook| text_of(hook).contains("libdhcp_"));
     let library = beside_others.map(|hook| hook.with_file_name(LEASE_HOOK)).or_else(|| {
         let folders = env::var_os("KEA_HOOKS_PATH").map(PathBuf::from).into_iter();
         let folders = folders.chain(HOOK_FOLDERS.map(PathBuf::from));
@@ -70,21 +71,21 @@ fn lease_hook(dhcp4: &Value) -> Change {
     Change {
         name: "lease_cmds",
         why: "Load the lease_cmds hook, with which a node reads Kea's leases.".into(),
-        edits: vec![Edit::append(dhcp4, "hooks-libraries", json!({"library": library}))],
+        edits: vec![Edit::append(config, "hooks-libraries", json!({"library": library}))],
         side_effects,
     }
 }
 
-fn control_socket(dhcp4: &Value) -> Change {
+fn control_socket(config: &Value, service: Service) -> Change {
     let folder = env::var_os("KEA_CONTROL_SOCKET_DIR").map_or("/run/kea".into(), PathBuf::from);
-    let name = folder.join("kea4-ctrl-socket");
+    let name = folder.join(format!("kea{}-ctrl-socket", service.digit()));
     let socket = json!({"socket-type": "unix", "socket-name": text_of(&name)});
     Change {
         name: "control_socket",
         why: "Give Kea a control socket, through which a node reads its config and leases.".into(),
-        edits: vec![match dhcp4.get("control-sockets") {
-            Some(_) => Edit::append(dhcp4, "control-sockets", socket),
-            None => Edit::set_global(dhcp4, "control-socket", socket),
+        edits: vec![match config.get("control-sockets") {
+            Some(_) => Edit::append(config, "control-sockets", socket),
+            None => Edit::set_global(config, "control-socket", socket),
         }],
         side_effects: vec![
             "Whoever can write to the socket controls Kea.".into(),

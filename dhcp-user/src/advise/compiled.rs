@@ -3,38 +3,61 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result};
-use dhcp_config::model::{self, Dhcp4};
-use dhcp_config::site::{self, Site, parse_pool};
-use ipnet::Ipv4Net;
+use dhcp_config::site::Site;
+use dhcp_config::unknown::Service;
+use dhcp_ebpf::maps::Lifetime;
+use dhcp_engine::Policy;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
-use super::scopes::{self, Kind, Scope, text};
-use super::{hidden_data, running};
+use super::scopes::{self, Kind, Scope};
+use super::{Change, Forecast, Given, hidden_data, running};
 use crate::kea_file::KeaFile;
 use crate::text::Plain;
 
-pub struct Compiled {
+/// What the compiler of one family makes of a config, and how the advice differs by family.
+pub trait Family: Sized {
+    type Model: DeserializeOwned;
+    /// The settings that several scopes of the model share.
+    type Scope: DeserializeOwned;
+
+    /// The compiler refuses a malformed subnet or pool too, but knows no lines. Gives the setting
+    /// that is at fault, and why.
+    fn check(kind: Kind, settings: &Value) -> Result<(), (&'static str, String)>;
+    fn compile(model: Self::Model, file: &KeaFile) -> Result<Self>;
+    /// The valid lifetime of a subnet, unless it is forwarded.
+    fn lifetime(&self, subnet: u32) -> Option<Lifetime>;
+    /// How many leases its pools have room for.
+    fn pool_size(&self) -> u64;
+    fn obstacle(config: &Value) -> Option<&'static str>;
+    /// The changes that only this family may need.
+    fn changes(config: &Value, file: &KeaFile, given: &Given<'_>) -> Vec<Change>;
+    fn forecast(compiled: &Compiled<Self>, policy: &Policy) -> Result<Forecast>;
+    fn notes(&self) -> Vec<String>;
+}
+
+pub struct Compiled<S = Site> {
     /// As `config-get` would show it.
     pub running: Value,
     pub scopes: Vec<Scope>,
-    pub site: Site,
+    pub site: S,
     /// The file has option data that newer Keas do not show.
     pub hides_data: bool,
 }
 
-impl Compiled {
+impl<S: Family> Compiled<S> {
     /// `config` is that of `file`, or has been changed from it.
     pub fn new(config: &Value, file: &KeaFile) -> Result<Self> {
         let (mut running, scopes) = (config.clone(), scopes::all(config));
-        running::respell(&mut running, &scopes);
-        let hides_data = !file.is_running_config && hidden_data::hide(&mut running, &scopes);
-        let model = read::<Dhcp4>(&running).map_err(|fault| narrowed(fault, &running));
-        let model = model.and_then(|model| check_addresses(&running, &scopes).map(|()| model));
+        running::respell(&mut running, &scopes, file.service);
+        let may_hide = !file.is_running_config && file.service == Service::Dhcp4;
+        let hides_data = may_hide && hidden_data::hide(&mut running, &scopes);
+        let model = read::<S::Model>(&running).map_err(|fault| narrowed::<S>(fault, &running));
+        let model = model.and_then(|model| check_addresses::<S>(&running, &scopes).map(|()| model));
         let model = check_nulls(&running, &scopes).and(model);
         let model = model.map_err(|(pointer, cause)| file.fault(&pointer, cause))?;
-        let site = site::compile(&model)
+        let site = S::compile(model, file)
             .with_context(|| format!("{}: a node would refuse this config", Plain(&file.name)))?;
         Ok(Self { running, scopes, site, hides_data })
     }
@@ -61,10 +84,9 @@ fn read<T: DeserializeOwned>(value: &Value) -> Result<T, Fault> {
 }
 
 /// serde blames a whole object for a setting that several scopes share, so try each on its own.
-fn narrowed((pointer, cause): Fault, running: &Value) -> Fault {
+fn narrowed<S: Family>((pointer, cause): Fault, running: &Value) -> Fault {
     let settings = running.pointer(&pointer).and_then(Value::as_object).into_iter().flatten();
-    let faults =
-        settings.filter_map(|(key, value)| read::<model::Scope>(&json!({key: value})).err());
+    let faults = settings.filter_map(|(key, value)| read::<S::Scope>(&json!({key: value})).err());
     let inner = { faults }.find(|inner| inner.1 == cause).map(|inner| inner.0);
     (pointer + &inner.unwrap_or_default(), cause)
 }
@@ -95,26 +117,18 @@ fn check_nulls(running: &Value, scopes: &[Scope]) -> Result<(), Fault> {
     })
 }
 
-/// The compiler refuses these too, but knows no lines.
-fn check_addresses(running: &Value, scopes: &[Scope]) -> Result<(), Fault> {
+fn check_addresses<S: Family>(running: &Value, scopes: &[Scope]) -> Result<(), Fault> {
     let mut ids = HashSet::new();
     for scope in scopes {
         let settings = scope.of(running);
-        let fault = |key, cause| Err((format!("{}/{key}", scope.pointer), cause));
-        let (id, prefix) = (&settings["id"], text(&settings["subnet"]));
-        match scope.kind {
-            Kind::Subnet if prefix.trim().parse::<Ipv4Net>().is_err() => {
-                return fault("subnet", format!("{prefix:?} is not a prefix such as 192.0.2.0/24"));
-            }
-            Kind::Subnet if !ids.insert(id.as_u64()) => {
-                return fault("id", format!("an earlier subnet has the id {id} too; change one"));
-            }
-            Kind::Pool => {
-                if let Err(error) = parse_pool(text(&settings["pool"])) {
-                    return fault("pool", error.to_string());
-                }
-            }
-            _ => {}
+        let fault = |(key, cause)| (format!("{}/{key}", scope.pointer), cause);
+        S::check(scope.kind, settings).map_err(fault)?;
+        let id = &settings["id"];
+        if scope.kind == Kind::Subnet && !ids.insert(id.as_u64()) {
+            return Err(fault((
+                "id",
+                format!("an earlier subnet has the id {id} too; change one"),
+            )));
         }
     }
     Ok(())

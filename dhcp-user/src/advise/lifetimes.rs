@@ -5,13 +5,14 @@
 
 use std::collections::BTreeMap;
 
+use dhcp_config::unknown::Service;
 use dhcp_ebpf::maps::Lifetime;
 use dhcp_engine::outlook::longest_hold;
 use dhcp_engine::{Policy, Seconds};
 use serde_json::Value;
 
 use super::changes::{Change, Edit};
-use super::compiled::Compiled;
+use super::compiled::{Compiled, Family};
 use super::scopes::{self, Kind, Scope, number};
 use crate::kea_file::KeaFile;
 use crate::text::span;
@@ -23,20 +24,20 @@ const GLOBAL: usize = 0;
 
 /// `config-get` shows a `max-valid-lifetime` in every subnet and shared network. Takes out those
 /// that they would have anyway, as the operator's file most likely has none there.
-pub fn forget_inherited(dhcp4: &mut Value) {
-    let scopes = scopes::all(dhcp4);
+pub fn forget_inherited(config: &mut Value) {
+    let scopes = scopes::all(config);
     for scope in scopes.iter().filter(|it| matches!(it.kind, Kind::Network | Kind::Subnet)) {
-        let outer = scope.parent.and_then(|parent| setting(dhcp4, &scopes, parent, MAX));
-        let implied = outer.map(|it| it.1).or(number(&scope.of(dhcp4)[VALID]));
-        if let Some(Value::Object(settings)) = dhcp4.pointer_mut(&scope.pointer) {
+        let outer = scope.parent.and_then(|parent| setting(config, &scopes, parent, MAX));
+        let implied = outer.map(|it| it.1).or(number(&scope.of(config)[VALID]));
+        if let Some(Value::Object(settings)) = config.pointer_mut(&scope.pointer) {
             settings.retain(|key, value| key != MAX || number(value) != implied);
         }
     }
 }
 
 pub fn change(
-    dhcp4: &Value,
-    compiled: &Compiled,
+    config: &Value,
+    compiled: &Compiled<impl Family>,
     policy: &Policy,
     file: &KeaFile,
 ) -> Option<Change> {
@@ -49,14 +50,14 @@ pub fn change(
         let wanted = full_hold(policy, valid).unwrap_or(0).max(longest);
         if wanted > number(&class[MAX]).unwrap_or(valid) {
             raised.insert(place, wanted);
-            if scope.of(dhcp4).get(VALID).is_none() {
-                edits.push(Edit::set(dhcp4, scope, VALID, valid.into()));
+            if scope.of(config).get(VALID).is_none() {
+                edits.push(Edit::set(config, scope, VALID, valid.into()));
             }
         }
     }
     let highest = *raised.values().max()?;
     let set =
-        |(place, max): (usize, u32)| Edit::set(dhcp4, &compiled.scopes[place], MAX, max.into());
+        |(place, max): (usize, u32)| Edit::set(config, &compiled.scopes[place], MAX, max.into());
     edits.splice(..0, raised.into_iter().map(set));
 
     let mut why =
@@ -68,12 +69,12 @@ pub fn change(
         name: "max_valid_lifetime",
         why,
         edits,
-        side_effects: side_effects(compiled, highest),
+        side_effects: side_effects(compiled, highest, file.service),
     })
 }
 
 /// The new bounds by the place of their scope, and the longest hold in any subnet.
-fn for_subnets(compiled: &Compiled, policy: &Policy) -> (BTreeMap<usize, u32>, u32) {
+fn for_subnets(compiled: &Compiled<impl Family>, policy: &Policy) -> (BTreeMap<usize, u32>, u32) {
     let Compiled { running, scopes, site, .. } = compiled;
     // By the scope whose bound applies: its subnets that need more, and the least that Kea accepts.
     let mut groups = BTreeMap::<usize, (Vec<(usize, u32)>, u32)>::new();
@@ -87,12 +88,12 @@ fn for_subnets(compiled: &Compiled, policy: &Policy) -> (BTreeMap<usize, u32>, u
         let valid = setting(running, scopes, place, VALID).map(|it| it.1);
         *floor = valid.unwrap_or(super::running::DEFAULT_LIFETIME).max(*floor);
 
-        let subnet = number(&scope.of(running)["id"]).and_then(|id| site.tables.subnets.get(&id));
-        if let Some(subnet) = subnet.filter(|it| scope.kind == Kind::Subnet && it.forwarded == 0)
-            && let Some(wanted) = full_hold(policy, subnet.lifetime.default)
+        let id = number(&scope.of(running)["id"]).filter(|_| scope.kind == Kind::Subnet);
+        if let Some(lifetime) = id.and_then(|id| site.lifetime(id))
+            && let Some(wanted) = full_hold(policy, lifetime.default)
         {
             longest = longest.max(wanted);
-            needs.extend((wanted > subnet.lifetime.max).then_some((place, wanted)));
+            needs.extend((wanted > lifetime.max).then_some((place, wanted)));
         }
     }
 
@@ -115,20 +116,19 @@ fn full_hold(policy: &Policy, valid: u32) -> Option<u32> {
 }
 
 /// The innermost scope from `place` outwards that has `key`, and its value there.
-fn setting(dhcp4: &Value, scopes: &[Scope], place: usize, key: &str) -> Option<(usize, u32)> {
+fn setting(config: &Value, scopes: &[Scope], place: usize, key: &str) -> Option<(usize, u32)> {
     std::iter::successors(Some(place), |&place| scopes[place].parent)
-        .find_map(|place| Some((place, number(&scopes[place].of(dhcp4)[key])?)))
+        .find_map(|place| Some((place, number(&scopes[place].of(config)[key])?)))
 }
 
-fn side_effects(compiled: &Compiled, highest: u32) -> Vec<String> {
+fn side_effects(compiled: &Compiled<impl Family>, highest: u32, service: Service) -> Vec<String> {
     let time = span(highest.into());
+    let asker = if service == Service::Dhcp4 { "Apple's do" } else { "dhclient does" };
     let mut effects = vec![
         format!(
             "A machine that leaves keeps its address for up to {time}, unless its pool runs short. Clients are told the same lease time as before."
         ),
-        format!(
-            "A client that asks Kea itself for a long lease, as Apple's do, gets up to {time}."
-        ),
+        format!("A client that asks Kea itself for a long lease, as {asker}, gets up to {time}."),
     ];
     if compiled.running["dhcp-ddns"]["enable-updates"] == true {
         effects.push(

@@ -11,6 +11,8 @@ mod changes;
 mod clients;
 mod command;
 mod compiled;
+mod dhcp4;
+mod dhcp6;
 mod forecast;
 mod hidden_data;
 mod lifetimes;
@@ -19,6 +21,7 @@ mod running;
 mod scopes;
 
 use anyhow::Result;
+use dhcp_config::unknown::Service;
 use dhcp_engine::Policy;
 use serde::Serialize;
 
@@ -27,11 +30,13 @@ pub use command::Given;
 pub use forecast::{Forecast, Outcome, SubnetForecast, Verdict};
 
 use crate::kea_file::KeaFile;
-use compiled::Compiled;
+use compiled::{Compiled, Family};
 
 #[derive(Debug, Serialize)]
 pub struct Advice {
     pub source: String,
+    /// 4 or 6, for DHCPv4 or DHCPv6.
+    pub family: u8,
     /// For the config as it is.
     pub now: Forecast,
     pub changes: Vec<Change>,
@@ -44,20 +49,28 @@ pub struct Advice {
 
 impl Advice {
     pub fn new(file: &KeaFile, policy: &Policy, given: &Given<'_>) -> Result<Self> {
-        let mut config = file.dhcp4.clone();
+        match file.service {
+            Service::Dhcp4 => Self::of::<dhcp_config::site::Site>(file, policy, given),
+            Service::Dhcp6 => Self::of::<dhcp_config::v6::Site>(file, policy, given),
+        }
+    }
+
+    fn of<S: Family>(file: &KeaFile, policy: &Policy, given: &Given<'_>) -> Result<Self> {
+        let mut config = file.settings.clone();
         if file.is_running_config {
             lifetimes::forget_inherited(&mut config);
         }
-        let mut compiled = Compiled::new(&config, file)?;
-        let now = Forecast::new(&compiled, policy)?;
+        let mut compiled = Compiled::<S>::new(&config, file)?;
+        let now = S::forecast(&compiled, policy)?;
 
         // A subnet that the first change makes hit may need the second.
-        let mut changes = access::changes(&config);
+        let mut changes = access::changes(&config, file.service);
         changes.iter().for_each(|change| change.apply(&mut config));
-        if let Some(change) = hidden_data::change(&config, file) {
-            change.apply(&mut config);
+        let own = S::changes(&config, file, given);
+        if !own.is_empty() {
+            own.iter().for_each(|change| change.apply(&mut config));
             compiled = Compiled::new(&config, file)?;
-            changes.push(change);
+            changes.extend(own);
         }
         if let Some(change) = lifetimes::change(&config, &compiled, policy, file) {
             change.apply(&mut config);
@@ -68,11 +81,12 @@ impl Advice {
         if !changes.is_empty() {
             drop(compiled);
             compiled = Compiled::new(&config, file)?;
-            changed = Some(Forecast::new(&compiled, policy)?);
+            changed = Some(S::forecast(&compiled, policy)?);
             changes::locate(&mut changes, file);
         }
         Ok(Self {
             source: file.name.clone(),
+            family: file.service.digit(),
             notes: notes::of(file, &compiled, given),
             run: command::words(&compiled, policy, given),
             now,

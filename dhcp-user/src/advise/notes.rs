@@ -2,16 +2,18 @@
 
 use std::net::IpAddr;
 
+use serde_json::Value;
+
 use super::access;
 use super::command::Given;
-use super::compiled::Compiled;
+use super::compiled::{Compiled, Family};
 use super::scopes::{Kind, list, text};
 use crate::kea_file::KeaFile;
 use crate::text::count;
 
-pub fn of(file: &KeaFile, compiled: &Compiled, given: &Given<'_>) -> Vec<String> {
-    let (dhcp4, site) = (&compiled.running, &compiled.site);
-    let mut notes = Vec::new();
+pub fn of(file: &KeaFile, compiled: &Compiled<impl Family>, given: &Given<'_>) -> Vec<String> {
+    let (config, site) = (&compiled.running, &compiled.site);
+    let (mut notes, flag) = (Vec::new(), given.api_flag());
     if let [(written, found), others @ ..] = &file.moved_includes[..] {
         let mut note = format!("There is no {written} here, so {found} was read in its place.");
         if !others.is_empty() {
@@ -19,8 +21,8 @@ pub fn of(file: &KeaFile, compiled: &Compiled, given: &Given<'_>) -> Vec<String>
         }
         notes.push(note);
     }
-    if !file.is_running_config && !list(&dhcp4["config-control"]["config-databases"]).is_empty() {
-        notes.push("Part of the config is in a database, which only --kea-api shows.".into());
+    if !file.is_running_config && !list(&config["config-control"]["config-databases"]).is_empty() {
+        notes.push(format!("Part of the config is in a database, which only {flag} shows."));
     }
     if compiled.hides_data {
         notes.push(
@@ -29,7 +31,7 @@ pub fn of(file: &KeaFile, compiled: &Compiled, given: &Given<'_>) -> Vec<String>
         );
     }
     if given.remote_api().is_none() {
-        notes.extend(how_to_reach_the_api(compiled).map(String::from));
+        notes.extend(how_to_reach_the_api(config, flag));
     }
     let mut links = compiled.each(Kind::Subnet).chain(compiled.each(Kind::Network));
     if links.any(|(_, settings)| !text(&settings["interface"]).is_empty()) {
@@ -38,26 +40,18 @@ pub fn of(file: &KeaFile, compiled: &Compiled, given: &Given<'_>) -> Vec<String>
                 .into(),
         );
     }
-    notes.extend(site.exceptions.iter().take(10).map(|exception| format!("{exception}.")));
-    if site.stashes_agent_options {
-        notes.push("stash-agent-options has no effect behind a node.".into());
-    }
-    notes.extend(site.hidden_subnets.iter().take(10).map(|prefix| {
-        format!(
-            "Behind a node, Kea would serve the clients of {prefix} from a subnet around it. Give the inner one the lower id."
-        )
-    }));
+    notes.extend(site.notes());
     notes
 }
 
-fn how_to_reach_the_api(compiled: &Compiled) -> Option<&'static str> {
-    let Some(socket) = access::http_socket(&compiled.running) else {
-        return Some(
-            "A node reads Kea over HTTP, on port 8000 unless --kea-api says otherwise. Let it reach kea-ctrl-agent, or from Kea 3.0 on an entry of type http in control-sockets, and set a password there.",
-        );
+fn how_to_reach_the_api(config: &Value, flag: &str) -> Option<String> {
+    let Some(socket) = access::http_socket(config) else {
+        return Some(format!(
+            "A node reads Kea over HTTP, on port 8000 unless {flag} says otherwise. Let it reach kea-ctrl-agent, or from Kea 3.0 on an entry of type http in control-sockets, and set a password there.",
+        ));
     };
     let address = text(&socket["socket-address"]).parse::<IpAddr>().ok();
-    address.is_none_or(|address| address.is_loopback()).then_some(
-        "Kea's HTTP control socket listens on loopback only. Give it a socket-address that a node can reach, and a password.",
+    address.is_none_or(|address| address.is_loopback()).then(||
+        "Kea's HTTP control socket listens on loopback only. Give it a socket-address that a node can reach, and a password.".into(),
     )
 }

@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use dhcp_config::options::{Definitions, OptionDef, TOP_SPACE};
+use dhcp_config::unknown::Service;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -14,30 +15,34 @@ pub const DEFAULT_LIFETIME: u32 = 7200;
 
 type Settings = Map<String, Value>;
 
-pub fn respell(dhcp4: &mut Value, scopes: &[Scope]) {
-    let definitions = Definitions::default().with(&option_defs(dhcp4));
+pub fn respell(config: &mut Value, scopes: &[Scope], service: Service) {
+    let definitions = Definitions::default().with(&option_defs(config));
     let ids = scopes.iter().filter(|scope| scope.kind == Kind::Subnet);
-    let taken: HashSet<_> = ids.filter_map(|scope| number(&scope.of(dhcp4)["id"])).collect();
+    let taken: HashSet<_> = ids.filter_map(|scope| number(&scope.of(config)["id"])).collect();
     let mut free_ids = (1..).filter(|id| !taken.contains(id));
 
     for scope in scopes {
-        let Some(value) = dhcp4.pointer_mut(&scope.pointer) else { continue };
+        let Some(value) = config.pointer_mut(&scope.pointer) else { continue };
         let own = (scope.kind == Kind::Class).then(|| definitions.with(&option_defs(value)));
         let Some(settings) = value.as_object_mut() else { continue };
         settings.remove("comment");
         name_settings(settings);
         relay(settings);
         reservation_mode(settings);
-        option_codes(settings, own.as_ref().unwrap_or(&definitions));
+        if service == Service::Dhcp4 {
+            option_codes(settings, own.as_ref().unwrap_or(&definitions));
+        }
         match scope.kind {
             Kind::Subnet if settings.get("id").is_none_or(|id| id == 0) => {
                 settings.insert("id".into(), json!(free_ids.next()));
             }
             // A class inherits no lifetime, so a bound alone is also its default.
             Kind::Class => {
-                let bounds = ["min-valid-lifetime", "max-valid-lifetime"];
-                if let Some(bound) = bounds.iter().find_map(|key| settings.get(*key)).cloned() {
-                    settings.entry("valid-lifetime").or_insert(bound);
+                for time in ["valid-lifetime", "preferred-lifetime"] {
+                    let bounds = ["min", "max"].map(|bound| format!("{bound}-{time}"));
+                    if let Some(bound) = bounds.iter().find_map(|key| settings.get(key)).cloned() {
+                        settings.entry(time).or_insert(bound);
+                    }
                 }
             }
             Kind::Reservation => settings.retain(|key, value| key != "ip-address" || value != ""),

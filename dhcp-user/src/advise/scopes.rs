@@ -9,21 +9,22 @@ pub enum Kind {
     Network,
     Subnet,
     Pool,
+    PrefixPool,
     Reservation,
 }
 
 pub struct Scope {
     pub kind: Kind,
-    /// A JSON pointer into `Dhcp4`.
+    /// A JSON pointer into `Dhcp4` or `Dhcp6`.
     pub pointer: String,
     /// The place in the list of the scope around it.
     pub parent: Option<usize>,
 }
 
 /// Each scope comes after the one around it, and subnets in the order in which Kea numbers them.
-pub fn all(dhcp4: &Value) -> Vec<Scope> {
+pub fn all(config: &Value) -> Vec<Scope> {
     let mut scopes = Vec::new();
-    add(Scope::GLOBAL, dhcp4, &mut scopes);
+    add(Scope::GLOBAL, config, &mut scopes);
     scopes
 }
 
@@ -31,13 +32,18 @@ fn add(scope: Scope, value: &Value, scopes: &mut Vec<Scope>) {
     let lists: &[_] = match scope.kind {
         Kind::Global => &[
             ("subnet4", Kind::Subnet),
+            ("subnet6", Kind::Subnet),
             ("shared-networks", Kind::Network),
             ("client-classes", Kind::Class),
             ("reservations", Kind::Reservation),
         ],
-        Kind::Network => &[("subnet4", Kind::Subnet)],
-        Kind::Subnet => &[("pools", Kind::Pool), ("reservations", Kind::Reservation)],
-        Kind::Class | Kind::Pool | Kind::Reservation => &[],
+        Kind::Network => &[("subnet4", Kind::Subnet), ("subnet6", Kind::Subnet)],
+        Kind::Subnet => &[
+            ("pools", Kind::Pool),
+            ("pd-pools", Kind::PrefixPool),
+            ("reservations", Kind::Reservation),
+        ],
+        Kind::Class | Kind::Pool | Kind::PrefixPool | Kind::Reservation => &[],
     };
     let (outer, parent) = (scope.pointer.clone(), Some(scopes.len()));
     scopes.push(scope);
@@ -51,21 +57,22 @@ fn add(scope: Scope, value: &Value, scopes: &mut Vec<Scope>) {
 impl Scope {
     pub const GLOBAL: Self = Self { kind: Kind::Global, pointer: String::new(), parent: None };
 
-    pub fn of<'a>(&self, dhcp4: &'a Value) -> &'a Value {
-        dhcp4.pointer(&self.pointer).unwrap_or(&Value::Null)
+    pub fn of<'a>(&self, config: &'a Value) -> &'a Value {
+        config.pointer(&self.pointer).unwrap_or(&Value::Null)
     }
 
-    /// Such as "subnet 192.0.2.0/24".
-    pub fn name(&self, dhcp4: &Value) -> String {
+    /// Such as "subnet 192.0.2.0/24". Empty for the global one, whose name only the file knows.
+    pub fn name(&self, config: &Value) -> String {
         let (noun, key) = match self.kind {
-            Kind::Global => return "Dhcp4".into(),
+            Kind::Global => return String::new(),
             Kind::Class => ("class", "name"),
             Kind::Network => ("shared network", "name"),
             Kind::Subnet => ("subnet", "subnet"),
             Kind::Pool => ("pool", "pool"),
+            Kind::PrefixPool => ("pd-pool", "prefix"),
             Kind::Reservation => ("the reservation of", "ip-address"),
         };
-        format!("{noun} {}", text(&self.of(dhcp4)[key]))
+        format!("{noun} {}", text(&self.of(config)[key]))
     }
 }
 

@@ -1,5 +1,6 @@
 //! `dhcp-fastpath advise` on files. The lab shows that real Keas agree.
 
+mod dhcp6;
 mod forecasts;
 mod reading;
 

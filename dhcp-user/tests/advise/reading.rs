@@ -112,10 +112,10 @@ fn a_fault_is_named_with_its_file_and_line() {
 }
 
 #[test]
-fn what_is_no_dhcp4_config_is_named() {
+fn what_is_no_dhcp_servers_config_is_named() {
     let others = [
         ("# nothing", "there is no config in it"),
-        (r#"{"Dhcp6": {}}"#, "the config of kea-dhcp6"),
+        (r#"{"DhcpDdns": {}}"#, "the config of kea-dhcp-ddns"),
         (r#"{"Dhcp4": []}"#, "expected an object"),
         (r#"{"subnet4": []}"#, "there is no \"Dhcp4\""),
         (r#"[{"result": 1, "text": "server is likely to be offline"}]"#, "likely to be offline"),

@@ -46,7 +46,7 @@ fn with_keas_folders(mut command: Command, kea: &Kea) -> Command {
 }
 
 /// The exit code and the advice.
-fn advise(kea: &Kea, args: &[&str]) -> (i32, Value) {
+pub fn advise(kea: &Kea, args: &[&str]) -> (i32, Value) {
     let mut command = with_keas_folders(kea.host.command(tools::product()), kea);
     let output = output(command.args(["advise", "--json"]).args(MAX_HOLD).args(args));
     let advice = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
@@ -61,7 +61,7 @@ fn write_config(kea: &Kea, socket: &str) -> String {
 }
 
 /// Does what a person would, from the text, the file and the line alone.
-fn paste(advice: &Value) {
+pub fn paste(advice: &Value) {
     let changes = advice["changes"].as_array().unwrap();
     for edit in changes.iter().flat_map(|change| change["edits"].as_array().unwrap()) {
         let [file, text, key] = ["file", "text", "key"].map(|name| edit[name].as_str().unwrap());
@@ -73,9 +73,11 @@ fn paste(advice: &Value) {
                 let end = start + line[start..].find([',', '}']).unwrap();
                 line.replace_range(start..end, text);
             }
+            "remove" => line.clear(),
+            "add_to_list" => line.insert_str(line.find('[').unwrap() + 1, text),
             // After the brace of the scope, and not that of the file around Dhcp4.
             _ => {
-                let start = line.find("\"Dhcp4\"").unwrap_or(0);
+                let start = line.find("\"Dhcp").unwrap_or(0);
                 line.insert_str(start + line[start..].find('{').unwrap() + 1, text);
             }
         }

@@ -1,6 +1,7 @@
 //! The product end to end, in the lab. One binary holds all scenarios, so that they wait side by side.
 
 mod advise;
+mod advise6;
 mod bad_peers;
 mod commands;
 mod control_api;

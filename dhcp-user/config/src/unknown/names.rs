@@ -16,6 +16,13 @@ pub enum Service {
     Dhcp6,
 }
 
+impl Service {
+    /// As in the names of Kea's programs and commands.
+    pub fn digit(self) -> u8 {
+        if self == Self::Dhcp4 { 4 } else { 6 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Level {
     Global,

@@ -1,5 +1,6 @@
 //! What would hit under one config, and for how long clients would outlast Kea.
 
+pub(super) mod dhcp6;
 mod places;
 mod reservations;
 mod subnets;
@@ -8,11 +9,10 @@ use anyhow::Result;
 use dhcp_ebpf::maps::{Lifetime, Timers};
 use dhcp_engine::outlook::{Renewals, Steady, Trial};
 use dhcp_engine::{NoHolds, Policy, Seconds};
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use serde::Serialize;
 
-use super::access;
-use super::compiled::Compiled;
+use super::compiled::{Compiled, Family};
 use super::scopes::{Kind, number, text};
 use reservations::Reserved;
 
@@ -28,10 +28,12 @@ pub struct Forecast {
 #[derive(Debug, Serialize)]
 pub struct SubnetForecast {
     pub id: u32,
-    pub subnet: Ipv4Net,
+    pub subnet: IpNet,
     pub renewals: Verdict,
-    /// The DISCOVER of a machine that has a lease.
-    pub boot: Verdict,
+    /// The DISCOVER of a machine that has a lease. There is none for DHCPv6, where firmware takes a
+    /// new IAID at each boot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot: Option<Verdict>,
     #[serde(flatten)]
     pub times: Times,
 }
@@ -76,7 +78,7 @@ pub struct Times {
 
 impl Forecast {
     pub fn new(compiled: &Compiled, policy: &Policy) -> Result<Self> {
-        let obstacle = access::obstacle(&compiled.running);
+        let obstacle = dhcp_config::site::Site::obstacle(&compiled.running);
         let mut renewals = Renewals::new(policy)?;
         let (places, mut trial) = (places::all(&compiled.site), Trial::default());
         let subnets = places.values().map(|it| it.forecast(obstacle, &mut trial, &mut renewals));

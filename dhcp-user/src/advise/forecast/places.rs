@@ -11,7 +11,7 @@ use dhcp_engine::forward::Message;
 use dhcp_engine::outlook::Trial;
 use dhcp_engine::{Instant, Seconds, host};
 
-const SHARED_RELAY: &str = "Kea tries another subnet first for its relay";
+pub const SHARED_RELAY: &str = "Kea tries another subnet first for its relay";
 
 pub struct Place<'a> {
     site: &'a Site,

@@ -9,8 +9,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use dhcp_engine::kea::{Answer, Command, Endpoint, Question};
-use dhcp_engine::{Instant, MaxHold, Policy, Seconds};
+use dhcp_config::unknown::Service;
+use dhcp_engine::kea::Endpoint;
+use dhcp_engine::{MaxHold, Policy, Seconds};
 
 use crate::advise::{Advice, Given};
 use crate::daemon::AddressParser;
@@ -26,11 +27,12 @@ const PATIENCE: Duration = Duration::from_secs(60);
 Examples:
   dhcp-fastpath advise /etc/kea/kea-dhcp4.conf
   dhcp-fastpath advise --kea-api http://198.18.19.11:8000
+  dhcp-fastpath advise /etc/kea/kea-dhcp6.conf
 
 It changes nothing. Exits with 3 if no renewal would hit under the config as it is.")]
 pub struct Args {
-    /// kea-dhcp4's config, or a saved answer to config-get; - is standard input
-    #[arg(value_name = "FILE", required_unless_present = "kea_api")]
+    /// The config of kea-dhcp4 or kea-dhcp6, or a saved answer to config-get; - is standard input
+    #[arg(value_name = "FILE", required_unless_present_any = ["kea_api", "kea6_api"])]
     file: Option<PathBuf>,
     /// Kea's control API, which is asked if there is no FILE: http(s)://HOST:PORT or unix:///PATH
     #[arg(
@@ -42,6 +44,16 @@ pub struct Args {
         hide_env_values = true
     )]
     kea_api: Vec<Address>,
+    /// The same for kea-dhcp6. It is asked if there is no FILE and no --kea-api
+    #[arg(
+        long,
+        env = "DHCP_FASTPATH_KEA6_API",
+        value_name = "URL",
+        value_delimiter = ',',
+        value_parser = AddressParser,
+        hide_env_values = true
+    )]
+    kea6_api: Vec<Address>,
     /// Advise for a node with this --max-hold [default: that of run]
     #[arg(long, env = "DHCP_FASTPATH_MAX_HOLD", value_name = "TIME", value_parser = humantime::parse_duration)]
     max_hold: Option<Duration>,
@@ -54,15 +66,17 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     // A node's environment may list both peers of a pair, which have one config.
-    let api = args.kea_api.first();
-    let file = match (&args.file, api) {
-        (Some(path), _) => KeaFile::read(path)?,
-        (None, Some(api)) => ask_kea(api, &args.credentials)?,
-        (None, None) => bail!("give a FILE or --kea-api"),
+    let (api4, api6) = (args.kea_api.first(), args.kea6_api.first());
+    let file = match (&args.file, api4, api6) {
+        (Some(path), ..) => KeaFile::read(path)?,
+        (None, Some(api), _) => ask_kea(api, Service::Dhcp4, &args.credentials)?,
+        (None, None, Some(api)) => ask_kea(api, Service::Dhcp6, &args.credentials)?,
+        (None, None, None) => bail!("give a FILE, --kea-api or --kea6-api"),
     };
+    let (service, api) = (file.service, if file.service == Service::Dhcp4 { api4 } else { api6 });
     let max_hold = args.max_hold.map(Seconds::rounded_up).map_or(MaxHold::DEFAULT, MaxHold::given);
     let policy = Policy { max_hold, ..Policy::default() };
-    let given = Given { api, credentials: &args.credentials, max_hold: args.max_hold };
+    let given = Given { service, api, credentials: &args.credentials, max_hold: args.max_hold };
     let advice = Advice::new(&file, &policy, &given)?;
 
     let text = if args.json { json(&advice)? } else { print::Shown(&advice).to_string() };
@@ -72,19 +86,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
 }
 
-fn ask_kea(address: &Address, credentials: &Credentials) -> Result<KeaFile> {
+fn ask_kea(address: &Address, service: Service, credentials: &Credentials) -> Result<KeaFile> {
     let (api, peer) = (Api::new(credentials.clone(), address.uses_tls())?, Endpoint::from(address));
-    let question =
-        Question { peer, command: Command::Config, asked: Instant::LONG_AGO, timeout: PATIENCE };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (answer, peer) = (runtime.block_on(api.ask(&question)), &question.peer);
-    match answer {
-        Answer::Config(Ok(arguments)) => KeaFile::from_api(peer.to_string(), &arguments),
-        Answer::Config(Err(failure)) => {
+    match runtime.block_on(api.running_config(&peer, service, PATIENCE)) {
+        Ok(arguments) => KeaFile::from_api(peer.to_string(), service, &arguments),
+        Err(failure) => {
             bail!(
                 "cannot get Kea's config from {peer}: {failure}\nIts config file will do as well."
             )
         }
-        _ => bail!("{peer} has answered another command than config-get"),
     }
 }

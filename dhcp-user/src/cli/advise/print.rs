@@ -13,7 +13,7 @@ pub struct Shown<'a>(pub &'a Advice);
 
 impl Display for Shown<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Advice { source, now, changes, changed, notes, run } = self.0;
+        let Advice { source, now, changes, changed, notes, run, family } = self.0;
         let (subnets, classes) = (count(now.subnets.len(), "subnet"), classes(now.classes.len()));
         let reservations = count(now.reservations.total(), "reservation");
         writeln!(f, "{}: {subnets}, {classes}, {reservations}\n", Plain(source))?;
@@ -33,10 +33,11 @@ impl Display for Shown<'_> {
         }
         notes.iter().try_for_each(|note| writeln!(f, "Note: {}", Plain(note)))?;
 
+        let address = if *family == 6 { "IPv6 address" } else { "one" };
         let words = run.iter().map(|word| shlex::try_quote(word).unwrap_or_default());
         writeln!(
             f,
-            "\nStart a node with this, and fill in the capitals. ADDRESS is the one that relays will send to.\n"
+            "\nStart a node with this, and fill in the capitals. ADDRESS is the {address} that relays will send to.\n"
         )?;
         writeln!(f, "    sudo {}\n", Plain(&Vec::from_iter(words).join(" ")))?;
         write!(
@@ -50,9 +51,13 @@ fn summary(f: &mut Formatter<'_>, now: &Forecast, changed: Option<&Forecast>) ->
     if now.subnets.is_empty() {
         return writeln!(f, "Nothing would hit, as there is no subnet.");
     }
-    let hits = |forecast: &Forecast, verdict: fn(&SubnetForecast) -> &Verdict| {
-        let with =
-            |outcome| forecast.subnets.iter().filter(move |it| verdict(it).outcome == outcome);
+    let hits = |forecast: &Forecast, verdict: fn(&SubnetForecast) -> Option<&Verdict>| {
+        let with = |outcome| {
+            forecast
+                .subnets
+                .iter()
+                .filter(move |it| verdict(it).is_some_and(|it| it.outcome == outcome))
+        };
         let (all, partly) = (forecast.subnets.len(), with(Outcome::Partly).count());
         let text =
             format!("{} of {}", all - with(Outcome::Forwarded).count(), count(all, "subnet"));
@@ -62,12 +67,14 @@ fn summary(f: &mut Formatter<'_>, now: &Forecast, changed: Option<&Forecast>) ->
         [name.into(), cell(now), changed.map(cell).unwrap_or_default()]
     };
     let rows = [
-        row("Renewals hit in", &|forecast| hits(forecast, |subnet| &subnet.renewals)),
-        row("Network boots hit in", &|forecast| hits(forecast, |subnet| &subnet.boot)),
-        row("Clients outlast an outage of", &outage),
+        Some(row("Renewals hit in", &|forecast| hits(forecast, |it| Some(&it.renewals)))),
+        has_boots(now).then(|| {
+            row("Network boots hit in", &|forecast| hits(forecast, |it| it.boot.as_ref()))
+        }),
+        Some(row("Clients outlast an outage of", &outage)),
     ];
     let header = ["", "AS IT IS", if changed.is_some() { "ONCE CHANGED" } else { "" }];
-    writeln!(f, "{}\n", table(header, rows))?;
+    writeln!(f, "{}\n", table(header, rows.into_iter().flatten()))?;
     writeln!(f, "A hit is an answer from a node's kernel, which needs no Kea.")?;
     now.obstacle.iter().try_for_each(|why| writeln!(f, "Nothing hits yet: {why}."))?;
     if !changed.unwrap_or(now).any_renewal_hits() {
@@ -77,6 +84,10 @@ fn summary(f: &mut Formatter<'_>, now: &Forecast, changed: Option<&Forecast>) ->
         )?;
     }
     Ok(())
+}
+
+fn has_boots(forecast: &Forecast) -> bool {
+    forecast.subnets.iter().any(|subnet| subnet.boot.is_some())
 }
 
 /// From the worst subnet to the best.
@@ -107,6 +118,7 @@ fn change(f: &mut Formatter<'_>, change: &Change) -> fmt::Result {
             Action::Add => writeln!(f, "\n  In {places}, add at the top:")?,
             Action::AddToList => writeln!(f, "\n  In {places}, add at the top of {key}:")?,
             Action::Replace => writeln!(f, "\n  In {places}, replace {key} with:")?,
+            Action::Remove => writeln!(f, "\n  In {places}, remove:")?,
         }
         writeln!(f, "\n      {}", Plain(text))?;
     }
@@ -121,14 +133,14 @@ fn details(f: &mut Formatter<'_>, forecast: &Forecast) -> fmt::Result {
             0 => String::new(),
             hits => format!(", {hits} in {}", u64::from(hits) + 1),
         };
-        let why = match (&renewals.why, &boot.why) {
+        let why = match (&renewals.why, &boot.as_ref().and_then(|boot| boot.why.clone())) {
             (Some(one), Some(other)) if one != other => format!("{one}; boot: {other}"),
             (one, other) => one.clone().or(other.clone()).unwrap_or_default(),
         };
         [
             time(times.outlasts_seconds.map(|_| times.lease_seconds)),
             format!("{}{share}", renewals.outcome.name()),
-            boot.outcome.name().into(),
+            boot.as_ref().map_or("", |boot| boot.outcome.name()).into(),
             time(times.outlasts_seconds),
             time(times.outlasts_with_kea_alone_seconds),
             why,
@@ -144,7 +156,13 @@ fn details(f: &mut Formatter<'_>, forecast: &Forecast) -> fmt::Result {
         [and_more(subnets[0].subnet, subnets.len()), lease, renewals, boot, outlasts, alone, why]
     });
     let header = ["SUBNET", "LEASE", "RENEWALS", "BOOT", "OUTLASTS", "KEA ALONE", "WHY"];
-    writeln!(f, "{}", table(header, rows))?;
+    fn without_boot<T>([a, b, c, _, d, e, f]: [T; 7]) -> [T; 6] {
+        [a, b, c, d, e, f]
+    }
+    match has_boots(forecast) {
+        true => writeln!(f, "{}", table(header, rows))?,
+        false => writeln!(f, "{}", table(without_boot(header), rows.map(without_boot)))?,
+    }
     left_out(alike.len()).iter().try_for_each(|more| writeln!(f, "{more}"))?;
 
     let alike = grouped(&forecast.classes, |class| &class.verdict.why);
@@ -160,15 +178,17 @@ fn details(f: &mut Formatter<'_>, forecast: &Forecast) -> fmt::Result {
     footnotes(f, forecast)
 }
 
-fn footnotes(
-    f: &mut Formatter<'_>,
-    Forecast { subnets, reservations, .. }: &Forecast,
-) -> fmt::Result {
+fn footnotes(f: &mut Formatter<'_>, forecast: &Forecast) -> fmt::Result {
+    let Forecast { subnets, reservations, .. } = forecast;
     let mut lines = Vec::new();
     if reservations.total() > 0 {
+        let boots = format!(" Their network boots: {} hit.", reservations.boots_that_hit);
         lines.push(format!(
-            "Renewals of reserved clients: {} hit, {} witnessed, {} forwarded. Their network boots: {} hit.",
-            reservations.hit, reservations.witnessed, reservations.forwarded, reservations.boots_that_hit
+            "Renewals of reserved clients: {} hit, {} witnessed, {} forwarded.{}",
+            reservations.hit,
+            reservations.witnessed,
+            reservations.forwarded,
+            if has_boots(forecast) { &boots } else { "" }
         ));
     }
     if reservations.witnessed > 0
