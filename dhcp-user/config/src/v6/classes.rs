@@ -6,7 +6,7 @@ use dhcp_ebpf::maps::Lifetime;
 use dhcp_ebpf::v6::maps::Classes;
 use zerocopy::FromZeros;
 
-use super::Tables;
+use super::Site;
 use super::model::{Class, Dhcp6};
 use super::option_sets::{OptionSets, Options};
 use crate::classes::Assignment;
@@ -44,6 +44,19 @@ impl Effect {
         }
     }
 
+    /// Kea 2.2 gives a class's lifetimes to a new lease, and renews it with the subnet's.
+    fn in_series(self, series: Option<(u32, u32)>) -> Self {
+        match series {
+            _ if !self.sets_lifetime() => self,
+            Some((2, 2)) => Self { valid: None, preferred: None, ..self },
+            Some(series) if series >= (2, 4) => self,
+            _ => Self {
+                fate: Some("its lifetimes depend on Kea's version: allow version-get"),
+                ..self
+            },
+        }
+    }
+
     fn sets_lifetime(&self) -> bool {
         self.valid.or(self.preferred).is_some()
     }
@@ -71,8 +84,10 @@ impl<'a> ClassTable<'a> {
         sets: &mut OptionSets,
     ) -> Self {
         let classes = config.client_classes.iter();
-        let mut effects: HashMap<_, _> =
-            classes.clone().map(|it| (&*it.name, Effect::of(it, sets))).collect();
+        let mut effects: HashMap<_, _> = classes
+            .clone()
+            .map(|it| (&*it.name, Effect::of(it, sets).in_series(config.series)))
+            .collect();
         for class in hooks::changed_classes(config) {
             effects.entry(class).or_default().fate =
                 Some("the hook flex_option changes its answers");
@@ -114,6 +129,9 @@ impl<'a> ClassTable<'a> {
     ) {
         for effect in classes.filter_map(|class| self.effects.get(class.as_str())) {
             options.doubt(&effect.options);
+            if effect.fate.is_some() {
+                options.leave_every_reply_to_kea();
+            }
         }
     }
 
@@ -145,7 +163,8 @@ impl<'a> ClassTable<'a> {
     }
 
     /// Fills in the tests and the table. Returns why no request has an entry, if so.
-    pub fn build(&self, sets: &mut OptionSets, tables: &mut Tables) -> Option<String> {
+    pub fn build(&self, sets: &mut OptionSets, site: &mut Site) -> Option<String> {
+        let tables = &mut site.tables;
         let tests = self.members.tests();
         tables.settings.tests[..tests.len()].copy_from_slice(tests);
         tables.settings.test_count = tests.len() as u32;
@@ -173,6 +192,7 @@ impl<'a> ClassTable<'a> {
         }
         let name = |class: usize| &self.members.all[class].name;
         for (&class, cause) in &doubtful {
+            site.doubtful_classes.insert(name(class).clone(), cause.to_string());
             sets.note(format!(
                 "requests that the class {:?} may affect go to Kea: {cause}",
                 name(class)

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use dhcp_ebpf::digest;
 use dhcp_ebpf::maps::{Lifetime, MAX_LINKS, MAX_OPTION_SETS, MAX_SUBNETS};
 use dhcp_ebpf::v6::maps::{MAX_SPECIAL_POOLS, Pool, Subnet, Times};
+use dhcp_ebpf::v6::wire::code;
 use ipnet::Ipv6Net;
 use zerocopy::FromZeros;
 
@@ -58,9 +59,11 @@ pub fn compile_model(config: &Dhcp6) -> Result<Site> {
         }
     }
     let Compiler { mut site, mut sets, classes, .. } = compiler;
-    if let Some(why) = classes.build(&mut sets, &mut site.tables) {
+    if let Some(why) = classes.build(&mut sets, &mut site) {
         site.forward_all(&why);
     }
+    let defined = &mut site.tables.settings.defined;
+    sets.definitions.custom_codes().for_each(|custom| defined.insert(code::member(custom)));
     (site.tables.options, site.exceptions) = sets.finish();
     add_ranges(&all, &mut site);
     links::fill(all, &mut site);
@@ -242,7 +245,7 @@ impl<'a> Compiler<'a> {
             return Err(BYPASSES_NODES.into());
         }
         if options.always_misses() {
-            let why = "an option that only Kea can work out has always-send: remove that";
+            let why = "every reply may have an option that only Kea can work out, by always-send or a hook";
             facts.witnessed_only.get_or_insert(why.into());
         }
         for (pool, range) in placed.subnet.all_pools().zip(&facts.pools) {
@@ -268,7 +271,10 @@ impl<'a> Compiler<'a> {
                 first: range.first.octets(),
                 last: range.last.octets(),
                 guard,
-                options: self.sets.id(&options),
+                options: match own.is_empty() {
+                    true => self.sets.id(&options),
+                    false => self.sets.id_for_pool(&options),
+                },
                 prefix_len: range.prefix_len.into(),
             };
             subnet.pool_count += 1;
