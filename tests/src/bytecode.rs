@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use aya::programs::{TestRun, TestRunOptions, Xdp};
+use aya::programs::{TestRun, TestRunOptions, TestRunResult, Xdp};
 use dhcp_config::site::Site;
 use dhcp_datapath::clock::{now, now_ms};
 use dhcp_datapath::{ConfigMaps, Datapath, LeaseMaps, NodeMaps};
@@ -148,17 +148,7 @@ impl Bytecode {
 
     /// The same, with the outcome that the kernel counted. `None` is other traffic.
     pub fn run_counted(&self, frame: &[u8]) -> (Run, Option<Outcome>) {
-        let before = self.maps.counters().unwrap();
-        let run = self.run(frame);
-        let counted: Vec<_> = self
-            .maps
-            .counters()
-            .unwrap()
-            .into_iter()
-            .filter(|(outcome, count)| before[outcome] != *count)
-            .collect();
-        assert!(counted.len() <= 1, "one packet was counted as {counted:?}");
-        (run, counted.first().map(|counted| counted.0))
+        counted(&self.maps, || self.run(frame))
     }
 
     /// What the host's build of the decision makes of a frame, and its reply.
@@ -167,6 +157,19 @@ impl Bytecode {
             HostMaps { tables: &self.publisher.site().tables, leases: Some(&self.leases.map) };
         decide_on_host(frame, &maps, &self.control)
     }
+}
+
+pub(crate) fn counted(maps: &NodeMaps, run: impl FnOnce() -> Run) -> (Run, Option<Outcome>) {
+    let before = maps.counters().unwrap();
+    let run = run();
+    let counted: Vec<_> = maps
+        .counters()
+        .unwrap()
+        .into_iter()
+        .filter(|(outcome, count)| before[outcome] != *count)
+        .collect();
+    assert!(counted.len() <= 1, "one packet was counted as {counted:?}");
+    (run, counted.first().map(|counted| counted.0))
 }
 
 pub(crate) fn decide_on_host(
@@ -189,7 +192,10 @@ pub fn open(pin_path: &Path) -> Xdp {
 }
 
 /// Runs a program once: a repeated run would see its own reply.
-pub fn test_run(program: &Xdp, frame: &[u8]) -> Run {
+pub fn test_run<P>(program: &P, frame: &[u8]) -> Run
+where
+    P: for<'a> TestRun<Opts<'a> = TestRunOptions<'a>, Result = TestRunResult>,
+{
     let mut out = vec![0; 4096];
     let options =
         TestRunOptions { data_in: Some(frame), data_out: Some(&mut out), ..TestRunOptions::new() };

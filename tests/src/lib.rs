@@ -13,6 +13,7 @@
 //! when something fails, and then prints the logs of all that it started.
 
 pub mod bytecode;
+pub mod bytecode6;
 mod clients;
 mod comparison;
 mod crowd;

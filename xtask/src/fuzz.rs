@@ -9,7 +9,7 @@ use crate::{
     shell::{self, progress},
 };
 
-const TARGETS: [&str; 5] = ["packets", "edits", "classes", "options", "feeds"];
+const TARGETS: [&str; 6] = ["packets", "packets6", "edits", "classes", "options", "feeds"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +40,8 @@ fn fuzz(target: &str, seconds: u32) -> Result<()> {
     fs::create_dir_all(&corpus)?;
     progress(format_args!("Fuzzing {target} for {seconds} s"));
     // Only the bytecode needs root.
-    let mut command = if target == "packets" { shell::as_root("env") } else { Command::new("env") };
+    let mut command =
+        if target.starts_with("packets") { shell::as_root("env") } else { Command::new("env") };
     command.arg(format!("DHCP_LAB_FUZZ={target}")).arg(&fuzzer).arg(&corpus);
     command.args(["-max_len=2000", "-timeout=60", "-print_final_stats=1", "-print_funcs=0"]);
     command.arg(format!("-max_total_time={seconds}"));

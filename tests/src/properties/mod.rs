@@ -6,6 +6,7 @@ mod edits;
 mod feeds;
 mod options;
 mod packets;
+mod packets6;
 
 use fastrand::Rng;
 
@@ -21,6 +22,7 @@ pub trait Property {
 pub fn named(name: &str) -> Box<dyn Property> {
     match name {
         "packets" => Box::new(packets::Packets::load()),
+        "packets6" => Box::new(packets6::Packets6::load()),
         "edits" => Box::new(edits::Edits),
         "classes" => Box::new(classes::Classes),
         "options" => Box::new(options::Options),

@@ -5,6 +5,7 @@ mod misses;
 mod properties;
 mod races;
 mod remembered;
+mod v6;
 
 use std::net::Ipv4Addr;
 

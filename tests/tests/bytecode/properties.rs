@@ -22,6 +22,11 @@ fn bytecode_and_host_give_any_frame_the_same_outcome_and_reply() {
 }
 
 #[test]
+fn bytecode_and_host_agree_on_dhcpv6_too() {
+    holds("packets6", 50_000);
+}
+
+#[test]
 fn the_forwarder_edits_only_what_it_must() {
     holds("edits", 10_000);
 }
