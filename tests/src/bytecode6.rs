@@ -66,6 +66,16 @@ impl Bytecode6 {
         Self { program: open(folder), leases, maps, datapath, folder: folder.into(), site }
     }
 
+    /// Replaces the config, as the next generation.
+    pub fn publish(&mut self, site: Site) {
+        let generation = self.maps.control().unwrap().generation + 1;
+        let mut config_maps = self.datapath.config_maps6().unwrap();
+        config_maps.write(&site.tables, generation).unwrap();
+        self.control(|control| control.generation = generation);
+        config_maps.delete_others(generation);
+        self.site = site;
+    }
+
     /// As a new daemon does it. `meanwhile` gets the old entry program after each step.
     pub fn restart(self, max_leases: u32, meanwhile: impl Fn(&Xdp)) -> Self {
         let Self { program, datapath, folder, site, .. } = self;

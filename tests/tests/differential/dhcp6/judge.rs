@@ -13,7 +13,7 @@ const WINDOW: usize = 48;
 const KEA_PATIENCE: Duration = Duration::from_secs(20);
 
 /// One verdict for each request. Kea is asked only those that hit.
-pub fn judge(node: &mut Node, kea: &Kea, requests: &[Message]) -> Vec<Verdict> {
+pub fn judge(node: &Node, kea: &Kea, requests: &[Message]) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     for window in requests.chunks(WINDOW) {
         let ours = Vec::from_iter(window.iter().map(|request| node.answer(request)));

@@ -1,4 +1,4 @@
-//! The same for DHCPv6: our decision beside real kea-dhcp6. The same variables apply.
+//! The same for DHCPv6: the real bytecode beside real kea-dhcp6. The same variables apply.
 
 mod judge;
 mod node;
@@ -12,21 +12,26 @@ use dhcp_lab::v6::{Client, Kind, Message, code, site};
 use dhcp_lab::*;
 use serde_json::Value;
 
-use super::{DEFAULT_REQUESTS, DIFFERENCES_SHOWN, MAX_PER_CONFIG, MIN_CONFIGS};
+use super::DIFFERENCES_SHOWN;
 use crate::dice::Dice;
 use judge::judge;
 use node::Node;
 use requests::Tenant;
 use world::World;
 
+const DEFAULT_REQUESTS: u64 = 45_000;
+/// Few, since a rare fault needs a rare config more than a rare request.
+const PER_CONFIG: u64 = 200;
+/// With fewer, the share of hits is a matter of chance.
+const MIN_CONFIGS: u64 = 50;
 /// The least share of hits. Many requests are odd on purpose, and some configs leave all to Kea.
 const FLOORS: [(Kind, &str, f64); 6] = [
-    (Kind::SOLICIT, "Solicit", 0.08),
-    (Kind::REQUEST, "Request", 0.08),
+    (Kind::SOLICIT, "Solicit", 0.1),
+    (Kind::REQUEST, "Request", 0.1),
     (Kind::CONFIRM, "Confirm", 0.08),
-    (Kind::RENEW, "Renew", 0.12),
-    (Kind::REBIND, "Rebind", 0.12),
-    (Kind::INFORMATION_REQUEST, "Information-request", 0.12),
+    (Kind::RENEW, "Renew", 0.15),
+    (Kind::REBIND, "Rebind", 0.15),
+    (Kind::INFORMATION_REQUEST, "Information-request", 0.15),
 ];
 
 #[test]
@@ -46,7 +51,7 @@ fn no_hit_differs_from_kea_3_0() {
 
 fn no_hit_differs(version: Version) {
     let requests = setting("DHCP_LAB_REQUESTS", DEFAULT_REQUESTS).div_ceil(3);
-    let configs = setting("DHCP_LAB_CONFIGS", requests.div_ceil(MAX_PER_CONFIG).max(MIN_CONFIGS));
+    let configs = setting("DHCP_LAB_CONFIGS", requests.div_ceil(PER_CONFIG));
     let first_seed = setting("DHCP_LAB_SEED", 1000 * (version as u64 + 1));
     let lab = Lab::dual_stack();
     let (kea, mut node) = start(&lab, version);
@@ -64,7 +69,7 @@ fn no_hit_differs(version: Version) {
 
         let any = |_| requests::any(dice, &tenants, &node.server);
         let requests = Vec::from_iter((0..requests.div_ceil(configs)).map(any));
-        let verdicts = judge(&mut node, &kea, &requests);
+        let verdicts = judge(&node, &kea, &requests);
         for (request, verdict) in requests.iter().zip(&verdicts) {
             all.add(verdict);
             by_kind.entry(request.kind.0).or_insert_with(Tally::default).add(verdict);
@@ -115,7 +120,7 @@ fn a_booting_machine_gets_keas_boot_file_by_its_architecture_or_its_user_class()
                 let ours = node.answer(request).unwrap();
                 assert!(ours.option(code::BOOT_FILE_URL).unwrap().ends_with(file.as_bytes()));
             }
-            assert_eq!(describe(&requests, &judge(&mut node, &kea, &requests)), "");
+            assert_eq!(describe(&requests, &judge(&node, &kea, &requests)), "");
         }
     }
 }
@@ -137,7 +142,7 @@ fn no_hit_differs_whatever_one_option_of_a_client_or_a_relay_holds() {
             requests.extend([rebind.anew().with(code, data), relayed]);
         }
 
-        let verdicts = judge(&mut node, &kea, &requests);
+        let verdicts = judge(&node, &kea, &requests);
 
         assert_eq!(describe(&requests, &verdicts), "", "{version:?}");
         let hits = verdicts.iter().filter(|verdict| matches!(verdict, Verdict::Same)).count();
@@ -154,7 +159,7 @@ fn the_comparison_notices_tables_that_are_behind_kea() {
     config["option-data"] = serde_json::json!([{"code": 32, "data": "600", "always-send": true}]);
     kea.reconfigure(config).unwrap();
 
-    let verdicts = judge(&mut node, &kea, &[Client::new(1).inform()]);
+    let verdicts = judge(&node, &kea, &[Client::new(1).inform()]);
 
     let Verdict::Differs(differences) = &verdicts[0] else { panic!("{verdicts:?}") };
     assert!(differences.iter().any(|line| line.starts_with("Kea's option 32")), "{differences:?}");
@@ -163,7 +168,7 @@ fn the_comparison_notices_tables_that_are_behind_kea() {
 fn start(lab: &Lab, version: Version) -> (Kea, Node) {
     let setup = KeaSetup { api: Api::Unix, ..KeaSetup::dhcp6(version) };
     let kea = setup.start(lab, tuned(site::config(1200), version));
-    let node = Node::new(&kea);
+    let node = Node::new(lab, &kea);
     (kea, node)
 }
 

@@ -200,7 +200,8 @@ impl Builder<'_> {
                 let (pool, nth) = (pool(), n * 2 + k);
                 tenant.held.push(Held {
                     subnet: id,
-                    iaid: dice.one_of([1, 1, 0, u32::MAX]),
+                    iaid: dice.one_of([1, 1, 0, u32::MAX])
+                        ^ if dice.chance(70) { k.into() } else { 0 },
                     address: if is_prefix {
                         prefix(place, pool, nth)
                     } else {
