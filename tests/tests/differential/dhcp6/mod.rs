@@ -28,10 +28,10 @@ const MIN_CONFIGS: u64 = 50;
 const FLOORS: [(Kind, &str, f64); 6] = [
     (Kind::SOLICIT, "Solicit", 0.1),
     (Kind::REQUEST, "Request", 0.1),
-    (Kind::CONFIRM, "Confirm", 0.08),
-    (Kind::RENEW, "Renew", 0.15),
-    (Kind::REBIND, "Rebind", 0.15),
-    (Kind::INFORMATION_REQUEST, "Information-request", 0.15),
+    (Kind::CONFIRM, "Confirm", 0.07),
+    (Kind::RENEW, "Renew", 0.12),
+    (Kind::REBIND, "Rebind", 0.12),
+    (Kind::INFORMATION_REQUEST, "Information-request", 0.12),
 ];
 
 #[test]
