@@ -28,6 +28,8 @@ pub struct Options {
     values: BTreeMap<u8, (Level, Option<Vec<u8>>)>,
     always_send: Bits,
     never_send: Bits,
+    /// Only Kea can tell whether these are sent at all, so no inner scope's value settles them.
+    unsettled: Bits,
 }
 
 impl Options {
@@ -54,6 +56,7 @@ impl Options {
         all.values.extend(inner.values.clone());
         all.always_send.include(&inner.always_send);
         all.never_send.include(&inner.never_send);
+        (self.unsettled | inner.unsettled).iter().for_each(|code| all.unsettle(code));
         all
     }
 
@@ -64,14 +67,20 @@ impl Options {
             let is_settled = |(level, own): &(Level, Option<Vec<u8>>)| {
                 *level > Level::Class || (*level == Level::Class && own == data)
             };
-            let is_newly_sent =
-                class.always_send.contains(code) && !self.always_send.contains(code);
-            if is_newly_sent || !self.values.get(&code).is_some_and(is_settled) {
+            if !self.values.get(&code).is_some_and(is_settled) {
                 self.leave_to_kea(code);
             }
         }
-        class.never_send.iter().for_each(|code| self.leave_to_kea(code));
+        let maybe_sent = class.always_send & !self.always_send;
+        (maybe_sent | class.never_send | class.unsettled)
+            .iter()
+            .for_each(|code| self.unsettle(code));
         self.always_send.include(&class.always_send);
+    }
+
+    fn unsettle(&mut self, code: u8) {
+        self.leave_to_kea(code);
+        self.unsettled.insert(code);
     }
 
     /// Some option that only Kea can tell is in every reply.
@@ -138,6 +147,9 @@ impl OptionSets {
                 Err(cause) => {
                     self.except(full_code, &cause);
                     options.leave_to_kea(code);
+                    if option.never_send {
+                        options.unsettle(code);
+                    }
                 }
             }
             if option.always_send {

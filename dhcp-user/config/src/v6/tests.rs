@@ -94,6 +94,42 @@ fn what_only_kea_can_evaluate_costs_only_the_answers_that_it_could_change() {
 }
 
 #[test]
+fn no_value_settles_an_option_that_an_unclear_class_may_force_or_forbid() {
+    for flag in ["always-send", "never-send"] {
+        let option = json!({"code": 23, "data": "::1"});
+        let flagged = with(option.clone(), "", json!({flag: true}));
+        let site = site(
+            "",
+            json!({"client-classes": [
+                {"name": "ALL", "option-data": [option]},
+                {"name": "a", "test": "pkt6.msgtype == 5", "option-data": [flagged]},
+            ]}),
+        );
+        let options = classes_of(&site, &[]).unwrap().options;
+        assert_eq!(left_to_kea(&site.tables.options[&options]), [23], "{flag}");
+    }
+}
+
+#[test]
+fn kea_2_2_renews_with_the_subnets_lifetime_whatever_the_class() {
+    let config =
+        with(config(), "", json!({"client-classes": [{"name": "ALL", "valid-lifetime": 60}]}));
+    let sets_valid = |version| {
+        let site = compile(&[&with_version(&json!({"Dhcp6": config}).to_string(), version)]);
+        Some(classes_of(&site.unwrap(), &[])?.sets_valid)
+    };
+    assert_eq!(["2.2.0", "2.6.3", ""].map(sets_valid), [Some(0), Some(1), None]);
+}
+
+#[test]
+fn a_pool_that_repeats_its_subnets_option_has_a_set_of_its_own() {
+    let option = json!({"option-data": [{"code": 23, "data": "::1"}]});
+    let config = with(with(config(), "/subnet6/0", option.clone()), "/subnet6/0/pools/0", option);
+    let subnet = *compile(&[&text(&config)]).unwrap().tables.subnets[&1];
+    assert_ne!(subnet.pools[0].options, subnet.options);
+}
+
+#[test]
 fn tests_beyond_the_kernels_room_are_left_to_kea() {
     let class = |n: usize| json!({"name": format!("c{n}"), "test": format!("option[61].exists and option[61].hex == 0x{n:04x}"), "valid-lifetime": 100 + n});
     let site = site("", json!({"client-classes": Vec::from_iter((0..MAX_TESTS).map(class))}));

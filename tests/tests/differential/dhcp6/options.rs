@@ -46,7 +46,7 @@ pub fn any_code(dice: &Dice) -> u16 {
     match dice.roll(1..=20) {
         1 => dice.one_of([0, 1, 2, 3, 12, 13, 14, 18, 25, 39, 210, 255, 279, 65535]),
         2 => dice.one_of([16, 17, 67, 94, 205]),
-        3..=9 => dice.one_of([23, 24, 59]),
+        3..=12 => dice.one_of([23, 24, 59]),
         _ => dice.pick(OPTIONS).0,
     }
 }
@@ -93,7 +93,7 @@ pub fn generate(dice: &Dice, version: Version) -> Value {
             _ => continue,
         };
         option["code"] = code.into();
-        if dice.chance(12) {
+        if dice.chance(15) {
             option["always-send"] = true.into();
         }
         if dice.chance(6) && version != Version::V2_2 {
