@@ -42,7 +42,7 @@ fn what_keeps_renewals_from_hitting_is_named() {
         (json!({"option-data": [{"name": "unicast", "data": "::1"}]}), "forwarded", "option 12"),
         (json!({"max-valid-lifetime": 1200}), "forwarded", "no room for a hold"),
         (json!({"hooks-libraries": hooks}), "witnessed", "radius"),
-        (json!({"option-data": vendor}), "partly", "not for dhcpcd"),
+        (json!({"option-data": vendor}), "witnessed", "for dhcpcd:"),
     ] {
         let verdict = advice(&ready6(more))["now"]["subnets"][0]["renewals"].take();
         assert!(

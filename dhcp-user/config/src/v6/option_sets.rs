@@ -188,7 +188,7 @@ impl OptionSets {
             true => "have option 16 or 17 or ask for 17, since Kea may add vendor options".into(),
             false => format!("would get {}, which {cause}", self.definitions.describe(code)),
         };
-        self.note(format!("requests go to Kea that {sentence}"));
+        self.note(format!("requests hit only when witnessed that {sentence}"));
     }
 
     pub fn note(&mut self, exception: String) {
@@ -212,7 +212,7 @@ impl OptionSets {
         if options.values.iter().any(|(code, it)| it.1.is_some() && !set.codes.contains(*code)) {
             self.note(format!(
                 "some options take more than {MAX_OPTION_BYTES} bytes together, so requests for \
-                 the last of them go to Kea"
+                 the last of them hit only when witnessed"
             ));
         }
         let used = size_of::<OptionSet>() - set.bytes.len() + set.len as usize;

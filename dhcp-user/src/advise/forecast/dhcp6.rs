@@ -1,6 +1,6 @@
 //! Tries the common DHCPv6 clients in every pool of every subnet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv6Addr;
 
 use anyhow::Result;
@@ -51,6 +51,7 @@ impl Trial<'_> {
         let Self { site, obstacle, work, renewals } = self;
         let (pools, mut all_times) = (pools(subnet, facts), Vec::new());
         let addresses = Vec::from_iter(pools.keys().copied());
+        let mut witnessed = BTreeSet::new();
         let mut renewing = verdict(
             &SYSTEMS,
             |it| it.name,
@@ -61,18 +62,13 @@ impl Trial<'_> {
                 let admits = |classes: &maps::Classes| guard & !classes.passes == 0;
                 let tried = match (outcome, site.tables.classes.get(&work.passed)) {
                     (Ok(()), _) => Tried::Hit(work.times.valid),
-                    // Kea's own answer is repeated, whatever the tables say of guards and options.
-                    (Err(Reason::Class | Reason::NotServed), Some(_))
-                        if facts.witnessed_only.is_some() =>
-                    {
-                        Tried::Guarded
-                    }
-                    (Err(Reason::Class), Some(own)) if !admits(own) => Tried::Guarded,
-                    (Err(Reason::Class), _) => {
+                    (Err(Reason::Class), None) => {
                         return Tried::Missed("a forwarded class might apply");
                     }
-                    (Err(Reason::NotServed), _) if work.subnet == subnet.id => {
-                        return Tried::Missed("only Kea can work out an option that it gets");
+                    (Err(Reason::Class), Some(own)) if !admits(own) => Tried::Guarded,
+                    (Err(Reason::Class | Reason::NotServed), _) if work.subnet == subnet.id => {
+                        witnessed.insert(client.name);
+                        Tried::Hit(work.times.valid)
                     }
                     (Err(Reason::OtherSubnet | Reason::NotServed), _) => {
                         return Tried::Missed(SHARED_RELAY);
@@ -88,6 +84,11 @@ impl Trial<'_> {
         match (obstacle.or(facts.forwarded.as_deref()), &facts.witnessed_only) {
             (Some(why), _) => renewing = Verdict::forwarded(why),
             (None, Some(why)) if renewing.outcome == Outcome::Hit => {
+                renewing = Verdict::new(Outcome::Witnessed, why);
+            }
+            _ if renewing.outcome == Outcome::Hit && !witnessed.is_empty() => {
+                let clients = Vec::from_iter(witnessed).join(" and ");
+                let why = format!("for {clients}: only Kea can work out one of the options");
                 renewing = Verdict::new(Outcome::Witnessed, why);
             }
             _ => {}
