@@ -2,6 +2,7 @@
 
 mod answer;
 mod drifts;
+pub mod v6;
 
 use dhcp_config::site::{Site, Standing};
 use dhcp_ebpf::bits::Bits;
@@ -14,6 +15,7 @@ use dhcp_ebpf::wire::code::{self, message};
 pub use drifts::{Drift, DriftKey, Drifts};
 
 use crate::Instant;
+use crate::address::v4;
 use crate::forward::{Message, Miss, reply_of};
 use crate::host::{self, HostMaps};
 use crate::leases::{KeaLease, Learnt, LeaseMap, MemoryLeases, is_clean, names_field};
@@ -115,13 +117,7 @@ impl Witness<'_> {
             }
             None => self.leases,
         };
-        let control = Control {
-            shadow: 0,
-            failover: 0,
-            ride_out: 1,
-            sync_deadline_ms: u64::MAX,
-            ..*self.control
-        };
+let control = unhindered(self.control);
         let maps = HostMaps { tables: &self.site.tables, leases: Some(leases) };
         matches!(
             decide_parsed(self.work, &maps, &control, self.now.as_millis()),
@@ -134,8 +130,8 @@ impl Witness<'_> {
     fn learn(&mut self, request: &Message, reply: &Message, lease: &KeaLease) -> Option<Learnt> {
         let (site, work) = (self.site, &mut *self.work);
         let subnet = site.tables.subnets.get(&lease.subnet)?;
-        host::find_reservation(work, &site.tables, subnet, lease.address).ok()?;
-        let must_repeat = match site.standing(lease.subnet, lease.address) {
+        host::find_reservation(work, &site.tables, subnet, v4(lease.address).into()).ok()?;
+        let must_repeat = match site.standing(lease.subnet, v4(lease.address).into()) {
             Standing::Refused => return None,
             Standing::WitnessedOnly => true,
             Standing::Ordinary | Standing::Reserved => work.reservation.is(Host::UNCLEAR),
@@ -157,6 +153,11 @@ impl Witness<'_> {
             has_answer: false,
         })
     }
+}
+
+/// `control`, with nothing that would hold an answer back.
+fn unhindered(control: &Control) -> Control {
+    Control { shadow: 0, failover: 0, ride_out: 1, sync_deadline_ms: u64::MAX, ..*control }
 }
 
 pub fn agree(ours: &Message, keas: &Message) -> bool {
