@@ -52,9 +52,8 @@ impl Bytecode6 {
 
         let mut bytecode = Self::on(datapath, &folder, site);
         let (sync_deadline_ms, heartbeat_ms) = (u64::MAX, u64::MAX);
-        bytecode.control(|it| {
-            *it = Control { generation: 1, sync_deadline_ms, heartbeat_ms, ..control }
-        });
+        let control = Control { generation: 1, sync_deadline_ms, heartbeat_ms, ..control };
+        bytecode.maps.set_control(&control).unwrap();
         let mut identity = Identity { served: [SERVED.octets(); _], ..Identity::new_zeroed() };
         identity.servers[..2].copy_from_slice(&SERVER_IDS.map(|id| Duid::new(id).unwrap()));
         bytecode.leases.set_identity(&identity);
@@ -64,6 +63,16 @@ impl Bytecode6 {
     fn on(datapath: Datapath, folder: &Path, site: Site) -> Self {
         let (leases, maps) = (datapath.lease_maps6().unwrap(), datapath.node_maps6().unwrap());
         Self { program: open(folder), leases, maps, datapath, folder: folder.into(), site }
+    }
+
+    /// Replaces the config, as the next generation.
+    pub fn publish(&mut self, site: Site) {
+        let generation = self.maps.control().unwrap().generation + 1;
+        let mut config_maps = self.datapath.config_maps6().unwrap();
+        config_maps.write(&site.tables, generation).unwrap();
+        self.control(|control| control.generation = generation);
+        config_maps.delete_others(generation);
+        self.site = site;
     }
 
     /// As a new daemon does it. `meanwhile` gets the old entry program after each step.

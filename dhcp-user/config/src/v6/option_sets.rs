@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use dhcp_ebpf::bits::Bits;
-use dhcp_ebpf::v6::maps::{MAX_OPTION_BYTES, OTHER_CODES, OptionSet};
+use dhcp_ebpf::v6::maps::{MAX_OPTION_BYTES, OTHER_CODES, OptionSet, Subnet};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::options::OptionData;
@@ -28,6 +28,8 @@ pub struct Options {
     values: BTreeMap<u8, (Level, Option<Vec<u8>>)>,
     always_send: Bits,
     never_send: Bits,
+    /// Only Kea can tell whether these are sent at all, so no inner scope's value settles them.
+    unsettled: Bits,
 }
 
 impl Options {
@@ -43,12 +45,18 @@ impl Options {
         self.values.insert(code, (Level::Pool, None));
     }
 
+    pub fn leave_every_reply_to_kea(&mut self) {
+        self.leave_to_kea(Subnet::EVERY_REPLY);
+        self.always_send.insert(Subnet::EVERY_REPLY);
+    }
+
     /// These options, overridden by those of an inner scope.
     pub fn with(&self, inner: &Self) -> Self {
         let mut all = self.clone();
         all.values.extend(inner.values.clone());
         all.always_send.include(&inner.always_send);
         all.never_send.include(&inner.never_send);
+        (self.unsettled | inner.unsettled).iter().for_each(|code| all.unsettle(code));
         all
     }
 
@@ -59,14 +67,20 @@ impl Options {
             let is_settled = |(level, own): &(Level, Option<Vec<u8>>)| {
                 *level > Level::Class || (*level == Level::Class && own == data)
             };
-            let is_newly_sent =
-                class.always_send.contains(code) && !self.always_send.contains(code);
-            if is_newly_sent || !self.values.get(&code).is_some_and(is_settled) {
+            if !self.values.get(&code).is_some_and(is_settled) {
                 self.leave_to_kea(code);
             }
         }
-        class.never_send.iter().for_each(|code| self.leave_to_kea(code));
+        let maybe_sent = class.always_send & !self.always_send;
+        (maybe_sent | class.never_send | class.unsettled)
+            .iter()
+            .for_each(|code| self.unsettle(code));
         self.always_send.include(&class.always_send);
+    }
+
+    fn unsettle(&mut self, code: u8) {
+        self.leave_to_kea(code);
+        self.unsettled.insert(code);
     }
 
     /// Some option that only Kea can tell is in every reply.
@@ -99,7 +113,7 @@ pub struct OptionSets {
     pub definitions: Definitions6,
     /// From 2.6 on, Kea sends an option 16 for each enterprise that any scope names.
     has_several_vendors: bool,
-    ids: HashMap<Box<[u8]>, u32>,
+    ids: HashMap<(Box<[u8]>, bool), u32>,
     sets: BTreeMap<u32, Arc<OptionSet>>,
     exceptions: BTreeSet<String>,
 }
@@ -133,6 +147,9 @@ impl OptionSets {
                 Err(cause) => {
                     self.except(full_code, &cause);
                     options.leave_to_kea(code);
+                    if option.never_send {
+                        options.unsettle(code);
+                    }
                 }
             }
             if option.always_send {
@@ -171,7 +188,7 @@ impl OptionSets {
             true => "have option 16 or 17 or ask for 17, since Kea may add vendor options".into(),
             false => format!("would get {}, which {cause}", self.definitions.describe(code)),
         };
-        self.note(format!("requests go to Kea that {sentence}"));
+        self.note(format!("requests hit only when witnessed that {sentence}"));
     }
 
     pub fn note(&mut self, exception: String) {
@@ -181,16 +198,26 @@ impl OptionSets {
     }
 
     pub fn id(&mut self, options: &Options) -> u32 {
+        self.number(options, false)
+    }
+
+    /// Never the id of a subnet's set. A pool that repeats its subnet's option still overrides
+    /// that of another pool, for a client with a lease in each.
+    pub fn id_for_pool(&mut self, options: &Options) -> u32 {
+        self.number(options, true)
+    }
+
+    fn number(&mut self, options: &Options, is_a_pools: bool) -> u32 {
         let set = options.pack();
         if options.values.iter().any(|(code, it)| it.1.is_some() && !set.codes.contains(*code)) {
             self.note(format!(
                 "some options take more than {MAX_OPTION_BYTES} bytes together, so requests for \
-                 the last of them go to Kea"
+                 the last of them hit only when witnessed"
             ));
         }
         let used = size_of::<OptionSet>() - set.bytes.len() + set.len as usize;
         let next = self.ids.len() as u32 + 1;
-        let id = *self.ids.entry(set.as_bytes()[..used].into()).or_insert(next);
+        let id = *self.ids.entry((set.as_bytes()[..used].into(), is_a_pools)).or_insert(next);
         self.sets.entry(id).or_insert_with(|| Arc::new(set));
         id
     }
