@@ -70,16 +70,13 @@ impl Recalled {
 impl Event {
     fn new(entry: &Entry, time: String) -> Self {
         let (offer, ack) = match entry.client.duid() {
-None => (message::OFFER, message::ACK),
-Some(_) => (message6::ADVERTISE, message6::REPLY),
-};
+            None => (message::OFFER, message::ACK),
+            Some(_) => (message6::ADVERTISE, message6::REPLY),
+        };
         let (event, kind, seconds, reason) = match entry.what {
-            What::Hit { is_offer, seconds } => (
-                Kind::Hit,
-                Some(if is_offer { offer } else { ack }),
-                seconds,
-                None,
-            ),
+            What::Hit { is_offer, seconds } => {
+                (Kind::Hit, Some(if is_offer { offer } else { ack }), seconds, None)
+            }
             What::Miss { kind, reason, .. } => {
                 (Kind::Miss, Some(kind), 0, reason.map(Reason::label))
             }
@@ -92,7 +89,7 @@ Some(_) => (message6::ADVERTISE, message6::REPLY),
             event,
             message: kind.map(|kind| message_kind_of(entry.client, kind)),
             mac: entry.client.mac().map(|mac| colon_hex(&mac)).unwrap_or_default(),
-duid: entry.client.duid().map(colon_hex),
+            duid: entry.client.duid().map(colon_hex),
             address: entry.address,
             relay: entry.relay,
             lease_seconds: (seconds != 0).then_some(seconds),

@@ -9,8 +9,8 @@ use dhcp_datapath::clock::now_ms;
 use dhcp_datapath::{LeaseMaps, NodeMaps, v6};
 use dhcp_ebpf::maps::{Control, Order};
 use dhcp_ebpf::reason::{Outcome, Reason};
-use dhcp_engine::{Family, KeaState, SubnetReport};
 use dhcp_engine::v6::maps::LeaseMap;
+use dhcp_engine::{Family, KeaState, SubnetReport};
 use serde::{Deserialize, Serialize};
 
 use crate::report::Report;
@@ -82,7 +82,8 @@ impl Status {
             Some(ipv6) if served[0].is_unspecified() => ipv6.without_ipv4(),
             _ => {
                 let leases = LeaseMaps::pinned(pin_path)?;
-                let left = leases.iter().map(|it| (it.subnet, it.seconds_left(now), it.address.into()));
+                let left =
+                    leases.iter().map(|it| (it.subnet, it.seconds_left(now), it.address.into()));
                 Self::of_family(&maps, &served, left, now)?
             }
         };
@@ -98,8 +99,16 @@ impl Status {
 
     /// Of a node that serves only IPv6: what holds for the whole node, and no address.
     fn without_ipv4(&self) -> Self {
-        let Report { version, address, orders_namespace, runs_in_shadow, ready, not_ready, interfaces, .. } =
-            self.report.clone();
+        let Report {
+            version,
+            address,
+            orders_namespace,
+            runs_in_shadow,
+            ready,
+            not_ready,
+            interfaces,
+            ..
+        } = self.report.clone();
         Self {
             no_ride_out: Some("it serves no IPv4 address".into()),
             served: Vec::new(),
@@ -107,7 +116,16 @@ impl Status {
             leases: 0,
             requests: BTreeMap::new().into(),
             subnets: Vec::new(),
-            report: Report { version, address, orders_namespace, runs_in_shadow, ready, not_ready, interfaces, ..Report::default() },
+            report: Report {
+                version,
+                address,
+                orders_namespace,
+                runs_in_shadow,
+                ready,
+                not_ready,
+                interfaces,
+                ..Report::default()
+            },
             ipv6: None,
             ..*self
         }
@@ -175,7 +193,7 @@ impl Status {
             requests: maps.counters()?.into(),
             subnets: subnets.collect(),
             report,
-ipv6: None,
+            ipv6: None,
         })
     }
 

@@ -16,7 +16,7 @@ use dhcp_ebpf::wire::{layers, recognise};
 use dhcp_engine::host::{self, HostMaps};
 use dhcp_engine::leases::{KeaLease, Leases};
 use dhcp_engine::publish::{Done, Publisher};
-use dhcp_engine::{Instant, Seconds};
+use dhcp_engine::{Instant, Seconds, V4};
 use serde_json::Value;
 
 use crate::lab::mount_new;
@@ -33,7 +33,7 @@ pub const NODE_MAC: Mac = Mac([2, 0, 0, 0, 0, 2]);
 pub struct Bytecode {
     pub program: Xdp,
     publisher: Publisher,
-    pub leases: Leases<LeaseMaps>,
+    pub leases: Leases<V4<LeaseMaps>>,
     pub maps: NodeMaps,
     config_maps: ConfigMaps,
     control: Control,
@@ -67,7 +67,7 @@ impl Bytecode {
         let mut bytecode = Self {
             program: open(&folder),
             publisher: Publisher::new(&control, Default::default()),
-            leases: Leases::new(datapath.lease_maps().unwrap(), usize::MAX),
+            leases: Leases::new(V4::new(datapath.lease_maps().unwrap()), usize::MAX),
             maps,
             config_maps: datapath.config_maps().unwrap(),
             control,
@@ -119,7 +119,8 @@ impl Bytecode {
             client.options.iter().find(|option| option.0 == code).map(|option| option.1.clone())
         };
         let lease = KeaLease {
-            address,
+            ia: None,
+            address: address.into(),
             subnet: host::subnet_of(&self.publisher.site().tables, address)
                 .expect("a subnet holds the address")
                 .id,
@@ -153,8 +154,10 @@ impl Bytecode {
 
     /// What the host's build of the decision makes of a frame, and its reply.
     pub fn on_host(&self, frame: &[u8]) -> (Option<Outcome>, Vec<u8>) {
-        let maps =
-            HostMaps { tables: &self.publisher.site().tables, leases: Some(&self.leases.map) };
+        let maps = HostMaps {
+            tables: &self.publisher.site().tables,
+            leases: Some(&self.leases.store.map),
+        };
         decide_on_host(frame, &maps, &self.control)
     }
 }

@@ -14,6 +14,7 @@ use dhcp_ebpf::reason::Outcome;
 use dhcp_ebpf::v6::decide::{Work, decide};
 use dhcp_ebpf::v6::maps::{Duid, Identity, Lease};
 use dhcp_ebpf::v6::wire::recognise;
+use dhcp_engine::publish::ConfigStore;
 use dhcp_engine::v6::host::{HostMaps, new_work};
 use dhcp_engine::v6::maps::LeaseMap;
 use serde_json::{Value, json};

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -84,7 +83,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
     }
     if let Selector::Addresses(net) = selector {
-        story.events.retain(|it| it.event.address.is_none_or(|at: Ipv4Addr| net.contains(&at)));
+        story.events.retain(|it| it.event.address.is_none_or(|at| net.contains(&at)));
     }
 
     if args.json {

@@ -172,7 +172,13 @@ impl Args {
         let (header, name) = (&message.header, HostName::in_options(message.options()));
         let addresses = [line.address.map_or(UNSET, |address| address.octets()), header.giaddr];
         let selected = self.only.is_empty()
-            || self.only.iter().any(|it| it.matches(header.chaddr, &addresses, name));
+            || self.only.iter().any(|it| {
+                it.matches(
+                    dhcp_engine::history::Client::Mac(header.chaddr),
+                    addresses.map(|it| std::net::IpAddr::from(it).into()),
+                    name,
+                )
+            });
         let exchange = (header.xid, header.chaddr);
         let Some(outcome) = line.outcome else {
             return (selected && self.reason.is_empty()) || asked.contains(&exchange);

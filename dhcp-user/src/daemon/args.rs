@@ -130,15 +130,25 @@ pub struct Args {
 impl Args {
     pub(super) fn validate(&self) -> Result<()> {
         let [ipv4, ipv6] = [Family::V4, Family::V6].map(|family| self.served(family).len());
-        ensure!(ipv4.max(ipv6) <= MAX_SERVED, "give at most {MAX_SERVED} --server-ip of each family");
-        ensure!(ipv6 == 0 || !self.kea6.is_empty(), "an IPv6 --server-ip needs --kea6, the address of kea-dhcp6");
+        ensure!(
+            ipv4.max(ipv6) <= MAX_SERVED,
+            "give at most {MAX_SERVED} --server-ip of each family"
+        );
+        ensure!(
+            ipv6 == 0 || !self.kea6.is_empty(),
+            "an IPv6 --server-ip needs --kea6, the address of kea-dhcp6"
+        );
         ensure!(
             ipv6 > 0 || (self.kea6.is_empty() && self.kea6_api.is_empty()),
             "--kea6 and --kea6-api need an IPv6 --server-ip, which relays send to"
         );
         let has_on_link = self.on_link || !self.on_link_vlan.is_empty();
         ensure!(
-            ipv4 > 0 || (self.kea.is_empty() && self.kea_api.is_empty() && self.manifests.is_empty() && !has_on_link),
+            ipv4 > 0
+                || (self.kea.is_empty()
+                    && self.kea_api.is_empty()
+                    && self.manifests.is_empty()
+                    && !has_on_link),
             "--kea, --kea-api, --manifests and --on-link are for DHCPv4, and need an IPv4 --server-ip"
         );
         ensure!(
@@ -155,15 +165,19 @@ impl Args {
                 "give --kea or --kea-service, not both"
             );
         } else {
-            ensure!(ipv4 == 0 || !self.kea.is_empty(), "give --kea, or --kubernetes to find Kea there");
+            ensure!(
+                ipv4 == 0 || !self.kea.is_empty(),
+                "give --kea, or --kubernetes to find Kea there"
+            );
             ensure!(
                 namespace.is_none() && kea_service.is_empty(),
                 "--namespace and --kea-service need --kubernetes"
             );
         }
         for address in &self.server_ip {
-            let unicast =
-                !(address.is_unspecified() || *address == Ipv4Addr::BROADCAST || address.is_multicast());
+            let unicast = !(address.is_unspecified()
+                || *address == Ipv4Addr::BROADCAST
+                || address.is_multicast());
             ensure!(
                 unicast,
                 "--server-ip {address} is not a unicast address; give the address that relays send to"
@@ -202,7 +216,8 @@ impl Args {
 
     pub(super) fn policy(&self, served: Vec<IpAddr>, relay_port: Option<u16>) -> Policy {
         Policy {
-on_link: served.iter().all(IpAddr::is_ipv4) && (self.on_link || !self.on_link_vlan.is_empty()),
+            on_link: served.iter().all(IpAddr::is_ipv4)
+                && (self.on_link || !self.on_link_vlan.is_empty()),
             served,
             max_hold: self
                 .max_hold

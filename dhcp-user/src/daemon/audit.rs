@@ -33,7 +33,9 @@ pub(super) fn start<P: Served>(path: PathBuf, mut maps: NodeMaps) -> Result<()> 
         loop {
             if lines.is_empty() {
                 let batch = std::iter::from_fn(|| maps.queues.next_answered()).take(BATCH);
-                lines.extend(batch.map(|answered| line(P::event(&answered), P::lease_of(&answered))));
+                lines.extend(
+                    batch.map(|answered| line(P::event(&answered), P::lease_of(&answered))),
+                );
             }
             match (!lines.is_empty()).then(|| append(&path, &lines)) {
                 Some(Ok(())) => {

@@ -8,9 +8,9 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use dhcp_datapath::NodeMaps;
 use dhcp_datapath::clock::{now, now_ms};
 use dhcp_datapath::sockets::{Requests, Sockets};
-use dhcp_datapath::NodeMaps;
 use dhcp_engine::publish::Job;
 use dhcp_engine::siblings::Line;
 use dhcp_engine::{Action, Engine, Event};
@@ -153,7 +153,9 @@ impl<P: Served> Outputs<P> {
         for action in actions {
             match action {
                 Action::ToKea { peer, payload } => {
-                    if let Err(error) = self.sockets.kea.send_to(&payload, (peer, P::FAMILY.server_port())) {
+                    if let Err(error) =
+                        self.sockets.kea.send_to(&payload, (peer, P::FAMILY.server_port()))
+                    {
                         debug!("cannot send to {peer}: {error}");
                     }
                 }
@@ -169,8 +171,9 @@ impl<P: Served> Outputs<P> {
                 Action::Feed(line) => _ = self.feed.send(line),
                 Action::Ask(question) => {
                     let (api, mailbox) = (self.api.clone(), self.mailbox.clone());
-                    let ask =
-                        async move { mailbox.tell(Event::Answer(api.ask(P::FAMILY, &question).await)).await };
+                    let ask = async move {
+                        mailbox.tell(Event::Answer(api.ask(P::FAMILY, &question).await)).await
+                    };
                     self.runtime.spawn(ask);
                 }
                 Action::Work(job) => {

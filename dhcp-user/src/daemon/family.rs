@@ -30,8 +30,8 @@ pub(super) trait Served: Protocol<Work: Send, Request: Send> + Send + 'static {
     fn read_leases(maps: &Self::LeaseMaps) -> impl Iterator<Item = Result<Self::Entry>>;
     fn orphans(maps: &Self::LeaseMaps) -> Vec<Orphan>;
     fn event(hit: &Self::Hit) -> Entry;
-/// The id of its subnet, and the length of its prefix or 0.
-fn lease_of(hit: &Self::Hit) -> (u32, u32);
+    /// The id of its subnet, and the length of its prefix or 0.
+    fn lease_of(hit: &Self::Hit) -> (u32, u32);
 }
 
 impl Served for Ipv4 {
@@ -75,9 +75,9 @@ impl Served for Ipv4 {
         hit.into()
     }
 
-fn lease_of(hit: &Self::Hit) -> (u32, u32) {
-(hit.subnet, 0)
-}
+    fn lease_of(hit: &Self::Hit) -> (u32, u32) {
+        (hit.subnet, 0)
+    }
 }
 
 impl Served for Ipv6 {
@@ -121,7 +121,7 @@ impl Served for Ipv6 {
         hit.into()
     }
 
-fn lease_of(hit: &Self::Hit) -> (u32, u32) {
-(hit.subnet, hit.prefix_len)
-}
+    fn lease_of(hit: &Self::Hit) -> (u32, u32) {
+        (hit.subnet, hit.prefix_len)
+    }
 }

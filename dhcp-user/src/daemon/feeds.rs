@@ -91,7 +91,13 @@ async fn read<P: Served>(client: &Client, name: &Name, mailbox: &Mailbox<P>) -> 
     let url = format!("http://{name}{}{PATH}", routes_of(P::FAMILY));
     let mut response = client.get(url).send().await.map_err(broken)?;
     let status = response.status();
-    ensure!(status != StatusCode::NOT_FOUND, P::FAMILY.pick("it has no feed; upgrade it", "it has no feed for IPv6; upgrade it, and give it an IPv6 --server-ip"));
+    ensure!(
+        status != StatusCode::NOT_FOUND,
+        P::FAMILY.pick(
+            "it has no feed; upgrade it",
+            "it has no feed for IPv6; upgrade it, and give it an IPv6 --server-ip"
+        )
+    );
     ensure!(status == StatusCode::OK, "HTTP {status}; check that this is a node's --listen");
 
     let garbled = || anyhow!("its feed cannot be read; check that this is a node's --listen");

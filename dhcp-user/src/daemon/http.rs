@@ -20,13 +20,13 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tracing::debug;
 
-use super::feeds;
 use super::family::Served;
+use super::feeds;
 use super::queries::{Queries, StatusReader};
 use super::service::Service;
 use super::services::Services;
-use crate::status::routes_of;
 use crate::history::MAX_CLIENTS;
+use crate::status::routes_of;
 use crate::text::json_line;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -56,7 +56,11 @@ pub(super) async fn listen(address: SocketAddr) -> Result<TcpListener> {
     })
 }
 
-pub(super) async fn serve(listener: TcpListener, services: Arc<Services>, pin_path: PathBuf) -> Result<()> {
+pub(super) async fn serve(
+    listener: TcpListener,
+    services: Arc<Services>,
+    pin_path: PathBuf,
+) -> Result<()> {
     let routes = Router::new()
         .merge(services.ipv4.as_ref().map(family_routes).unwrap_or_default())
         .merge(services.ipv6.as_ref().map(family_routes).unwrap_or_default())
@@ -87,7 +91,8 @@ pub(super) async fn serve(listener: TcpListener, services: Arc<Services>, pin_pa
 
 fn family_routes<P: Served>(service: &Service<P>) -> Router<Arc<Services>> {
     let (feed, base) = (service.feed.clone(), routes_of(P::FAMILY));
-    let feed = move || std::future::ready(([(header::CONTENT_TYPE, JSON_LINES)], feeds::body(&feed)));
+    let feed =
+        move || std::future::ready(([(header::CONTENT_TYPE, JSON_LINES)], feeds::body(&feed)));
     Router::new()
         .route(&format!("{base}{}", feeds::PATH), get(feed))
         .route(&format!("{base}/history/{{*clients}}"), get(history))

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use dhcp_datapath::sockets::own_address_towards;
-use dhcp_engine::{Event, Family};
 use dhcp_engine::kea::{Endpoint, Peers, Server};
 use dhcp_engine::publish::Coverage;
 use dhcp_engine::siblings::{Listed, MAX_SIBLINGS};
+use dhcp_engine::{Event, Family};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{info, warn};
@@ -148,7 +148,11 @@ impl Inputs {
     }
 
     /// Tells the engine the inputs, and goes on doing so.
-    pub fn tell<P: Served>(&self, mailbox: Mailbox<P>, apis: Vec<Address>) -> impl Future<Output = Result<()>> + use<P> {
+    pub fn tell<P: Served>(
+        &self,
+        mailbox: Mailbox<P>,
+        apis: Vec<Address>,
+    ) -> impl Future<Output = Result<()>> + use<P> {
         let (resources, located) = (self.resources.clone(), self.peers.clone());
         async move { Self::follow(resources, located, &mailbox, &apis).await }
     }
@@ -272,10 +276,13 @@ async fn resolve(family: Family, hosts: &[String], known: &mut [Option<Vec<IpAdd
     for (host, known) in hosts.iter().zip(known.iter_mut()) {
         match tokio::net::lookup_host((host.trim_matches(['[', ']']), 0)).await {
             Ok(found) => {
-                let mut found: Vec<_> = found.map(|it| it.ip()).filter(|&it| Family::of(it) == family).collect();
+                let mut found: Vec<_> =
+                    found.map(|it| it.ip()).filter(|&it| Family::of(it) == family).collect();
                 found.sort_unstable();
                 if found.is_empty() && known.as_ref() != Some(&found) {
-                    warn!("{flag} {host} has no {family} address. Give the one that Kea serves DHCP on");
+                    warn!(
+                        "{flag} {host} has no {family} address. Give the one that Kea serves DHCP on"
+                    );
                 }
                 *known = Some(found);
             }

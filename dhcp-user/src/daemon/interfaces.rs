@@ -77,20 +77,21 @@ impl<'a> Keeper<'a> {
         netlink: Netlink,
         datapath: Datapath,
         services: &'a Services,
-observer: Observer,
+        observer: Observer,
     ) -> Result<Self> {
         let maps = datapath.node_maps()?;
-        let last = if services.ipv4.is_some() { datapath.node_maps()? } else { datapath.node_maps6()? };
+        let last =
+            if services.ipv4.is_some() { datapath.node_maps()? } else { datapath.node_maps6()? };
         let mut keeper = Self {
             served_on: last.control()?.interfaces,
             ports: names.into_iter().map(Port::new).collect(),
             check_now: Arc::default(),
-observer,
+            observer,
             args,
             netlink,
             datapath,
             maps,
-services,
+            services,
         };
         keeper.check(true, false).await?;
         Ok(keeper)
@@ -167,7 +168,7 @@ services,
         }
         self.services.set_attached(attachments.iter().any(|it| it.mode.is_some())).await?;
         let before = self.observer.borrow().attachments.clone();
-self.observer.send_modify(|observed| observed.attachments = attachments.clone());
+        self.observer.send_modify(|observed| observed.attachments = attachments.clone());
         attachments.iter().filter(|new| !before.contains(new)).for_each(log);
         Ok(())
     }
@@ -216,7 +217,7 @@ self.observer.send_modify(|observed| observed.attachments = attachments.clone())
         let on_link = self.on_link_entries(found).await?;
         self.maps.set_on_link(&on_link)?;
         self.served_on = served_on;
-self.services.set_interfaces(served_on, &on_link).await
+        self.services.set_interfaces(served_on, &on_link).await
     }
 
     async fn on_link_entries(
@@ -230,7 +231,8 @@ self.services.set_interfaces(served_on, &on_link).await
                 let own = self
                     .netlink
                     .address(interface.index, |address| !args.server_ip.contains(&address.into()));
-let served = args.served(Family::V4).first().copied().map(address::v4).unwrap_or_default();
+                let served =
+                    args.served(Family::V4).first().copied().map(address::v4).unwrap_or_default();
                 vlans.push((0, own.await?.unwrap_or(served.into())));
             }
             entries.extend(vlans.into_iter().map(|(vlan, address)| {

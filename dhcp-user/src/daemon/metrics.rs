@@ -31,7 +31,8 @@ type FloatGauge = Gauge<f64, std::sync::atomic::AtomicU64>;
 
 pub(super) fn render(observed: &Observed, maps: &NodeMaps, extras: Extras) -> Result<String> {
     let &Observed { family, report, now, deadline, outlook } = observed;
-    let mut out = Metrics(Registry::with_prefix(family.pick("dhcp_fastpath", "dhcp_fastpath_ipv6")));
+    let mut out =
+        Metrics(Registry::with_prefix(family.pick("dhcp_fastpath", "dhcp_fastpath_ipv6")));
 
     let counters = maps.counters()?;
     out.counter("hits", "Requests that the kernel answered", counters[&Ok(())]);

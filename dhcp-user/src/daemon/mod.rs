@@ -87,7 +87,8 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
     let ipv4 = Prepared::<Ipv4>::new(args, inputs)?;
     let ipv6 = Prepared::<Ipv6>::new(args, ipv6_inputs)?;
     let listener = http::listen(args.listen).await?;
-    let room = (ipv4.as_ref().map_or(1, |_| args.max_leases), ipv6.as_ref().map(|_| args.max_leases));
+    let room =
+        (ipv4.as_ref().map_or(1, |_| args.max_leases), ipv6.as_ref().map(|_| args.max_leases));
     let mut datapath = Datapath::open(&args.pin_path, room.0, room.1)?;
     let kernel_log = datapath.logger()?;
 
@@ -105,7 +106,9 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
     let node = Node { args, interfaces: names.len(), observations, log_lines_dropped };
     let mut services = Services { ipv4: None, ipv6: None };
     match ipv4.zip(engine4) {
-        Some((it, engine)) => services.ipv4 = Some(it.start(engine, &datapath, &node, &mut tasks).await?),
+        Some((it, engine)) => {
+            services.ipv4 = Some(it.start(engine, &datapath, &node, &mut tasks).await?)
+        }
         None => serve_no_ipv4(&datapath)?,
     }
     if let Some((it, engine)) = ipv6.zip(engine6) {
@@ -144,7 +147,10 @@ fn serve_no_ipv4(datapath: &Datapath) -> Result<()> {
     maps.set_report(b"")
 }
 
-async fn relay_signals([mut terminate, mut interrupt]: [Signal; 2], services: &Services) -> Result<()> {
+async fn relay_signals(
+    [mut terminate, mut interrupt]: [Signal; 2],
+    services: &Services,
+) -> Result<()> {
     loop {
         tokio::select! {
             _ = terminate.recv() => services.drain().await?,

@@ -48,17 +48,28 @@ impl Port {
         self.tags.seen.load(Ordering::Relaxed)
     }
 
-    pub fn listen(&mut self, seen: Option<&Seen>, served: &[IpAddr], check_now: &Arc<Notify>) -> Result<()> {
+    pub fn listen(
+        &mut self,
+        seen: Option<&Seen>,
+        served: &[IpAddr],
+        check_now: &Arc<Notify>,
+    ) -> Result<()> {
         let index = seen.map_or(0, |seen| seen.interface.index);
         let has_tc = seen.is_some_and(|seen| seen.hooks.has_tc());
         if index != self.index {
             let tags = Arc::new(Tags { seen: false.into(), first_seen: check_now.clone() });
             let (mut unsent, mut selectors) = (Vec::new(), Vec::new());
-            for family in std::collections::BTreeSet::from_iter(served.iter().copied().map(Family::of)) {
-                let opened = seen.map(|_| Requests::open(index, family, served, has_tc)).transpose();
+            for family in
+                std::collections::BTreeSet::from_iter(served.iter().copied().map(Family::of))
+            {
+                let opened =
+                    seen.map(|_| Requests::open(index, family, served, has_tc)).transpose();
                 let (requests, selector) =
                     opened.with_context(|| format!("cannot listen on {}", self.name))?.unzip();
-                unsent.push((family, requests.map(|requests| Listener { requests, tags: tags.clone() })));
+                unsent.push((
+                    family,
+                    requests.map(|requests| Listener { requests, tags: tags.clone() }),
+                ));
                 selectors.extend(selector);
             }
             (self.unsent, self.selectors) = (unsent, selectors);

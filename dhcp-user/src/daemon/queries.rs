@@ -49,7 +49,6 @@ impl StatusReader {
         };
         tokio::task::spawn_blocking(read).await?
     }
-
 }
 
 /// Lets one through at a time, and then rests for as long as that one took.
@@ -96,7 +95,10 @@ impl<P: Served> Queries<P> {
         let (maps, fetched) = &mut *self.maps.lock().await;
         let total = maps.counters()?.get(&Ok(())).copied().unwrap_or(0);
         if std::mem::replace(fetched, total) != total || even_if_idle {
-            let (hits, mut lost) = maps.hits.take().map(|(hits, lost)| (Vec::from_iter(hits.iter().map(P::event)), lost))?;
+            let (hits, mut lost) = maps
+                .hits
+                .take()
+                .map(|(hits, lost)| (Vec::from_iter(hits.iter().map(P::event)), lost))?;
             for some in hits.chunks(BATCH) {
                 self.mailbox.tell(Event::Hits(some.into(), std::mem::take(&mut lost))).await?;
             }

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use dhcp_datapath::sockets::addresses_with_server_port;
 use dhcp_datapath::NodeMaps;
+use dhcp_datapath::sockets::addresses_with_server_port;
 use dhcp_ebpf::reason::Outcome;
 use dhcp_engine::history::UnansweredClient;
 use dhcp_engine::{Family, Instant, Snapshot};
@@ -117,7 +117,11 @@ impl<P: Served> Reporter<P> {
             desk,
             snapshot,
             move |&Snapshot { now, deadline, .. }, Desk { maps, last, .. }| {
-                metrics::render(&Observed { family: P::FAMILY, report: last, now, deadline, outlook }, maps, extras)
+                metrics::render(
+                    &Observed { family: P::FAMILY, report: last, now, deadline, outlook },
+                    maps,
+                    extras,
+                )
             },
         )
         .await?
@@ -141,7 +145,7 @@ impl<P: Served> Reporter<P> {
     ) -> Result<T> {
         let reporter = self.clone();
         let write = move || {
-let _in_span = reporter.span.enter();
+            let _in_span = reporter.span.enter();
             let last_missed_ms = desk.last_missed(snapshot.now);
             reporter.file(Report { last_missed_ms, ..reporter.in_words(&snapshot) }, &mut desk);
             then(&snapshot, &desk)
@@ -225,7 +229,7 @@ let _in_span = reporter.span.enter();
 fn in_words(client: &UnansweredClient) -> Unanswered {
     Unanswered {
         mac: client.client.mac().map(|mac| colon_hex(&mac)).unwrap_or_default(),
-duid: client.client.duid().map(colon_hex),
+        duid: client.client.duid().map(colon_hex),
         address: client.address,
         relay: client.relay,
         message: message_kind_of(client.client, client.kind),

@@ -88,7 +88,10 @@ impl<P: Served> Prepared<P> {
 
     /// Gives the work of taking over what an earlier daemon left in the maps, if anything. That can go
     /// on while the program is loaded.
-    pub fn inherit(&self, datapath: &Datapath) -> Result<impl FnOnce() -> Result<Engine<P>> + use<P>> {
+    pub fn inherit(
+        &self,
+        datapath: &Datapath,
+    ) -> Result<impl FnOnce() -> Result<Engine<P>> + use<P>> {
         let (maps, config_maps) = (P::node_maps(datapath)?, P::config_maps(datapath)?);
         let (store, left_behind) = (P::lease_maps(datapath)?, P::lease_maps(datapath)?);
         let policy = self.policy.clone();
@@ -100,9 +103,11 @@ impl<P: Served> Prepared<P> {
             let Report { sync, grants_known_since_ms: grants_known_since, .. } =
                 Report::read(&maps).unwrap_or_default();
             let synced_config = sync.kea_config_digest;
-            let inherited = Inherited { control, tables, leases, synced_config, grants_known_since };
+            let inherited =
+                Inherited { control, tables, leases, synced_config, grants_known_since };
             let events = (policy.max_leases as usize * 2).clamp(HISTORY_EVENTS.0, HISTORY_EVENTS.1);
-            let mut engine = Engine::new(policy, inherited, RandomState::new().hash_one(()), clock::now());
+            let mut engine =
+                Engine::new(policy, inherited, RandomState::new().hash_one(()), clock::now());
             engine.keep_history(events, clock::now());
             Ok(engine)
         })
@@ -117,7 +122,8 @@ impl<P: Served> Prepared<P> {
     ) -> Result<Service<P>> {
         let (Self { mailbox, inbox, api, inputs, sockets, policy }, args) = (self, node.args);
         let (maps, span) = (|| P::node_maps(datapath), span_of(P::FAMILY));
-        let follow_orders = orders::tell(maps()?.orders, inputs.orders.clone(), mailbox.clone()).await?;
+        let follow_orders =
+            orders::tell(maps()?.orders, inputs.orders.clone(), mailbox.clone()).await?;
         if let Some(path) = &args.audit_log {
             audit::start::<P>(path.clone(), maps()?)?;
         }
@@ -188,7 +194,11 @@ fn span_of(family: Family) -> Span {
 }
 
 /// Starts a thread, and gives its result.
-fn spawn(family: Family, job: &str, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<Task> {
+fn spawn(
+    family: Family,
+    job: &str,
+    work: impl FnOnce() -> Result<()> + Send + 'static,
+) -> Result<Task> {
     let (sender, result) = oneshot::channel();
     let name = format!("{job}{}", family.pick("", "6"));
     let thread = thread::Builder::new().name(name.clone());

@@ -52,11 +52,19 @@ impl Services {
         on_link: &[(OnLinkKey, dhcp_ebpf::maps::Ipv4)],
     ) -> Result<()> {
         let on_link = || on_link.to_vec();
-        for_each!(self, |it| it.mailbox.tell(Event::Interfaces { served_on, on_link: on_link() }).await?);
+        for_each!(self, |it| it
+            .mailbox
+            .tell(Event::Interfaces { served_on, on_link: on_link() })
+            .await?);
         self.are_alive().await
     }
 
-    pub async fn listen(&self, family: Family, place: usize, listener: Option<Listener>) -> Result<()> {
+    pub async fn listen(
+        &self,
+        family: Family,
+        place: usize,
+        listener: Option<Listener>,
+    ) -> Result<()> {
         match (family, &self.ipv4, &self.ipv6) {
             (Family::V4, Some(it), _) => it.mailbox.listen(place, listener).await,
             (Family::V6, _, Some(it)) => it.mailbox.listen(place, listener).await,

@@ -100,7 +100,8 @@ fn request(family: Family, command: Command) -> Value {
         Command::Counters { only_acks: false } => named(family, "statistic-get-all"),
         Command::Counters { only_acks: true } => {
             let mut request = named(family, "statistic-get");
-            request["arguments"] = json!({ "name": family.pick("pkt4-ack-sent", "pkt6-reply-sent") });
+            request["arguments"] =
+                json!({ "name": family.pick("pkt4-ack-sent", "pkt6-reply-sent") });
             request
         }
         Command::Page { after, limit } => {
@@ -136,11 +137,7 @@ fn read(question: Question, Response { body, date }: &Response, version: &str) -
     })
 }
 
-fn page(
-    envelope: &Envelope<'_>,
-    after: Option<IpAddr>,
-    clock: KeaClock,
-) -> Result<Vec<KeaLease>> {
+fn page(envelope: &Envelope<'_>, after: Option<IpAddr>, clock: KeaClock) -> Result<Vec<KeaLease>> {
     ensure!(
         envelope.result != UNSUPPORTED,
         "Kea does not know the command; load its lease_cmds hook"
@@ -154,7 +151,8 @@ fn page(
         "the pages do not advance"
     );
     ensure!(
-        leases.iter().all(|it| it.ip_address.is_ipv4()) || leases.is_sorted_by_key(|it| it.ip_address),
+        leases.iter().all(|it| it.ip_address.is_ipv4())
+            || leases.is_sorted_by_key(|it| it.ip_address),
         "the leases are not in the order of their addresses; with an SQL database that takes Kea 2.4 or later"
     );
     leases.into_iter().map(|lease| lease.on_our_clock(clock)).collect()
@@ -189,11 +187,14 @@ impl StoredLease {
             subnet: self.subnet_id,
             mac: bytes(&self.hw_address)?.try_into().ok(),
             client_id: bytes(&self.client_id)?,
-            ia: self.iaid.map(|id| Ia { id: id.to_be_bytes(), prefix_len: if self.kind == "IA_PD" { self.prefix_len } else { 0 } }),
+            ia: self.iaid.map(|id| Ia {
+                id: id.to_be_bytes(),
+                prefix_len: if self.kind == "IA_PD" { self.prefix_len } else { 0 },
+            }),
             expires: if is_taken { clock.expiry(self.cltt, lifetime) } else { Instant::LONG_AGO },
             lifetime,
             // The kernel answers for no temporary address.
-assigned: self.state == 0 && self.kind != "IA_TA",
+            assigned: self.state == 0 && self.kind != "IA_TA",
             host_name: self.hostname,
         })
     }

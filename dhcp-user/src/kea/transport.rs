@@ -33,7 +33,11 @@ impl Address {
 
     /// Where the control agent listens unless told otherwise.
     pub fn beside(server: IpAddr) -> Self {
-        Self::Http(format!("http://{}/", SocketAddr::new(server, 8000)).parse().expect("an address makes a valid URL"))
+        Self::Http(
+            format!("http://{}/", SocketAddr::new(server, 8000))
+                .parse()
+                .expect("an address makes a valid URL"),
+        )
     }
 }
 

@@ -8,7 +8,7 @@ use dhcp_ebpf::maps::{Control, Lease};
 use dhcp_engine::kea::{Answer, Command, Counters, Endpoint, PeerStatus, Peers};
 use dhcp_engine::leases::{KeaLease, LeaseMap, Leases, MemoryLeases};
 use dhcp_engine::siblings::{Acked, End, Ended, Holder, Line, Listed, Poll, Pulse, Vote};
-use dhcp_engine::{Action, Engine, Event, Inherited, Instant, Policy, Seconds};
+use dhcp_engine::{Action, Engine, Event, Inherited, Instant, Policy, Seconds, V4};
 use fastrand::Rng;
 use serde_json::json;
 use zerocopy::FromZeros;
@@ -75,30 +75,37 @@ fn line(rng: &mut Rng) -> Line {
             in_touch: true,
             ..Pulse::default()
         }),
-        3 => Line::Acked(Acked { address, holder, lifetime: time(a), told: time(b) }),
+        3 => Line::Acked(Acked {
+            shares_reply: false,
+            address: address.into(),
+            holder,
+            lifetime: time(a),
+            told: time(b),
+        }),
         4 => Line::Ended(Ended {
-            address,
+            address: address.into(),
             holder,
             how: [End::Released, End::Changed][rng.usize(..2)],
         }),
         5 => Line::OtherAcks(a as u32),
-        6 => Line::Poll(Poll { number: 1, is_final: rng.bool(), addresses: vec![address] }),
-        _ => Line::Vote(Vote { node: 1, number: 1, granted: vec![(address, time(a))] }),
+        6 => Line::Poll(Poll { number: 1, is_final: rng.bool(), addresses: vec![address.into()] }),
+        _ => Line::Vote(Vote { node: 1, number: 1, granted: vec![(address.into(), time(a))] }),
     }
 }
 
 /// Less the fields that the kernel's decision does not read.
-fn entries(engine: &Engine<MemoryLeases>) -> Vec<Lease> {
-    let all = (0..=255).filter_map(|n| engine.leases().map.get(address(n).octets()));
+fn entries(engine: &Engine<V4<MemoryLeases>>) -> Vec<Lease> {
+    let all = (0..=255).filter_map(|n| engine.leases().store.map.get(address(n).octets()));
     all.map(|it| Lease { granted_until: 0, ordinary: 0, shares_mac: 0, seal: 0, ..it }).collect()
 }
 
 /// Its one pool is full.
-fn synced_engine() -> Engine<MemoryLeases> {
+fn synced_engine() -> Engine<V4<MemoryLeases>> {
     let subnet = json!({"id": 1, "subnet": "10.0.0.0/24", "pools": [{"pool": "10.0.0.0/30"}]});
     let config = json!({"Dhcp4": {"valid-lifetime": 1200, "subnet4": [subnet]}});
     let lease = |n| KeaLease {
-        address: address(n),
+        ia: None,
+        address: address(n).into(),
         subnet: 1,
         mac: Some([n; 6]),
         client_id: Vec::new(),
@@ -107,7 +114,8 @@ fn synced_engine() -> Engine<MemoryLeases> {
         lifetime: Seconds(1200),
         assigned: true,
     };
-    let (control, leases) = (Control::new_zeroed(), Leases::new(MemoryLeases::default(), 64));
+    let (control, leases) =
+        (Control::new_zeroed(), Leases::new(V4::new(MemoryLeases::default()), 64));
     let inherited = Inherited {
         control,
         tables: Default::default(),
@@ -115,7 +123,7 @@ fn synced_engine() -> Engine<MemoryLeases> {
         synced_config: 0,
         grants_known_since: None,
     };
-    let policy = Policy { served: vec![SERVED], ..Policy::default() };
+    let policy = Policy { served: vec![SERVED.into()], ..Policy::default() };
     let (mut engine, mut maps) = (Engine::new(policy, inherited, 1, START), BTreeMap::new());
     let mut events = vec![
         Event::Peers(Peers { apis: vec![Endpoint::new("kea", "kea")], ..Peers::default() }),

@@ -50,7 +50,7 @@ impl Packets {
         let lab = Lab::new();
         let mut bytecode = Bytecode::load(&lab, &config, 1024);
         bytecode.lease(&client(), ADDRESS, HOLD, HOLD);
-        let lease = bytecode.leases.map.get(ADDRESS.octets()).unwrap();
+        let lease = bytecode.leases.store.map.get(ADDRESS.octets()).unwrap();
         Self { bytecode, lease, _lab: lab }
     }
 }
@@ -110,9 +110,9 @@ impl Property for Packets {
         } else {
             assert_eq!((run.action, &run.frame), (XDP_PASS, &frame));
         }
-        if self.bytecode.leases.map.get(ADDRESS.octets()).is_none() {
+        if self.bytecode.leases.store.map.get(ADDRESS.octets()).is_none() {
             assert!(!hit && message_of(&frame)[28..34] == client().mac.0, "a stranger evicted");
-            self.bytecode.leases.map.put(&self.lease);
+            self.bytecode.leases.store.map.put(&self.lease);
         }
         hit
     }

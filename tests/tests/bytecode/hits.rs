@@ -120,7 +120,7 @@ fn a_grant_ends_before_keas_lease() {
 fn a_lease_records_the_end_of_the_longest_time_that_an_ack_gave() {
     let lab = Lab::new();
     let bytecode = reference_site(&lab);
-    let granted_until = || bytecode.leases.map.get(ADDRESS.octets()).unwrap().granted_until;
+    let granted_until = || bytecode.leases.store.map.get(ADDRESS.octets()).unwrap().granted_until;
     let assert_raises = |request: &Request, seconds: u32| {
         let end = |ahead_ms: u64| (now_ms() + ahead_ms).div_ceil(1000) as u32 + seconds;
         let earliest = end(0);

@@ -83,10 +83,10 @@ fn no_reply_mixes_two_leases() {
     // The versions differ only in the host name that they answer with, so only the seal tells a mix.
     let (versions, whole): (Vec<_>, Vec<_>) = (b'a'..=b'c')
         .map(|letter| {
-            let mut lease = bytecode.leases.map.get(ADDRESS.octets()).unwrap();
+            let mut lease = bytecode.leases.store.map.get(ADDRESS.octets()).unwrap();
             lease.names[2..63].fill(letter);
             lease.seal = lease.digest();
-            bytecode.leases.map.put(&lease);
+            bytecode.leases.store.map.put(&lease);
             (lease, bytecode.run(&frame).frame)
         })
         .unzip();
@@ -154,13 +154,13 @@ fn a_lease_torn_at_any_byte_misses() {
         2 * HOLD,
     );
     let [ours, theirs] =
-        [ADDRESS, other].map(|address| bytecode.leases.map.get(address.octets()).unwrap());
+        [ADDRESS, other].map(|address| bytecode.leases.store.map.get(address.octets()).unwrap());
 
     for at in offset_of!(Lease, subnet)..size_of::<Lease>() {
         let torn =
             Lease::read_from_bytes(&[&ours.as_bytes()[..at], &theirs.as_bytes()[at..]].concat())
                 .unwrap();
-        bytecode.leases.map.put(&torn);
+        bytecode.leases.store.map.put(&torn);
         assert_eq!(
             bytecode.run_counted(&client().renew(ADDRESS).arriving()).1,
             Some(Err(Reason::Changing)),

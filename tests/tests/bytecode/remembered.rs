@@ -69,9 +69,9 @@ fn no_byte_of_a_request_is_overlooked() {
 }
 
 fn edit_lease(bytecode: &mut Bytecode, edit: fn(&mut Lease)) {
-    let mut lease = bytecode.leases.map.get(ADDRESS.octets()).unwrap();
+    let mut lease = bytecode.leases.store.map.get(ADDRESS.octets()).unwrap();
     edit(&mut lease);
-    bytecode.leases.map.put(&lease.sealed());
+    bytecode.leases.store.map.put(&lease.sealed());
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn whatever_changes_an_answer_changes_a_remembered_one() {
         ("the host name", |it| edit_lease(it, |lease| lease.names_digest ^= 1)),
         ("a second lease", |it| it.lease(&Client::new(1), [198, 18, 13, 11].into(), HOLD, HOLD)),
         ("the expiry", |it| edit_lease(it, |lease| lease.expires_ms = 0)),
-        ("an eviction", |it| it.leases.map.remove(ADDRESS.octets())),
+        ("an eviction", |it| it.leases.store.map.remove(ADDRESS.octets())),
         ("the deadline", |it| it.control(|control| control.sync_deadline_ms = 0)),
         ("shadow mode", |it| it.control(|control| control.shadow = Control::SHADOW)),
         ("a failover", |it| it.control(|control| control.failover = 1)),
@@ -120,12 +120,12 @@ fn a_lease_torn_after_its_memo_gives_its_own_answer_or_none() {
         bytecode.lease(&client, ADDRESS, HOLD, HOLD);
         let frame = client.renew(ADDRESS).arriving();
         let (whole, lease) =
-            (bytecode.run(&frame).frame, bytecode.leases.map.get(ADDRESS.octets()).unwrap());
+            (bytecode.run(&frame).frame, bytecode.leases.store.map.get(ADDRESS.octets()).unwrap());
 
         for at in offset_of!(Lease, memo)..size_of::<Lease>() {
             let mut torn = lease.as_bytes().to_vec();
             torn[at] ^= 0x41;
-            bytecode.leases.map.put(&Lease::read_from_bytes(&torn).unwrap());
+            bytecode.leases.store.map.put(&Lease::read_from_bytes(&torn).unwrap());
             let (run, outcome) = bytecode.run_counted(&frame);
             assert!(
                 outcome == Some(Err(Reason::Changing)) || run.frame == whole,
@@ -141,7 +141,7 @@ fn a_place_that_another_plan_has_taken_is_not_used() {
     let bytecode = reference_site(&lab);
     let renewal = client().renew(ADDRESS);
     let first = hit(&bytecode, &renewal);
-    let memo = bytecode.leases.map.get(ADDRESS.octets()).unwrap().memo;
+    let memo = bytecode.leases.store.map.get(ADDRESS.octets()).unwrap().memo;
 
     let other = Plan { stamp: 1 << 32, ..Plan::new_zeroed() };
     bytecode.batch_map("plans").update(u32::from(memo.plan).as_bytes(), other.as_bytes());

@@ -80,7 +80,7 @@ impl Setup {
     }
 
     pub fn policy(self) -> Policy {
-        Policy { served: vec![SERVED], ..Policy::default() }
+        Policy { served: vec![SERVED.into()], ..Policy::default() }
     }
 
     pub fn lacks(self, safeguard: Removed) -> bool {

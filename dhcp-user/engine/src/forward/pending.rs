@@ -17,7 +17,7 @@ pub struct Pending<T> {
     /// The `xid` and the time of sending, by serial number.
     by_age: BTreeMap<u64, ([u8; 4], Instant)>,
     /// Any further bytes of an `xid` are 0.
-xid_len: usize,
+    xid_len: usize,
     serial: u64,
     /// The latest that Kea has replied to.
     read: u64,
@@ -30,7 +30,7 @@ xid_len: usize,
 impl<T> Pending<T> {
     pub fn new(xid_len: usize) -> Self {
         Self {
-xid_len,
+            xid_len,
             by_xid: HashMap::new(),
             by_age: BTreeMap::new(),
             serial: 0,
@@ -49,7 +49,7 @@ xid_len,
                 break;
             }
             xid = (self.by_xid.hasher().hash_one((self.serial, attempt)) as u32).to_ne_bytes();
-xid[self.xid_len..].fill(0);
+            xid[self.xid_len..].fill(0);
         }
         self.by_xid.insert(xid, (self.serial, request));
         self.by_age.insert(self.serial, (xid, now));

@@ -23,9 +23,9 @@ use crate::siblings::Holder;
 use crate::{Instant, Seconds};
 pub use record::Record;
 pub use store::{Orphan, Store, Stored};
-pub use v6::{Learnt as Learnt6, V6};
 pub use table::Leases;
 pub use v4::{Learnt, LeaseMap, MemoryLeases, V4, is_clean, names_field};
+pub use v6::{Learnt as Learnt6, V6};
 
 /// One of Kea's leases, from a page of a sync or from an ACK.
 #[derive(Clone, Debug, PartialEq)]

@@ -38,7 +38,7 @@ pub struct Leases<S> {
 impl<S: Store> Leases<S> {
     pub fn new(store: S, max_records: usize) -> Self {
         Self {
-store,
+            store,
             records: Records::from_iter([]),
             mapped: 0,
             strays: Strays::default(),
@@ -53,9 +53,9 @@ store,
     /// Starts from the entries that an earlier daemon left in the map.
     pub fn adopt(&mut self, entries: impl Iterator<Item = Result<S::Entry>>) -> Result<()> {
         let record = |entry| {
-let entry = S::describe(&entry);
-(entry.address, Record::of_entry(&entry))
-};
+            let entry = S::describe(&entry);
+            (entry.address, Record::of_entry(&entry))
+        };
         self.records = entries.map(|entry| entry.map(record)).collect::<Result<_>>()?;
         self.mapped = self.records.len();
         Ok(())
@@ -216,7 +216,7 @@ let entry = S::describe(&entry);
         let keys = old.into_iter().chain(new).flatten();
         let others = keys.flat_map(|key| self.records.under(key, Some(address)).take(3));
         for other in others.map(|other| other.0).collect::<Vec<_>>() {
-S::review_entry(self, other);
+            S::review_entry(self, other);
         }
     }
 
@@ -238,7 +238,7 @@ S::review_entry(self, other);
 
 pub(super) fn record_of(site: &impl View, lease: &KeaLease) -> Record {
     let unknown = site.family().pick(lease.subnet, 0);
-let link = site.subnet(lease.subnet).map_or(unknown, |subnet| subnet.link);
+    let link = site.subnet(lease.subnet).map_or(unknown, |subnet| subnet.link);
     let mut record = Record::of_lease(lease, link);
     let is_reserved = site.is_reserved(lease.address);
     record.marks |= Marks::reserved_if(is_reserved);

@@ -19,7 +19,8 @@ fn site() -> Site {
 
 fn lease(host: u8, expires_s: u64) -> KeaLease {
     KeaLease {
-        address: Ipv4Addr::new(10, 0, 0, host),
+        ia: None,
+        address: Ipv4Addr::new(10, 0, 0, host).into(),
         subnet: 1,
         mac: Some(MAC),
         client_id: Vec::new(),
@@ -30,11 +31,11 @@ fn lease(host: u8, expires_s: u64) -> KeaLease {
     }
 }
 
-struct Table(Leases<MemoryLeases>, Site);
+struct Table(Leases<V4<MemoryLeases>>, Site);
 
 impl Table {
     fn new() -> Self {
-        Self(Leases::new(MemoryLeases::default(), 3), site())
+        Self(Leases::new(V4::new(MemoryLeases::default()), 3), site())
     }
 
     fn ack(&mut self, lease: KeaLease, learnt: Option<Learnt>, sent_s: u64, now_s: u64) {
@@ -43,20 +44,20 @@ impl Table {
 
     fn sync(&mut self, page: &[KeaLease], at_s: u64) {
         if self.0.is_full() {
-            self.0.make_room(Ipv4Addr::UNSPECIFIED, at(at_s));
+            self.0.make_room(Ipv4Addr::UNSPECIFIED.into(), at(at_s));
         }
-        self.0.begin_sync(ALL_ADDRESSES);
+        self.0.begin_sync(crate::Family::V4.all());
         page.iter().for_each(|lease| self.0.synced(&self.1, lease.clone(), at(at_s)).unwrap());
-        assert_eq!(self.0.sweep(ALL_ADDRESSES, at(at_s)), None);
+        assert_eq!(self.0.sweep(crate::Family::V4.all(), at(at_s)), None);
         self.0.end_full_sync(at(at_s));
     }
 
     fn entry(&self, host: u8) -> Option<Lease> {
-        self.0.map.get([10, 0, 0, host])
+        self.0.store.map.get([10, 0, 0, host])
     }
 
     fn offered(&self) -> Option<u8> {
-        self.0.map.client(ClientKey { link: 1, mac: MAC, zero: 0 }).map(|address| address[3])
+        self.0.store.map.client(ClientKey { link: 1, mac: MAC, zero: 0 }).map(|address| address[3])
     }
 }
 
@@ -76,7 +77,7 @@ fn a_page_from_before_an_ack_neither_changes_nor_evicts_its_lease() {
 fn neither_a_late_ack_nor_an_old_page_brings_a_released_lease_back() {
     let mut table = Table::new();
     table.sync(&[lease(10, 2400)], 50);
-    table.0.evict(Ipv4Addr::new(10, 0, 0, 10), at(100));
+    table.0.evict(Ipv4Addr::new(10, 0, 0, 10).into(), at(100));
 
     table.ack(lease(10, 2400), Some(Learnt::NOTHING), 99, 101);
     table.sync(&[lease(10, 2400)], 100);

@@ -28,7 +28,7 @@ fn a_burst_reaches_kea_in_order_and_no_faster_than_kea_reads_it() {
         assert_eq!(usize::from(asked.ciaddr[3]), read % 250 + 1);
         let mut ack = Message::new(Header { op: BOOT_REPLY, ..asked });
         ack.push(code::MESSAGE_TYPE, &[message::ACK]);
-        rig.tell(Event::Reply { from: KEA, payload: &ack.to_bytes() });
+        rig.tell(Event::Reply { from: KEA.into(), payload: &ack.to_bytes() });
     }
 
     assert_eq!(rig.to_clients.len(), 1000);

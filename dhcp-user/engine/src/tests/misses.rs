@@ -61,7 +61,7 @@ impl Rig {
         ack.push(code::SUBNET_MASK, &[255, 255, 0, 0]);
         ack.push(code::LEASE_TIME, &1200_u32.to_be_bytes());
         ack.push(code::DOMAIN_NAME, domain.as_bytes());
-        self.tell(Event::Reply { from: KEA, payload: &ack.to_bytes() });
+        self.tell(Event::Reply { from: KEA.into(), payload: &ack.to_bytes() });
         message_in(&self.to_clients.pop().unwrap(), UDP_AT).unwrap()
     }
 

@@ -31,7 +31,8 @@ pub fn at(second: u64) -> Instant {
 /// Client N's lease on the Nth address from 10.0.0.0.
 pub fn lease(n: u32) -> KeaLease {
     KeaLease {
-        address: Ipv4Addr::from_bits(10 << 24 | n),
+        ia: None,
+        address: Ipv4Addr::from_bits(10 << 24 | n).into(),
         subnet: 1,
         mac: u64::from(n).to_le_bytes().first_chunk().copied(),
         client_id: Vec::new(),
@@ -59,7 +60,7 @@ pub struct Kea {
 }
 
 pub struct Rig {
-    pub engine: Engine<MemoryLeases>,
+    pub engine: Engine<V4<MemoryLeases>>,
     pub kea: Kea,
     pub now: Instant,
     pub control: Control,
@@ -83,9 +84,9 @@ impl Rig {
     }
 
     pub fn with_policy(config: Value, policy: Policy) -> Self {
-        let policy = Policy { served: vec![SERVED], ..policy };
+        let policy = Policy { served: vec![SERVED.into()], ..policy };
         let (control, leases) =
-            (Control::new_zeroed(), Leases::new(MemoryLeases::default(), 1 << 20));
+            (Control::new_zeroed(), Leases::new(V4::new(MemoryLeases::default()), 1 << 20));
         let inherited = Inherited {
             control,
             tables: Tables::default(),
@@ -121,8 +122,11 @@ impl Rig {
             feed: Vec::new(),
             answers: Vec::new(),
         };
-        let servers =
-            vec![Server { address: KEA, own: Ok(Ipv4Addr::new(192, 0, 2, 21)), api: None }];
+        let servers = vec![Server {
+            address: KEA.into(),
+            own: Ok(Ipv4Addr::new(192, 0, 2, 21).into()),
+            api: None,
+        }];
         let apis = vec![Endpoint::new("kea", "kea")];
         rig.tell(Event::Peers(Peers { servers, apis, reported_ready: false }));
         rig.tell(Event::Attached(true));
@@ -171,7 +175,7 @@ impl Rig {
         for mut probe in probes {
             (probe.header.op, self.kea.counters.acks) = (BOOT_REPLY, self.kea.counters.acks + 1);
             probe.set(code::MESSAGE_TYPE, &[message::ACK]);
-            self.tell(Event::Reply { from: KEA, payload: &probe.to_bytes() });
+            self.tell(Event::Reply { from: KEA.into(), payload: &probe.to_bytes() });
         }
     }
 

@@ -61,7 +61,8 @@ impl Rig {
         let lifetime = Seconds::rounded_up(self.kea.leases[0].expires - self.now);
         self.kea.counters.acks += 1;
         self.hear(Line::Acked(Acked {
-            address: ADDRESS,
+            shares_reply: false,
+            address: ADDRESS.into(),
             holder: HOLDER,
             lifetime,
             told: Seconds(1200),
@@ -81,7 +82,11 @@ impl Rig {
     fn vote(&mut self, granted: Vec<(Ipv4Addr, Seconds)>) {
         self.tell(Event::Timer);
         let number = self.last_poll().unwrap().number;
-        self.hear(Line::Vote(Vote { node: 1, number, granted }));
+        self.hear(Line::Vote(Vote {
+            node: 1,
+            number,
+            granted: granted.into_iter().map(|(at, left)| (at.into(), left)).collect(),
+        }));
     }
 
     fn sent(&mut self) -> Vec<u8> {
@@ -95,11 +100,13 @@ fn a_hold_is_released_only_when_every_sibling_has_agreed_twice() {
     rig.abandon_a_hold();
     rig.vote(vec![(ADDRESS, Seconds(100))]);
     rig.beside(99, |_| {});
-    assert!(rig.last_poll().is_none() && rig.engine.leases().map.get(ADDRESS.octets()).is_some());
+    assert!(
+        rig.last_poll().is_none() && rig.engine.leases().store.map.get(ADDRESS.octets()).is_some()
+    );
 
     rig.beside(4, |_| {});
     rig.vote(Vec::new());
-    assert!(rig.sent().is_empty() && rig.engine.leases().map.get(ADDRESS.octets()).is_none());
+    assert!(rig.sent().is_empty() && rig.engine.leases().store.map.get(ADDRESS.octets()).is_none());
     rig.vote(Vec::new());
     assert_eq!(rig.sent(), [message::RELEASE]);
 }
@@ -152,14 +159,14 @@ fn a_hold_that_was_renewed_behind_the_fleets_back_is_not_given_back() {
 fn a_client_that_returns_while_its_hold_is_given_back_reaches_kea_after_the_release() {
     let mut rig = pair();
     rig.beside(1200, |_| {});
-    rig.hear(Line::Poll(Poll { number: 7, is_final: true, addresses: vec![ADDRESS] }));
+    rig.hear(Line::Poll(Poll { number: 7, is_final: true, addresses: vec![ADDRESS.into()] }));
     assert!(rig.feed.contains(&Line::Vote(Vote { node: SIBLING, number: 7, granted: Vec::new() })));
 
     rig.arrive(&renewal(1), false);
     rig.beside(1, |_| {});
     assert!(rig.sent().is_empty());
 
-    rig.hear(Line::Ended(Ended { address: ADDRESS, holder: HOLDER, how: End::Released }));
+    rig.hear(Line::Ended(Ended { address: ADDRESS.into(), holder: HOLDER, how: End::Released }));
     rig.beside(1, |_| {});
     assert_eq!(rig.sent(), [message::REQUEST]);
 }
@@ -170,7 +177,7 @@ fn a_request_that_kea_has_yet_to_answer_keeps_its_hold_from_being_given_back() {
     rig.beside(1200, |_| {});
     rig.arrive(&renewal(1), false);
 
-    rig.hear(Line::Poll(Poll { number: 7, is_final: true, addresses: vec![ADDRESS] }));
+    rig.hear(Line::Poll(Poll { number: 7, is_final: true, addresses: vec![ADDRESS.into()] }));
 
     assert!(
         rig.feed.iter().any(|line| matches!(line, Line::Vote(vote) if vote.granted.len() == 1))
@@ -245,13 +252,13 @@ fn the_acks_of_an_unheard_sibling_are_no_bypass() {
 #[test]
 fn a_request_that_is_repeated_to_kea_keeps_its_hold() {
     let mut rig = pair();
-    let entry = rig.engine.leases().map.get(ADDRESS.octets()).unwrap();
+    let entry = rig.engine.leases().store.map.get(ADDRESS.octets()).unwrap();
     let answered_at = (rig.now.as_millis() / 1000) as u32;
-    rig.engine.kernel_writes(&Lease { answered_at, granted_until: answered_at + 1200, ..entry });
+    rig.engine.store().map.put(&Lease { answered_at, granted_until: answered_at + 1200, ..entry });
     // The daemon was stalled, so its kernel has answered whatever came.
     rig.now = rig.now + Duration::from_secs(4);
 
-    rig.hear(Line::Ended(Ended { address: ADDRESS, holder: HOLDER, how: End::Released }));
+    rig.hear(Line::Ended(Ended { address: ADDRESS.into(), holder: HOLDER, how: End::Released }));
 
     let asked = Message::parse(&rig.to_kea[0]).unwrap().lease_time();
     assert!(asked > Some(14_000), "{asked:?}");

@@ -24,11 +24,11 @@ fn synced(leases: u32, policy: Policy) -> Rig {
 impl Rig {
     fn delete_first_lease(&mut self) -> [u8; 4] {
         *self.kea.counters.gone.entry(1).or_default() += 1;
-        self.kea.leases.remove(0).address.octets()
+        crate::address::v4(self.kea.leases.remove(0).address)
     }
 
     fn would_answer(&self, address: [u8; 4]) -> bool {
-        self.engine.leases().map.get(address).is_some()
+        self.engine.leases().store.map.get(address).is_some()
             && self.control.shadow != Control::IN_DOUBT
             && self.now.as_millis() < self.control.sync_deadline_ms
     }

@@ -117,7 +117,7 @@ impl Witness<'_> {
             }
             None => self.leases,
         };
-let control = unhindered(self.control);
+        let control = unhindered(self.control);
         let maps = HostMaps { tables: &self.site.tables, leases: Some(leases) };
         matches!(
             decide_parsed(self.work, &maps, &control, self.now.as_millis()),

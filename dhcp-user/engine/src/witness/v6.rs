@@ -40,11 +40,19 @@ pub enum Verdict {
 
 impl Witness<'_> {
     /// `leases` are those in `reply`.
-    pub fn judge(mut self, miss: &Miss, reply: &Message, leases: &[KeaLease], drifts: &mut Drifts) -> Verdict {
+    pub fn judge(
+        mut self,
+        miss: &Miss,
+        reply: &Message,
+        leases: &[KeaLease],
+        drifts: &mut Drifts,
+    ) -> Verdict {
         let has = |standing| leases.iter().any(|lease| lease.standing6(self.site) == standing);
         let (is_refused, must_repeat) = (has(Standing::Refused), has(Standing::WitnessedOnly));
         // With a lease that it has refused, or a status, Kea has said something that the kernel never does.
-        let is_plain = reply.ias().all(|ia| ia.others.0.is_empty() && ia.leases.iter().all(|it| it.valid != 0));
+        let is_plain = reply
+            .ias()
+            .all(|ia| ia.others.0.is_empty() && ia.leases.iter().all(|it| it.valid != 0));
         if is_refused || !is_plain {
             return Verdict::None;
         }
@@ -73,7 +81,8 @@ impl Witness<'_> {
 
     fn compare(&self, ours: &Message, keas: &Message, drifts: &mut Drifts) -> Verdict {
         let (&Work { subnet, involved, passed, .. }, now) = (&*self.work, self.now);
-        let (tests, differences) = (Bits { words: [passed.into(), 0, 0, 0] }, differences(ours, keas));
+        let (tests, differences) =
+            (Bits { words: [passed.into(), 0, 0, 0] }, differences(ours, keas));
         if differences.is_empty() {
             drifts.agreed(subnet, tests, involved, now);
             return Verdict::Agreed(Learnt::default(), None);
@@ -87,7 +96,13 @@ impl Witness<'_> {
     }
 
     /// The kernel's reply, were `leases` in the map with ample time.
-    fn rehearse(&mut self, miss: &Miss, leases: &[KeaLease], learnt: Learnt, answer: Option<&Answer>) -> Option<Message> {
+    fn rehearse(
+        &mut self,
+        miss: &Miss,
+        leases: &[KeaLease],
+        learnt: Learnt,
+        answer: Option<&Answer>,
+    ) -> Option<Message> {
         let mut supposed = MemoryLeases::default();
         supposed.set_answer(learnt.answer, answer);
         for entry in leases.iter().filter_map(|lease| lease.entry6(learnt)) {
@@ -124,7 +139,10 @@ pub fn agree(ours: &Message, keas: &Message) -> bool {
 fn differences(ours: &Message, keas: &Message) -> Vec<Option<u16>> {
     let [ours, keas] = [ours, keas].map(comparable);
     let mut all = Vec::new();
-    all.extend(((ours.kind, ours.xid, &ours.relays) != (keas.kind, keas.xid, &keas.relays)).then_some(None));
+    all.extend(
+        ((ours.kind, ours.xid, &ours.relays) != (keas.kind, keas.xid, &keas.relays))
+            .then_some(None),
+    );
     for (one, other) in [(&ours, &keas), (&keas, &ours)] {
         let unmatched = one.options.0.iter().filter(|option| !other.options.0.contains(option));
         all.extend(unmatched.map(|option| Some(option.0)));

@@ -1,7 +1,5 @@
 //! What the config gives a request that misses: the kernel's reply, were there a lease to answer from.
 
-use std::net::Ipv4Addr;
-
 use dhcp_ebpf::decide::{Work, decide, names_digest};
 use dhcp_ebpf::maps::{ClientKey, Control};
 use dhcp_ebpf::reason::Reason;
@@ -39,6 +37,7 @@ impl Pinned {
             subnet: subnet.id,
             mac: request.mac(),
             client_id: request.get(code::CLIENT_ID),
+            ia: None,
             host_name: String::new(),
             expires: Instant::NEVER,
             lifetime: Seconds(0),
@@ -68,7 +67,7 @@ impl Pinned {
                     return Some(parts);
                 }
                 Err(Reason::NoLease) if reserved(&work) != UNSET => {
-                    supposed.address = Ipv4Addr::from(reserved(&work))
+                    supposed.address = reserved(&work).into()
                 }
                 Err(Reason::HostName) => learnt.names_digest = names_digest(&mut work, subnet),
                 Err(Reason::NotWitnessed) => learnt.witnessed = work.request.fingerprint(),

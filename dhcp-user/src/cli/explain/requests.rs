@@ -33,12 +33,13 @@ pub fn made_up(args: &Args, selector: Selector, node: &Pinned) -> Result<Vec<Vec
             "{} is not an address, a MAC, a file, or the host name of a lease in the map; `history` may know its MAC",
             args.subject
         ),
+        Selector::Duid(_) => {}
         Selector::Addresses(net) => {
             ensure!(
                 net.prefix_len() == 32,
                 "explain takes one address; `status` and `leases` show a whole subnet"
             );
-            stranger.address = net.addr().octets();
+            stranger.address = dhcp_engine::address::v4(net.addr());
         }
     }
     if leases.is_empty() {

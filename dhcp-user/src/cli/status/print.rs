@@ -1,7 +1,6 @@
 //! The status in words.
 
 use std::io::{self, Write};
-use std::net::Ipv4Addr;
 
 use dhcp_engine::KeaState;
 
@@ -42,7 +41,7 @@ impl Status {
             (true, false) => format!("running, NOT READY: {}", report.not_ready.as_deref().unwrap_or_default()),
             (true, true) => "running, ready".into(),
         };
-        let served: Vec<_> = self.served.iter().map(Ipv4Addr::to_string).collect();
+        let served: Vec<_> = self.served.iter().map(ToString::to_string).collect();
         let mut lines = vec![
             ("Daemon", format!("{daemon} ({})", report.version)),
             ("Serving", served.join(", ")),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -37,7 +37,7 @@ pub struct Forecast {
 
 #[derive(Serialize)]
 struct Loss {
-    address: Ipv4Addr,
+    address: IpAddr,
     mac: String,
     after_seconds: u32,
     cause: Cause,
@@ -56,7 +56,12 @@ pub fn forecast(fleet: &Nodes, own: Status, outage: Duration) -> Forecast {
     }
 
     let loss = |Fate { address, mac, lasts, cause, .. }| {
-        Some(Loss { address, mac: colon_hex(&mac), after_seconds: lasts, cause: cause? })
+        Some(Loss {
+            address,
+            mac: mac.map(|mac| colon_hex(&mac)).unwrap_or_default(),
+            after_seconds: lasts,
+            cause: cause?,
+        })
     };
     let mut losses = Vec::from_iter(survival.fates(outage).filter_map(loss));
     losses.sort_by_key(|loss| loss.after_seconds);
@@ -84,7 +89,7 @@ fn gather(
     let report = &status.report;
     let is_cut_off = (report.state == KeaState::CutOff).then_some("it is cut off from Kea");
     let cannot = status.no_ride_out.as_deref().or(is_cut_off);
-    let mut next = Some(Ipv4Addr::UNSPECIFIED);
+    let mut next = Some(dhcp_engine::Family::V4.all().0);
     while let Some(first) = next {
         let page: Prospects = fleet.ask(address, &format!("/prospects/{first}"))?;
         let goes_on = page.next.is_none_or(|next| next > first && survival.count() < MAX_LEASES);

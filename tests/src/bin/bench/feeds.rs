@@ -95,7 +95,8 @@ fn change(n: u32) -> Line {
     let place = n % POPULATION.clients;
     let mac = Client::new(if n.is_multiple_of(2) { place } else { POPULATION.clients + n }).mac;
     Line::Acked(Acked {
-        address: POPULATION.address(place),
+        shares_reply: false,
+        address: POPULATION.address(place).into(),
         holder: Holder::new(Some(mac.0), &client_id(mac)),
         lifetime: Seconds(HOLD),
         told: Seconds(LIFETIME),

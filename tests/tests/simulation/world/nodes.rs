@@ -23,7 +23,7 @@ const LONGEST_JOB_MS: u64 = 100;
 
 pub(super) struct Host {
     pub maps: Maps,
-    engine: Option<Engine<PinnedLeases>>,
+    engine: Option<Engine<dhcp_engine::V4<PinnedLeases>>>,
     starts: u32,
     timer: Instant,
     worker_free_ms: u64,
@@ -114,7 +114,7 @@ impl World<'_> {
         self.crash(node, 0);
         let (now, policy, host) = (self.now(), self.setup.policy(), &mut self.hosts[node]);
         let Maps { control, config, leases: pinned } = &host.maps;
-        let mut leases = Leases::new(pinned.clone(), policy.max_records());
+        let mut leases = Leases::new(dhcp_engine::V4::new(pinned.clone()), policy.max_records());
         leases
             .adopt(self.kea.addresses().filter_map(|at| pinned.get(at.octets())).map(Ok))
             .unwrap();
@@ -171,7 +171,7 @@ impl World<'_> {
 
     pub(super) fn reply_at_node(&mut self, node: usize, payload: &[u8]) {
         if self.has_udp_path(node) {
-            self.tell(self.daemon(node), dhcp_engine::Event::Reply { from: FIRST_KEA, payload });
+            self.tell(self.daemon(node), dhcp_engine::Event::Reply { from: FIRST_KEA.into(), payload });
         }
     }
 

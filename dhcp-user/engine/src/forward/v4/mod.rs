@@ -67,7 +67,7 @@ impl<M: LeaseMap> Protocol for V4<M> {
     /// Its `request` is the one at hand, as the kernel's parser has read it.
     type Work = Box<Work>;
     type Request = Kept;
-const XID_LEN: usize = 4;
+    const XID_LEN: usize = 4;
 
     fn new_work() -> Box<Work> {
         host::new_work()

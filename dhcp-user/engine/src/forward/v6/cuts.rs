@@ -10,12 +10,12 @@ use dhcp_ebpf::v6::maps::{Duid, Times};
 use dhcp_ebpf::v6::wire::message;
 
 use super::{Association, Context, Forwarder, Leased, Message};
+use crate::Seconds;
 use crate::address::v6;
 use crate::config::{Outline, View};
 use crate::leases::{KeaLease, Record, hold};
 use crate::siblings::Holder;
 use crate::v6::maps::LeaseMap;
-use crate::Seconds;
 
 /// What one IA must be told, if Kea gives it more.
 #[derive(Clone, Copy)]
@@ -82,7 +82,8 @@ impl<M: LeaseMap> Forwarder<M> {
         let given = Seconds(times.valid.given(asked_valid));
         let ordinary = Seconds(cx.control.ordinary(&times.valid, asked_valid));
         let ordinary = if may_hit { ordinary } else { given };
-        let longest = cx.holds.longest(&Outline::from(&**subnet), address, times.valid, cx.freshness);
+        let longest =
+            cx.holds.longest(&Outline::from(&**subnet), address, times.valid, cx.freshness);
         let longest = longest.ok().filter(|_| may_hit).unwrap_or_default();
         let slowest_page = cx.freshness.slowest_page;
         let earned = record.and_then(|it| hold::ask(it, ordinary, longest, slowest_page, cx.now));
@@ -103,7 +104,12 @@ impl<M: LeaseMap> Forwarder<M> {
 }
 
 /// Rewrites the four times of each IA of `reply` that shows a hold. `leases` are those in it.
-pub fn apply<M: LeaseMap>(cuts: &[Cut], reply: &mut Message, leases: &[KeaLease], cx: &Context<'_, M>) {
+pub fn apply<M: LeaseMap>(
+    cuts: &[Cut],
+    reply: &mut Message,
+    leases: &[KeaLease],
+    cx: &Context<'_, M>,
+) {
     let duid = reply.client().to_vec();
     reply.edit_ias(|ia| {
         let holder = Holder::of_ia(&duid, ia.id, ia.is_prefix);

@@ -128,7 +128,8 @@ impl Message {
     /// A client's message behind one relay, so far with no option but its DUID.
     pub fn relayed(kind: u8, duid: &[u8], (link, interface_id): &(Ipv6, Vec<u8>)) -> Self {
         let peer = std::net::Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1).octets();
-        let mut relay = Relay { kind: message::RELAY_FORWARD, link: *link, peer, ..Relay::default() };
+        let mut relay =
+            Relay { kind: message::RELAY_FORWARD, link: *link, peer, ..Relay::default() };
         if !interface_id.is_empty() {
             relay.options.set(code::INTERFACE_ID, interface_id);
         }
@@ -152,7 +153,10 @@ impl Message {
     /// The address by which Kea selects the subnet: that of the relay nearest the client that has one.
     pub fn link(&self) -> Option<IpAddr> {
         let links = self.relays.iter().rev().map(|relay| std::net::Ipv6Addr::from(relay.link));
-        links.filter(|it| !it.is_unspecified() && !it.is_unicast_link_local()).map(IpAddr::V6).next()
+        links
+            .filter(|it| !it.is_unspecified() && !it.is_unicast_link_local())
+            .map(IpAddr::V6)
+            .next()
     }
 
     pub fn ias(&self) -> impl Iterator<Item = Association> {
@@ -224,7 +228,9 @@ impl Leased {
     fn to_bytes(&self, is_prefix: bool) -> Vec<u8> {
         let times = [self.preferred, self.valid].map(u32::to_be_bytes);
         match is_prefix {
-            true => [times.as_flattened(), &[self.prefix_len], &self.address, &self.options].concat(),
+            true => {
+                [times.as_flattened(), &[self.prefix_len], &self.address, &self.options].concat()
+            }
             false => [&self.address[..], times.as_flattened(), &self.options].concat(),
         }
     }

@@ -62,7 +62,11 @@ impl<M: LeaseMap> Protocol for V6<M> {
     const XID_LEN: usize = 3;
 
     fn new_work() -> Desk {
-        Desk { decision: host::new_work(), servers: BTreeMap::new(), next_inquiry: Instant::LONG_AGO }
+        Desk {
+            decision: host::new_work(),
+            servers: BTreeMap::new(),
+            next_inquiry: Instant::LONG_AGO,
+        }
     }
 
     fn ends_a_lease(frame: &[u8]) -> bool {
@@ -73,11 +77,21 @@ impl<M: LeaseMap> Protocol for V6<M> {
         forwarder.take_request(arrived, cx);
     }
 
-    fn reply(forwarder: &mut Forwarder<M>, from: IpAddr, payload: &[u8], cx: Context<'_, M>) -> bool {
+    fn reply(
+        forwarder: &mut Forwarder<M>,
+        from: IpAddr,
+        payload: &[u8],
+        cx: Context<'_, M>,
+    ) -> bool {
         forwarder.reply(from, payload, cx)
     }
 
-    fn inform(forwarder: &mut Forwarder<M>, as_client: bool, errand: Errand<M>, cx: &mut Context<'_, M>) {
+    fn inform(
+        forwarder: &mut Forwarder<M>,
+        as_client: bool,
+        errand: Errand<M>,
+        cx: &mut Context<'_, M>,
+    ) {
         forwarder.inform(as_client, errand, cx);
     }
 

@@ -74,7 +74,8 @@ impl<M: LeaseMap> Forwarder<M> {
         let granted_until = Instant::from_seconds(stored.granted_until);
         let expires = cx.leases.record(stored.address).map_or(now, |record| record.expires);
         let asked = Seconds::rounded_up(expires.max(granted_until) - now).0.saturating_add(2);
-        let renew = about_lease(message::RENEW, stored.address, client_of(entry), Seconds(asked), cx);
+        let renew =
+            about_lease(message::RENEW, stored.address, client_of(entry), Seconds(asked), cx);
         let told = Seconds::rounded_up(granted_until - now);
         self.send_own(renew, Errand::Repeat { holder: stored.holder, told }, cx);
         self.counts.requests_repeated += 1;
@@ -106,7 +107,13 @@ fn about_lease<M: LeaseMap>(
     let link = link_of(cx.site.subnet_id_at(address).unwrap_or(0), cx);
     let mut message = Message::relayed(kind, duid.as_slice(), &link);
     message.options.set(code::SERVER_ID, cx.leases.store.identity().servers[0].as_slice());
-    let leases = vec![Leased { address: v6(address), prefix_len, valid: valid.0, ..Leased::default() }];
-    message.push_ia(&Association { is_prefix: prefix_len != 0, id, leases, ..Association::default() });
+    let leases =
+        vec![Leased { address: v6(address), prefix_len, valid: valid.0, ..Leased::default() }];
+    message.push_ia(&Association {
+        is_prefix: prefix_len != 0,
+        id,
+        leases,
+        ..Association::default()
+    });
     message
 }

@@ -17,7 +17,8 @@ use crate::v6::maps::LeaseMap;
 impl<M: LeaseMap> Forwarder<M> {
     pub(super) fn take_request(&mut self, arrived: Arrived<'_>, cx: &mut Context<'_, M>) {
         let identity = cx.leases.store.identity();
-        let Some(arrival) = recognise(arrived.frame, cx.control, identity, arrived.interface) else {
+        let Some(arrival) = recognise(arrived.frame, cx.control, identity, arrived.interface)
+        else {
             return;
         };
         self.reached.insert(arrival.served.into());
@@ -94,7 +95,8 @@ fn wanted_addresses<M: LeaseMap>(request: &Message, cx: &Context<'_, M>) -> Vec<
     let grants = [message::SOLICIT, message::REQUEST, message::RENEW, message::REBIND];
     for ia in request.ias().filter(|_| grants.contains(&request.kind)) {
         let holder = request.holder(&ia);
-        let is_free = |&address: &IpAddr| !cx.leases.record(address).is_some_and(Record::has_client);
+        let is_free =
+            |&address: &IpAddr| !cx.leases.record(address).is_some_and(Record::has_client);
         wanted.extend(cx.leases.held_by(holder).map(|(address, _)| address));
         wanted.extend(ia.addresses().filter(is_free));
     }
