@@ -174,8 +174,9 @@ impl Kea {
         let clock = KeaClock::from_date(date, asked);
         let leases = self.leases().filter(|(address, _)| Some(*address) > after).take(limit);
         let mut page = Vec::with_capacity(limit);
-        page.extend(leases.map(|(address, lease)| KeaLease { ia: None,
-            address.into(),
+        page.extend(leases.map(|(address, lease)| KeaLease {
+            ia: None,
+            address: address.into(),
             subnet: 1,
             mac: Some(lease.mac),
             client_id: lease.id.clone(),

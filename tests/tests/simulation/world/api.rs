@@ -48,7 +48,8 @@ impl World<'_> {
 
     fn ballast(&self, after: Option<Ipv4Addr>, limit: u32) -> Vec<KeaLease> {
         let first = FIRST_BALLAST.max(after.map_or(0, Ipv4Addr::to_bits) + 1);
-        let lease = |bits| KeaLease { ia: None,
+        let lease = |bits| KeaLease {
+            ia: None,
             address: Ipv4Addr::from_bits(bits).into(),
             subnet: 1,
             mac: None,
@@ -84,7 +85,7 @@ impl World<'_> {
                 question.failed(Failure::Error("no database".into()))
             }
             Command::Page { after, limit } => {
-let after = after.map(|after| dhcp_engine::address::v4(after).into());
+                let after = after.map(|after| dhcp_engine::address::v4(after).into());
                 let page =
                     self.kea.page(after, PAGE.min(limit as usize), question.asked, self.now_ms);
                 Answer::Page(Ok(if page.is_empty() { self.ballast(after, limit) } else { page }))

@@ -171,7 +171,10 @@ impl World<'_> {
 
     pub(super) fn reply_at_node(&mut self, node: usize, payload: &[u8]) {
         if self.has_udp_path(node) {
-            self.tell(self.daemon(node), dhcp_engine::Event::Reply { from: FIRST_KEA.into(), payload });
+            self.tell(
+                self.daemon(node),
+                dhcp_engine::Event::Reply { from: FIRST_KEA.into(), payload },
+            );
         }
     }
 

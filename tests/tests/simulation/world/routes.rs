@@ -57,7 +57,11 @@ impl World<'_> {
         let before = self.hosts[node].inputs.replace((kea_is_ready, ready));
         if before.is_none_or(|before| before.0 != kea_is_ready) {
             let peers = Peers {
-                servers: vec![Server { address: FIRST_KEA.into(), own: Ok(FIRST_NODE.into()), api: None }],
+                servers: vec![Server {
+                    address: FIRST_KEA.into(),
+                    own: Ok(FIRST_NODE.into()),
+                    api: None,
+                }],
                 apis: vec![Endpoint::new("Kea", "Kea")],
                 reported_ready: kea_is_ready,
             };
