@@ -93,3 +93,30 @@ tests:
       - expr: count by (instance) (ALERTS{alertname="DhcpFastpathRideOutEnding", alertstate="firing"})
         eval_time: 168m
         exp_samples: [{labels: '{instance="a"}', value: 1}]
+  - name: each family's outage pages by itself, and what is the whole node's pages once
+    interval: 1m
+    input_series:
+      - {series: 'dhcp_fastpath_state{instance="a", state="ride-out"}', values: 0x5 1x10}
+      - {series: 'dhcp_fastpath_ipv6_state{instance="a", family="ipv6", state="ride-out"}', values: 1x15}
+      - {series: 'dhcp_fastpath_ride_out_seconds{instance="a"}', values: 9000x15}
+      - {series: 'dhcp_fastpath_ipv6_ride_out_seconds{instance="a", family="ipv6"}', values: 600x15}
+      - {series: 'dhcp_fastpath_leases{instance="a"}', values: 200x15}
+      - {series: 'dhcp_fastpath_ipv6_leases{instance="a", family="ipv6"}', values: 200x15}
+      - {series: 'dhcp_fastpath_bypass_on{instance="a"}', values: 1x15}
+      - {series: 'dhcp_fastpath_ipv6_bypass_on{instance="a", family="ipv6"}', values: 1x15}
+      - {series: 'dhcp_fastpath_misses_total{instance="a", reason="miss_limit"}', values: 0+9x15}
+      - {series: 'dhcp_fastpath_ipv6_misses_total{instance="a", family="ipv6", reason="miss_limit"}', values: 0+9x15}
+      - {series: 'dhcp_fastpath_ipv6_ready{instance="a", family="ipv6"}', values: 1x15}
+    promql_expr_test:
+      - expr: count by (alertname, family) (ALERTS{alertstate="firing"})
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{alertname="DhcpFastpathKeaDown", family="ipv6"}', value: 1}
+          - {labels: '{alertname="DhcpFastpathRideOutRunningShort", family="ipv6"}', value: 1}
+          - {labels: '{alertname="DhcpFastpathRideOutEnding", family="ipv6"}', value: 1}
+      - expr: count by (alertname) (ALERTS{alertstate="firing", alertname!~".*RideOut.*"})
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{alertname="DhcpFastpathKeaDown"}', value: 2}
+          - {labels: '{alertname="DhcpFastpathStorm"}', value: 2}
+          - {labels: '{alertname="DhcpFastpathBypassOn"}', value: 1}

@@ -6,7 +6,7 @@ image:
   pullPolicy: ""
 imagePullSecrets: []
 
-# The anycast address that relays send to. Required.
+# The anycast address that DHCPv4 relays send to. Give this, ipv6.serverIP, or both.
 serverIP: ""
 service:
   annotations:
@@ -27,6 +27,19 @@ kea:
   addresses: []
   # URLs of the control API. The default is port 8000 of each pod.
   api: []
+
+ipv6:
+  # The anycast address that DHCPv6 relays send to.
+  serverIP: ""
+  service:
+    annotations:
+      # A ServiceGroup of remote addresses, aggregated as /128, that holds it.
+      purelb.io/service-group: anycast
+  kea:
+    # Each kea-dhcp6 peer's own address. The name of a headless Service stands for all of its pods.
+    addresses: []
+    # URLs of the control API. The default is port 8000 of each.
+    api: []
 
 # The default is the interface of the default route.
 interfaces: []

@@ -26,6 +26,13 @@ imagePullPolicy: {{ . }}
 {{- with .Values }}
 {{- $served := list .serverIP }}
 {{- range .extraServerIPs }}{{ $served = append $served .address }}{{ end }}
+{{- $served = compact (append $served .ipv6.serverIP) }}
+{{- if and (not .serverIP) (or .extraServerIPs (not .ipv6.serverIP)) }}
+{{- fail "give serverIP, the address that relays send to, or only ipv6.serverIP" }}
+{{- end }}
+{{- if ne (empty .ipv6.serverIP) (empty .ipv6.kea.addresses) }}
+{{- fail "give both ipv6.serverIP and ipv6.kea.addresses, or neither" }}
+{{- end }}
 {{- if ne (len $served) (len (uniq $served)) }}
 {{- fail "serverIP and extraServerIPs have an address twice; keep one" }}
 {{- end }}
@@ -44,6 +51,8 @@ imagePullPolicy: {{ . }}
   "KEA_SERVICE" (join "," .kea.services)
   "KEA" (join "," .kea.addresses)
   "KEA_API" (join "," .kea.api)
+  "KEA6" (join "," .ipv6.kea.addresses)
+  "KEA6_API" (join "," .ipv6.kea.api)
 }}
 {{- range $name, $value := $settings }}
 {{- if $value }}

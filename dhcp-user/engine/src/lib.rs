@@ -4,7 +4,7 @@
 //!
 //! | To follow | Read |
 //! |---|---|
-//! | A miss, to Kea and back | `engine.rs`, then `forward/requests.rs` and `forward/replies.rs` |
+//! | A miss, to Kea and back | `engine/`, then `requests.rs` and `replies.rs` in `forward/v4/` or `forward/v6/` |
 //! | Whether Kea is there | `probes/` |
 //! | Kea's leases and config, on their way here | `sync/` |
 //! | What has changed in Kea behind the fleet's back | `watch/` |

@@ -31,8 +31,14 @@ type FloatGauge = Gauge<f64, std::sync::atomic::AtomicU64>;
 
 pub(super) fn render(observed: &Observed, maps: &NodeMaps, extras: Extras) -> Result<String> {
     let &Observed { family, report, now, deadline, outlook } = observed;
-    let mut out =
-        Metrics(Registry::with_prefix(family.pick("dhcp_fastpath", "dhcp_fastpath_ipv6")));
+    let mut out = Metrics(match family {
+        dhcp_engine::Family::V4 => Registry::with_prefix("dhcp_fastpath"),
+        // By the label, one alert rule can fire for both families.
+        dhcp_engine::Family::V6 => Registry::with_prefix_and_labels(
+            "dhcp_fastpath_ipv6",
+            [("family".into(), "ipv6".into())].into_iter(),
+        ),
+    });
 
     let counters = maps.counters()?;
     out.counter("hits", "Requests that the kernel answered", counters[&Ok(())]);

@@ -38,6 +38,7 @@ fn all_values() -> Value {
         "service": {"annotations": {"purelb.io/service-group": "dhcp"}},
         "extraServerIPs": [{"address": "198.18.19.5", "annotations": {"purelb.io/allow-local": "true"}}],
         "kea": {"namespace": "kea", "cluster": "main", "services": ["a", "b"], "api": ["https://kea:8000"]},
+        "ipv6": {"serverIP": "2001:db8::10", "service": {"annotations": {"a": "b"}}, "kea": {"addresses": ["kea6"], "api": ["http://[::1]:8000"]}},
         "interfaces": ["bond0", "eth2"],
         "xdpMode": "tc",
         "shadow": true,
@@ -69,6 +70,10 @@ fn the_chart_renders_the_same_objects_as_kustomize() {
         ("base", json!({})),
         ("overlays/monitoring", json!({"monitoring": {"enabled": true}})),
         ("overlays/cri-o", json!({"seccompProfile": {"type": "Unconfined"}})),
+        (
+            "overlays/dual-stack",
+            json!({"ipv6": {"serverIP": "2001:db8:200::10", "kea": {"addresses": ["2001:db8:19::11", "2001:db8:19::12"]}}}),
+        ),
         ("detach", json!({"detach": true})),
     ] {
         let mut text = kustomize(&lab.router, folder);
@@ -101,6 +106,8 @@ fn the_charts_schema_refuses_typos_and_wrong_values() {
         (json!({"serverIP": "2001:db8::1"}), "serverIP"),
         (json!({"extraServerIPs": ["198.18.19.5"]}), "extraServerIPs"),
         (json!({"extraServerIPs": [{"address": SERVED}]}), "an address twice"),
+        (json!({"ipv6": {"serverIP": SERVED, "kea": {"addresses": ["kea"]}}}), "serverIP"),
+        (json!({"ipv6": {"serverIP": "2001:db8::1"}}), "ipv6.kea.addresses"),
         (json!({"image": {"tags": "1"}}), "tags"),
         (json!({"image": {"tag": 1.10}}), "tag"),
         (json!({"kea": {"address": ["kea"]}}), "address"),
@@ -136,7 +143,9 @@ fn each_of_the_charts_values_has_an_effect() {
 
     let objects = render(&lab.router, &values).unwrap();
     let settings = json!({
-        "DHCP_FASTPATH_SERVER_IP": "198.18.200.10,198.18.19.5",
+        "DHCP_FASTPATH_SERVER_IP": "198.18.200.10,198.18.19.5,2001:db8::10",
+        "DHCP_FASTPATH_KEA6": "kea6",
+        "DHCP_FASTPATH_KEA6_API": "http://[::1]:8000",
         "DHCP_FASTPATH_NAMESPACE": "kea",
         "DHCP_FASTPATH_CLUSTER": "main",
         "DHCP_FASTPATH_KEA_SERVICE": "a,b",
@@ -150,7 +159,7 @@ fn each_of_the_charts_values_has_an_effect() {
     assert_eq!(objects["ConfigMap/dhcp-fastpath"]["data"], settings);
     let help = run(lab.router.command(tools::product()).args(["run", "--help"]));
     for name in settings.as_object().unwrap().keys() {
-        assert!(help.split(|c: char| !c.is_ascii_uppercase() && c != '_').any(|it| it == name));
+        assert!(help.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').any(|it| it == name));
     }
     let annotations =
         json!({"purelb.io/addresses": "198.18.19.5", "purelb.io/allow-local": "true"});
@@ -169,7 +178,8 @@ fn each_of_the_charts_values_has_an_effect() {
 #[test]
 fn a_release_of_any_name_works_in_any_namespace_beside_another() {
     let lab = Lab::new();
-    let (mut cluster, kea) = (Cluster::start(&lab), Kea::start(&lab, site::config(LONG)));
+    let mut cluster = Cluster::with_service_ranges(&lab, "10.96.0.0/24,fd00:96::/112");
+    let kea = Kea::start(&lab, site::config(LONG));
     cluster.install_site("v1alpha1");
     cluster.report_kea(&[&kea], true);
     let kinds = [("PodMonitor", "podmonitors"), ("PrometheusRule", "prometheusrules")];
