@@ -10,7 +10,7 @@ use reqwest::Url;
 use serde_json::Value;
 
 use super::access;
-use super::compiled::{Compiled, Family};
+use super::compiled::{Advised, Compiled};
 use super::scopes::{Kind, list, number, text};
 use crate::kea::{Address, Credentials};
 
@@ -52,7 +52,7 @@ impl Given<'_> {
     }
 }
 
-pub fn words(compiled: &Compiled<impl Family>, policy: &Policy, given: &Given<'_>) -> Vec<String> {
+pub fn words(compiled: &Compiled<impl Advised>, policy: &Policy, given: &Given<'_>) -> Vec<String> {
     let config = &compiled.running;
     let keas = keas(config, given);
     let mut flags = vec![("--interface", "NIC".into()), ("--server-ip", "ADDRESS".into())];

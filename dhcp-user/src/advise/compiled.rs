@@ -17,7 +17,7 @@ use crate::kea_file::KeaFile;
 use crate::text::Plain;
 
 /// What the compiler of one family makes of a config, and how the advice differs by family.
-pub trait Family: Sized {
+pub trait Advised: Sized {
     type Model: DeserializeOwned;
     /// The settings that several scopes of the model share.
     type Scope: DeserializeOwned;
@@ -46,7 +46,7 @@ pub struct Compiled<S = Site> {
     pub hides_data: bool,
 }
 
-impl<S: Family> Compiled<S> {
+impl<S: Advised> Compiled<S> {
     /// `config` is that of `file`, or has been changed from it.
     pub fn new(config: &Value, file: &KeaFile) -> Result<Self> {
         let (mut running, scopes) = (config.clone(), scopes::all(config));
@@ -84,7 +84,7 @@ fn read<T: DeserializeOwned>(value: &Value) -> Result<T, Fault> {
 }
 
 /// serde blames a whole object for a setting that several scopes share, so try each on its own.
-fn narrowed<S: Family>((pointer, cause): Fault, running: &Value) -> Fault {
+fn narrowed<S: Advised>((pointer, cause): Fault, running: &Value) -> Fault {
     let settings = running.pointer(&pointer).and_then(Value::as_object).into_iter().flatten();
     let faults = settings.filter_map(|(key, value)| read::<S::Scope>(&json!({key: value})).err());
     let inner = { faults }.find(|inner| inner.1 == cause).map(|inner| inner.0);
@@ -117,7 +117,7 @@ fn check_nulls(running: &Value, scopes: &[Scope]) -> Result<(), Fault> {
     })
 }
 
-fn check_addresses<S: Family>(running: &Value, scopes: &[Scope]) -> Result<(), Fault> {
+fn check_addresses<S: Advised>(running: &Value, scopes: &[Scope]) -> Result<(), Fault> {
     let mut ids = HashSet::new();
     for scope in scopes {
         let settings = scope.of(running);

@@ -8,12 +8,12 @@ use dhcp_engine::Policy;
 use ipnet::Ipv4Net;
 use serde_json::Value;
 
-use super::compiled::{Compiled, Family};
+use super::compiled::{Advised, Compiled};
 use super::scopes::{Kind, text};
 use super::{Change, Forecast, Given, access, hidden_data};
 use crate::kea_file::KeaFile;
 
-impl Family for Site {
+impl Advised for Site {
     type Model = Dhcp4;
     type Scope = Scope;
 

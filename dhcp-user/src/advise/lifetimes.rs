@@ -12,7 +12,7 @@ use dhcp_engine::{Policy, Seconds};
 use serde_json::Value;
 
 use super::changes::{Change, Edit};
-use super::compiled::{Compiled, Family};
+use super::compiled::{Advised, Compiled};
 use super::scopes::{self, Kind, Scope, number};
 use crate::kea_file::KeaFile;
 use crate::text::span;
@@ -37,7 +37,7 @@ pub fn forget_inherited(config: &mut Value) {
 
 pub fn change(
     config: &Value,
-    compiled: &Compiled<impl Family>,
+    compiled: &Compiled<impl Advised>,
     policy: &Policy,
     file: &KeaFile,
 ) -> Option<Change> {
@@ -74,7 +74,7 @@ pub fn change(
 }
 
 /// The new bounds by the place of their scope, and the longest hold in any subnet.
-fn for_subnets(compiled: &Compiled<impl Family>, policy: &Policy) -> (BTreeMap<usize, u32>, u32) {
+fn for_subnets(compiled: &Compiled<impl Advised>, policy: &Policy) -> (BTreeMap<usize, u32>, u32) {
     let Compiled { running, scopes, site, .. } = compiled;
     // By the scope whose bound applies: its subnets that need more, and the least that Kea accepts.
     let mut groups = BTreeMap::<usize, (Vec<(usize, u32)>, u32)>::new();
@@ -121,7 +121,7 @@ fn setting(config: &Value, scopes: &[Scope], place: usize, key: &str) -> Option<
         .find_map(|place| Some((place, number(&scopes[place].of(config)[key])?)))
 }
 
-fn side_effects(compiled: &Compiled<impl Family>, highest: u32, service: Service) -> Vec<String> {
+fn side_effects(compiled: &Compiled<impl Advised>, highest: u32, service: Service) -> Vec<String> {
     let time = span(highest.into());
     let asker = if service == Service::Dhcp4 { "Apple's do" } else { "dhclient does" };
     let mut effects = vec![

@@ -30,7 +30,7 @@ pub use command::Given;
 pub use forecast::{Forecast, Outcome, SubnetForecast, Verdict};
 
 use crate::kea_file::KeaFile;
-use compiled::{Compiled, Family};
+use compiled::{Advised, Compiled};
 
 #[derive(Debug, Serialize)]
 pub struct Advice {
@@ -55,7 +55,7 @@ impl Advice {
         }
     }
 
-    fn of<S: Family>(file: &KeaFile, policy: &Policy, given: &Given<'_>) -> Result<Self> {
+    fn of<S: Advised>(file: &KeaFile, policy: &Policy, given: &Given<'_>) -> Result<Self> {
         let mut config = file.settings.clone();
         if file.is_running_config {
             lifetimes::forget_inherited(&mut config);

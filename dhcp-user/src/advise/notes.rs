@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use super::access;
 use super::command::Given;
-use super::compiled::{Compiled, Family};
+use super::compiled::{Advised, Compiled};
 use super::scopes::{Kind, list, text};
 use crate::kea_file::KeaFile;
 use crate::text::count;
 
-pub fn of(file: &KeaFile, compiled: &Compiled<impl Family>, given: &Given<'_>) -> Vec<String> {
+pub fn of(file: &KeaFile, compiled: &Compiled<impl Advised>, given: &Given<'_>) -> Vec<String> {
     let (config, site) = (&compiled.running, &compiled.site);
     let (mut notes, flag) = (Vec::new(), given.api_flag());
     if let [(written, found), others @ ..] = &file.moved_includes[..] {

@@ -22,10 +22,10 @@ const UNSUPPORTED: i64 = 2;
 const EMPTY: i64 = 3;
 
 #[derive(Deserialize)]
-pub(super) struct Envelope<'a> {
+struct Envelope<'a> {
     result: i64,
     #[serde(default)]
-    pub text: String,
+    text: String,
     #[serde(borrow)]
     arguments: Option<&'a RawValue>,
 }
@@ -161,7 +161,7 @@ fn page(
 }
 
 impl<'a> Envelope<'a> {
-    pub fn open(body: &'a [u8]) -> Result<Self> {
+    fn open(body: &'a [u8]) -> Result<Self> {
         // Over HTTP the answer is a list, with one item for each service.
         let envelope = match body.trim_ascii_start().first() {
             Some(b'[') => serde_json::from_slice(body).map(|[only]: [Self; 1]| only),
@@ -170,7 +170,7 @@ impl<'a> Envelope<'a> {
         envelope.context(NOT_KEAS)
     }
 
-    pub fn arguments(&self) -> Result<&str> {
+    fn arguments(&self) -> Result<&str> {
         let text: String = self.text.chars().take(300).collect();
         ensure!(self.result == SUCCESS, "Kea says {text:?}");
         Ok(self.arguments.context("the answer has no arguments")?.get())

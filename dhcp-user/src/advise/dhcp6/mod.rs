@@ -13,7 +13,7 @@ use ipnet::Ipv6Net;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::compiled::{Compiled, Family};
+use super::compiled::{Advised, Compiled};
 use super::scopes::{Kind, text};
 use super::{Change, Forecast, Given, access, forecast};
 use crate::kea_file::KeaFile;
@@ -21,7 +21,7 @@ use crate::kea_file::KeaFile;
 /// What a file is taken to be for.
 const ASSUMED_SERIES: (u32, u32) = (2, 6);
 
-impl Family for Site {
+impl Advised for Site {
     type Model = Dhcp6;
     type Scope = Scope;
 

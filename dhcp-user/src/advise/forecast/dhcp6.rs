@@ -21,7 +21,7 @@ use super::subnets::verdict;
 use super::{
     ClassForecast, Forecast, Outcome, Reserved, SubnetForecast, Times, Verdict, no_renewals,
 };
-use crate::advise::compiled::{Compiled, Family};
+use crate::advise::compiled::{Advised, Compiled};
 use crate::advise::dhcp6::clients::SYSTEMS;
 use crate::advise::scopes::{Kind, list, number, text};
 

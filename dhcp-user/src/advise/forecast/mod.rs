@@ -12,7 +12,7 @@ use dhcp_engine::{NoHolds, Policy, Seconds};
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::compiled::{Compiled, Family};
+use super::compiled::{Advised, Compiled};
 use super::scopes::{Kind, number, text};
 use reservations::Reserved;
 

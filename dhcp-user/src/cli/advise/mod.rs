@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use dhcp_config::unknown::Service;
-use dhcp_engine::kea::Endpoint;
-use dhcp_engine::{MaxHold, Policy, Seconds};
+use dhcp_engine::kea::{Answer, Command, Endpoint, Question};
+use dhcp_engine::{Family, Instant, MaxHold, Policy, Seconds};
 
 use crate::advise::{Advice, Given};
 use crate::daemon::AddressParser;
@@ -88,13 +88,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 fn ask_kea(address: &Address, service: Service, credentials: &Credentials) -> Result<KeaFile> {
     let (api, peer) = (Api::new(credentials.clone(), address.uses_tls())?, Endpoint::from(address));
+    let question =
+        Question { peer, command: Command::Config, asked: Instant::LONG_AGO, timeout: PATIENCE };
+    let family = if service == Service::Dhcp4 { Family::V4 } else { Family::V6 };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    match runtime.block_on(api.running_config(&peer, service, PATIENCE)) {
-        Ok(arguments) => KeaFile::from_api(peer.to_string(), service, &arguments),
-        Err(failure) => {
+    let (answer, peer) = (runtime.block_on(api.ask(family, &question)), &question.peer);
+    match answer {
+        Answer::Config(Ok(arguments)) => KeaFile::from_api(peer.to_string(), service, &arguments),
+        Answer::Config(Err(failure)) => {
             bail!(
                 "cannot get Kea's config from {peer}: {failure}\nIts config file will do as well."
             )
         }
+        _ => bail!("{peer} has answered another command than config-get"),
     }
 }
