@@ -67,7 +67,7 @@ impl<M: LeaseMap> Protocol for V4<M> {
     /// Its `request` is the one at hand, as the kernel's parser has read it.
     type Work = Box<Work>;
     type Request = Kept;
-const XID_LEN: usize = 4;
+    const XID_LEN: usize = 4;
 
     fn new_work() -> Box<Work> {
         host::new_work()
@@ -82,11 +82,21 @@ const XID_LEN: usize = 4;
         forwarder.take_request(arrived, cx);
     }
 
-    fn reply(forwarder: &mut Forwarder<M>, from: IpAddr, payload: &[u8], cx: Context<'_, M>) -> bool {
+    fn reply(
+        forwarder: &mut Forwarder<M>,
+        from: IpAddr,
+        payload: &[u8],
+        cx: Context<'_, M>,
+    ) -> bool {
         forwarder.reply(from, payload, cx)
     }
 
-    fn inform(forwarder: &mut Forwarder<M>, as_client: bool, errand: Errand<M>, cx: &mut Context<'_, M>) {
+    fn inform(
+        forwarder: &mut Forwarder<M>,
+        as_client: bool,
+        errand: Errand<M>,
+        cx: &mut Context<'_, M>,
+    ) {
         forwarder.inform(as_client, errand, cx);
     }
 
