@@ -52,9 +52,8 @@ impl Bytecode6 {
 
         let mut bytecode = Self::on(datapath, &folder, site);
         let (sync_deadline_ms, heartbeat_ms) = (u64::MAX, u64::MAX);
-        bytecode.control(|it| {
-            *it = Control { generation: 1, sync_deadline_ms, heartbeat_ms, ..control }
-        });
+        let control = Control { generation: 1, sync_deadline_ms, heartbeat_ms, ..control };
+        bytecode.maps.set_control(&control).unwrap();
         let mut identity = Identity { served: [SERVED.octets(); _], ..Identity::new_zeroed() };
         identity.servers[..2].copy_from_slice(&SERVER_IDS.map(|id| Duid::new(id).unwrap()));
         bytecode.leases.set_identity(&identity);
