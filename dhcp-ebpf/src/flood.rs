@@ -29,6 +29,21 @@ pub const OPTIONS: usize = OP + 240;
 /// The last two bytes of an option of three, which follows the message type.
 pub const VARIANT: usize = OPTIONS + 6;
 
+/// The same for DHCPv6: a relayed Renew of one address, whose interface id has 5 bytes.
+pub mod v6 {
+    pub const REQUEST_LEN: usize = 199;
+    /// With the address, one DNS server and a search list of `example.net`.
+    pub const REPLY_LEN: usize = 222;
+
+    pub const NEXT_HEADER: usize = 20;
+    pub const UDP_CHECKSUM: usize = 60;
+    pub const TYPE: usize = 109;
+    /// Its three bytes are followed by a 0, the start of option 1.
+    pub const XID: usize = TYPE + 1;
+    /// The client's MAC, in its DUID.
+    pub const MAC: usize = XID + 11;
+}
+
 plain! {
     /// One run. The benchmark writes it, sends the seeds, and reads it until the run is over.
     pub struct Run {

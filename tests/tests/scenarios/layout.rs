@@ -4,13 +4,16 @@
 //! `tests/layouts` has each version as the kernel describes it.
 
 use std::fs;
+use std::path::Path;
 
 use aya::maps::MapInfo;
 use dhcp_datapath::{Datapath, LeaseMaps, NodeMaps};
 use dhcp_ebpf::maps::{Control, LAYOUT_VERSION, Lease};
 use dhcp_ebpf::reason::{OUTCOMES, Reason, outcome_at};
+use dhcp_ebpf::v6::maps::Lease as Lease6;
 use dhcp_engine::leases::LeaseMap;
 use dhcp_lab::bytecode::BatchMap;
+use dhcp_lab::bytecode6::Bytecode6;
 use dhcp_lab::*;
 use serde_json::Value;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
@@ -25,8 +28,7 @@ const MAX_LEASES: u32 = 65_536;
 #[test]
 fn the_maps_have_the_layout_that_their_version_stands_for() {
     let Site { node, .. } = &Site::start(LONG, &[]);
-    let mut lines: Vec<_> =
-        pinned_maps(node).iter().flat_map(|pin| describe_map(node, pin)).collect();
+    let mut lines = describe_maps(&node.host, &node.pin_path);
     // What the bytes mean, where no type says it.
     let outcomes =
         (0..OUTCOMES).filter_map(outcome_at).map(|it| it.map_or_else(Reason::label, |()| "hit"));
@@ -36,8 +38,23 @@ fn the_maps_have_the_layout_that_their_version_stands_for() {
         "seal of the bytes 0, 1, 2 and on: {}",
         Lease::read_from_bytes(&counting).unwrap().digest()
     ));
+    assert_is_known(&lines, "");
+}
 
-    let path = tools::workspace().join(format!("tests/layouts/{LAYOUT_VERSION}.txt"));
+#[test]
+fn so_have_the_maps_of_dhcpv6() {
+    let lab = Lab::new();
+    let bytecode = Bytecode6::load(&lab, &v6::site::config(1200));
+    let mut lines = describe_maps(&lab.router, &dhcp_datapath::v6::folder(&bytecode.folder));
+    let counting = Vec::from_iter(0..size_of::<Lease6>() as u8);
+    let lease = Lease6::read_from_bytes(&counting).unwrap();
+    lines.push(format!("seal of the bytes 0, 1, 2 and on: {}", lease.digest()));
+    lines.push(format!("their key in clients: {}", lease.ia_key()));
+    assert_is_known(&lines, "-ipv6");
+}
+
+fn assert_is_known(lines: &[String], suffix: &str) {
+    let path = tools::workspace().join(format!("tests/layouts/{LAYOUT_VERSION}{suffix}.txt"));
     let (known, found) = (fs::read_to_string(&path).unwrap_or_default(), lines.join("\n") + "\n");
     let cure = match LAYOUT_VERSION {
         ..=LAST_RELEASED => "is released: raise LAYOUT_VERSION, and migrate from it",
@@ -242,12 +259,13 @@ fn info(node: &Node, map: &str) -> MapInfo {
 /// The name and the kernel's id of each map but `leases` and `clients`.
 fn other_maps(node: &Node) -> Vec<(String, u32)> {
     let replaced = ["leases", "clients", "plans", "memos"];
-    let others = pinned_maps(node).into_iter().filter(|map| !replaced.contains(&map.as_str()));
+    let others =
+        pinned_maps(&node.pin_path).into_iter().filter(|map| !replaced.contains(&map.as_str()));
     others.map(|map| (map.clone(), info(node, &map).id())).collect()
 }
 
-fn pinned_maps(node: &Node) -> Vec<String> {
-    let pins = fs::read_dir(&node.pin_path).unwrap();
+fn pinned_maps(folder: &Path) -> Vec<String> {
+    let pins = fs::read_dir(folder).unwrap();
     let mut pins: Vec<_> =
         pins.map(|pin| pin.unwrap().file_name().into_string().unwrap()).collect();
     pins.retain(|pin| pin != "program" && !pin.starts_with("link-"));
@@ -255,10 +273,14 @@ fn pinned_maps(node: &Node) -> Vec<String> {
     pins
 }
 
-fn describe_map(node: &Node, pin: &str) -> Vec<String> {
+fn describe_maps(host: &Host, folder: &Path) -> Vec<String> {
+    pinned_maps(folder).iter().flat_map(|pin| describe_map(host, folder, pin)).collect()
+}
+
+fn describe_map(host: &Host, folder: &Path, pin: &str) -> Vec<String> {
     let bpftool = |words: &str| {
-        let mut command = node.host.tool("bpftool");
-        let printed = run(command.arg("-j").args(words.split(' ')).current_dir(&node.pin_path));
+        let mut command = host.tool("bpftool");
+        let printed = run(command.arg("-j").args(words.split(' ')).current_dir(folder));
         serde_json::from_str::<Value>(&printed).unwrap()
     };
     let map = bpftool(&format!("map show pinned {pin}"));

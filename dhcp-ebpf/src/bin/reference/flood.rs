@@ -11,38 +11,52 @@ use aya_ebpf::helpers::{
 use aya_ebpf::macros::{btf_map, xdp};
 use aya_ebpf::programs::XdpContext;
 use dhcp_ebpf::flood::*;
-use dhcp_ebpf::verifier::{copy, opaque};
+use dhcp_ebpf::verifier::opaque;
 
-type Request = [u8; REQUEST_LEN];
-/// As much of a reply as is checked.
-type Head = [u8; OPTIONS + 3];
+use crate::families::{V4, V6};
+
+/// What differs between DHCPv4 and DHCPv6.
+pub trait Family {
+    /// Both are arrays of bytes.
+    type Request: 'static;
+    /// As much of a reply as is checked.
+    type Head: AsRef<[u8]>;
+
+    /// `None` for a frame that answers nothing.
+    fn xid(reply: &Self::Head) -> Option<u32>;
+    fn is_right(reply: &Self::Head, len: usize, awaited: &Awaited, expects_echo: bool) -> bool;
+    /// Writes the next request of the script, with as much of `xid` as fits.
+    fn write(frame: &mut Self::Request, state: &Run, xid: u32) -> Option<Awaited>;
+}
 
 #[btf_map]
 static run: Array<Run, 1> = Array::new();
-/// Each client's request, with 0 for its xid, `secs` and variant. The loader sets the size.
-#[btf_map]
-static script: Array<Request, 1> = Array::new();
 #[btf_map]
 static samples: Array<Sample, SAMPLES> = Array::new();
 
 #[xdp]
 fn flood(context: XdpContext) -> u32 {
-    turn(&context).map_or(XDP_DROP, |()| XDP_TX)
+    turn::<V4>(&context).map_or(XDP_DROP, |()| XDP_TX)
+}
+
+#[xdp]
+fn flood6(context: XdpContext) -> u32 {
+    turn::<V6>(&context).map_or(XDP_DROP, |()| XDP_TX)
 }
 
 #[inline(always)]
-fn turn(context: &XdpContext) -> Option<()> {
+fn turn<F: Family>(context: &XdpContext) -> Option<()> {
     // SAFETY: each link has its own maps, and its one queue is served by one CPU at a time.
     let state = unsafe { &mut *run.get_ptr_mut(0)? };
-    let head: &Head = bytes(context)?;
-    let place = if head[IP_PROTOCOL] == SEED_PROTOCOL {
+    let head: &F::Head = bytes(context)?;
+    let place = if head.as_ref()[IP_PROTOCOL] == SEED_PROTOCOL {
         take_seed(state)
     } else {
-        take_reply(context, head, state)?
+        take_reply::<F>(context, head, state)?
     };
     state.budget = state.budget.checked_sub(1)?;
     state.sent += 1;
-    write_request(resized(context, state.trims_head != 0)?, state, opaque(place) % WINDOW)
+    write_request::<F>(resized(context, state.trims_head != 0)?, state, opaque(place) % WINDOW)
 }
 
 /// Returns the place in the window that it opens.
@@ -57,8 +71,8 @@ fn take_seed(state: &mut Run) -> usize {
 
 /// Returns the place in the window that it frees.
 #[inline(always)]
-fn take_reply(context: &XdpContext, reply: &Head, state: &mut Run) -> Option<usize> {
-    let xid = u32::from_ne_bytes(field(reply, XID));
+fn take_reply<F: Family>(context: &XdpContext, reply: &F::Head, state: &mut Run) -> Option<usize> {
+    let xid = F::xid(reply)?;
     let place = opaque(xid as usize) % WINDOW;
     let awaited = &mut state.awaited[place];
     if awaited.xid != xid || awaited.is_under_way == 0 {
@@ -67,14 +81,7 @@ fn take_reply(context: &XdpContext, reply: &Head, state: &mut Run) -> Option<usi
     }
     awaited.is_under_way = 0;
 
-    let address = number(awaited.address);
-    let (op, kind, yiaddr) = if state.expects_echo != 0 { (1, 3, 0) } else { (2, 5, address) };
-    let difference = number(field::<1>(reply, OP)) ^ op
-        | number(field::<3>(reply, OPTIONS)) ^ number([53, 1, kind])
-        | number(field::<4>(reply, YIADDR)) ^ yiaddr
-        | number(field::<4>(reply, IP_DESTINATION)) ^ address
-        | number(field::<6>(reply, CHADDR)) ^ number(awaited.mac);
-    if difference != 0 {
+    if !F::is_right(reply, len(context), awaited, state.expects_echo != 0) {
         state.wrong += 1;
     } else {
         state.right += 1;
@@ -107,27 +114,11 @@ fn sample(context: &XdpContext, state: &mut Run) {
 }
 
 #[inline(always)]
-fn write_request(frame: &mut Request, state: &mut Run, place: usize) -> Option<()> {
-    let request = script.get(state.next)?;
+fn write_request<F: Family>(frame: &mut F::Request, state: &mut Run, place: usize) -> Option<()> {
     state.transactions = state.transactions.wrapping_add(1);
     // An odd factor spreads the ids, and repeats none.
     let xid = state.transactions.wrapping_mul(0x9e37_79b1) << WINDOW.ilog2() | place as u32;
-    let secs = (state.next.wrapping_add(state.lap) as u16 % 8).to_be();
-    let variant = if state.varies != 0 { state.lap as u16 } else { 0 };
-
-    // RFC 1624: the three fields were 0 when the checksum was made.
-    let sum = u32::from(!u16::from_ne_bytes(field(request, UDP_CHECKSUM)));
-    let sum = sum + (xid >> 16) + (xid & 0xffff) + u32::from(secs) + u32::from(variant);
-    let sum = (sum & 0xffff) + (sum >> 16);
-    let checksum = !((sum + (sum >> 16)) as u16);
-
-    copy(frame, request);
-    set(frame, UDP_CHECKSUM, if checksum == 0 { 0xffff } else { checksum }.to_ne_bytes());
-    set(frame, XID, xid.to_ne_bytes());
-    set(frame, SECS, secs.to_ne_bytes());
-    set(frame, VARIANT, variant.to_ne_bytes());
-    let (address, mac) = (field(request, CIADDR), field(request, CHADDR));
-    state.awaited[place] = Awaited { xid, address, mac, is_under_way: 1 };
+    state.awaited[place] = F::write(frame, state, xid)?;
 
     state.next += 1;
     if state.next == state.clients {
@@ -139,8 +130,8 @@ fn write_request(frame: &mut Request, state: &mut Run, place: usize) -> Option<(
 /// The packet at a request's length. A reply from a socket may have no room after it.
 #[inline(always)]
 #[expect(clippy::mut_from_ref, reason = "the context only points to the packet")]
-fn resized(context: &XdpContext, trims_head: bool) -> Option<&mut Request> {
-    let growth = REQUEST_LEN as i32 - len(context) as i32;
+fn resized<T>(context: &XdpContext, trims_head: bool) -> Option<&mut T> {
+    let growth = size_of::<T>() as i32 - len(context) as i32;
     // SAFETY: no earlier pointer into the packet is used after this.
     let fits = growth == 0
         || unsafe {
@@ -153,10 +144,10 @@ fn resized(context: &XdpContext, trims_head: bool) -> Option<&mut Request> {
 
 #[inline(always)]
 #[expect(clippy::mut_from_ref, reason = "the context only points to the packet")]
-fn bytes<const N: usize>(context: &XdpContext) -> Option<&mut [u8; N]> {
+fn bytes<T>(context: &XdpContext) -> Option<&mut T> {
     let start = context.data();
     // SAFETY: the bytes are before the packet's end, and are borrowed once at a time.
-    (start + N <= context.data_end()).then(|| unsafe { &mut *(start as *mut [u8; N]) })
+    (start + size_of::<T>() <= context.data_end()).then(|| unsafe { &mut *(start as *mut T) })
 }
 
 #[inline(always)]
@@ -168,22 +159,4 @@ fn len(context: &XdpContext) -> usize {
 fn now() -> u64 {
     // SAFETY: the helper takes no arguments.
     unsafe { bpf_ktime_get_ns() }
-}
-
-#[inline(always)]
-fn field<const N: usize>(frame: &[u8], at: usize) -> [u8; N] {
-    frame[at..].first_chunk().copied().unwrap_or([0; N])
-}
-
-#[inline(always)]
-fn set<const N: usize>(frame: &mut Request, at: usize, to: [u8; N]) {
-    frame[at..][..N].copy_from_slice(&to);
-}
-
-/// Arrays would be compared by `memcmp`, a byte at a time.
-#[inline(always)]
-fn number<const N: usize>(bytes: [u8; N]) -> u64 {
-    let mut word = [0; 8];
-    word[..N].copy_from_slice(&bytes);
-    u64::from_le_bytes(word)
 }

@@ -4,6 +4,8 @@
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
 
 #[cfg(target_arch = "bpf")]
+mod families;
+#[cfg(target_arch = "bpf")]
 mod flood;
 
 #[cfg(target_arch = "bpf")]

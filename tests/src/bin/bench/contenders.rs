@@ -163,14 +163,18 @@ impl Contender {
 
     /// Keeps all of its threads on the cores that the generator uses.
     pub fn keep_to_cores(&self, count: usize) {
-        let (allowed, mut cores) = (sched_getaffinity(Pid::from_raw(0)).unwrap(), CpuSet::new());
-        let first = (0..CpuSet::count()).filter(|&core| allowed.is_set(core).unwrap()).take(count);
-        first.for_each(|core| cores.set(core).unwrap());
-        let threads = |id| fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten();
-        for thread in self.processes.iter().flat_map(threads) {
-            let id = thread.file_name().to_str().unwrap().parse().unwrap();
-            sched_setaffinity(Pid::from_raw(id), &cores).unwrap();
-        }
+        keep_to_cores(&self.processes, count);
+    }
+}
+
+pub fn keep_to_cores(processes: &[u32], count: usize) {
+    let (allowed, mut cores) = (sched_getaffinity(Pid::from_raw(0)).unwrap(), CpuSet::new());
+    let first = (0..CpuSet::count()).filter(|&core| allowed.is_set(core).unwrap()).take(count);
+    first.for_each(|core| cores.set(core).unwrap());
+    let threads = |id| fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten();
+    for thread in processes.iter().flat_map(threads) {
+        let id = thread.file_name().to_str().unwrap().parse().unwrap();
+        sched_setaffinity(Pid::from_raw(id), &cores).unwrap();
     }
 }
 

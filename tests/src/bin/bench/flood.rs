@@ -12,12 +12,12 @@ use std::{
 
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{Array, MapData},
+    maps::{Array, Map, MapData},
     programs::{Xdp, XdpMode},
 };
 use dhcp_datapath::REFERENCE_PROGRAMS;
 use dhcp_ebpf::flood::*;
-use dhcp_lab::{Frame, Host, bytecode::take_core, enable_packet_option};
+use dhcp_lab::{Family, Frame, Host, bytecode::take_core, enable_packet_option};
 use socket2::Socket;
 use zerocopy::{FromZeros, transmute};
 
@@ -71,6 +71,16 @@ pub struct Round {
     pub undisturbed_rate: f64,
 }
 
+/// The requests for one link.
+pub struct Script {
+    /// The link's two ends, each with its interface.
+    pub end: Host,
+    pub server: Host,
+    pub frames: Vec<Vec<u8>>,
+    /// Checks a sampled reply more closely than the kernel has.
+    pub is_sound: fn(&[u8]) -> bool,
+}
+
 /// The generator's end of one link.
 struct End {
     run: Array<MapData, [u8; size_of::<Run>()]>,
@@ -78,16 +88,24 @@ struct End {
     /// Sends from the server's end.
     seeder: Socket,
     server: Host,
+    is_sound: fn(&[u8]) -> bool,
     _attached: Ebpf,
 }
 
 impl Flood {
     pub fn attach(generator: &Generator) -> Self {
-        let window = if generator.kind == Kind::Kea { KEA_WINDOW } else { WINDOW };
-        Self {
-            ends: generator.lanes.each_ref().map(|lane| End::attach(lane, generator.kind)),
-            window,
-        }
+        let script = |lane: &Lane| Script {
+            end: lane.end.clone(),
+            server: lane.server.clone(),
+            frames: lane.script().collect(),
+            is_sound: |frame| Frame::decode(frame).is_some_and(|it| it.checksums_ok),
+        };
+        Self::of(generator.lanes.each_ref().map(script), generator.kind, Family::V4)
+    }
+
+    pub fn of(scripts: [Script; LINKS.len()], kind: Kind, family: Family) -> Self {
+        let window = if kind == Kind::Kea { KEA_WINDOW } else { WINDOW };
+        Self { ends: scripts.map(|script| End::attach(script, kind, family)), window }
     }
 
     /// Renews every client once. Kea creates the leases that it lacks.
@@ -157,25 +175,40 @@ fn seeds(count: usize) -> Vec<u8> {
     [&[1, 1], offload.as_flattened(), &frame].concat()
 }
 
-impl End {
-    fn attach(lane: &Lane, kind: Kind) -> Self {
-        let clients = lane.renewals.len() as u32;
-        let mut object =
-            EbpfLoader::new().map_max_entries("script", clients).load(REFERENCE_PROGRAMS).unwrap();
-        let program: &mut Xdp = object.program_mut("flood").unwrap().try_into().unwrap();
-        program.load().unwrap();
-        lane.end.enter(|| program.attach(lane.end.interface, XdpMode::Driver)).unwrap();
+fn fill<const N: usize>(map: Map, frames: Vec<Vec<u8>>) {
+    let mut script: Array<_, [u8; N]> = map.try_into().unwrap();
+    for (n, frame) in (0..).zip(frames) {
+        script
+            .set(
+                n,
+                <[u8; N]>::try_from(&frame[..]).unwrap_or_else(|_| panic!("{} bytes", frame.len())),
+                0,
+            )
+            .unwrap();
+    }
+}
 
-        let mut script: Array<_, [u8; REQUEST_LEN]> =
-            object.take_map("script").unwrap().try_into().unwrap();
-        for (n, frame) in (0..).zip(lane.script()) {
-            script.set(n, <[u8; REQUEST_LEN]>::try_from(frame).unwrap(), 0).unwrap();
-        }
+impl End {
+    fn attach(script: Script, kind: Kind, family: Family) -> Self {
+        let Script { end, server, frames, is_sound } = script;
+        let (program, map) =
+            if family == Family::V4 { ("flood", "script") } else { ("flood6", "script6") };
+        let clients = frames.len() as u32;
+        let mut object =
+            EbpfLoader::new().map_max_entries(map, clients).load(REFERENCE_PROGRAMS).unwrap();
+        let program: &mut Xdp = object.program_mut(program).unwrap().try_into().unwrap();
+        program.load().unwrap();
+        end.enter(|| program.attach(end.interface, XdpMode::Driver)).unwrap();
+
+        let fill =
+            if family == Family::V4 { fill::<REQUEST_LEN> } else { fill::<{ v6::REQUEST_LEN }> };
+        fill(object.take_map(map).unwrap(), frames);
         let mut end = Self {
             run: object.take_map("run").unwrap().try_into().unwrap(),
             samples: object.take_map("samples").unwrap().try_into().unwrap(),
-            seeder: lane.server.packet_socket(lane.server.interface, 0),
-            server: lane.server.clone(),
+            seeder: server.packet_socket(server.interface, 0),
+            server,
+            is_sound,
             _attached: object,
         };
         enable_packet_option(&end.seeder, libc::PACKET_VNET_HDR).unwrap();
@@ -207,9 +240,7 @@ impl End {
         let taken = run.right.div_ceil(SAMPLE_ONE_IN) as usize;
         let read = |n| transmute!(self.samples.get(&((n % SAMPLES) as u32), 0).unwrap());
         let samples: Vec<Sample> = (taken.saturating_sub(SAMPLES)..taken).map(read).collect();
-        let is_whole =
-            |sample: &Sample| Frame::decode(&sample.frame).is_some_and(|it| it.checksums_ok);
-        let broken = samples.iter().filter(|sample| !is_whole(sample)).count() as u64;
+        let broken = samples.iter().filter(|sample| !(self.is_sound)(&sample.frame)).count() as u64;
         let tally = Tally {
             right: run.right - broken,
             wrong: run.wrong + run.strays + broken,

@@ -6,6 +6,7 @@ mod boot;
 mod chart;
 mod contenders;
 mod control_api;
+mod dhcpv6;
 mod estate;
 mod feeds;
 mod fleet;
@@ -81,6 +82,8 @@ enum Subject {
     LargeConfig,
     /// 200,000 misses a second
     Storm,
+    /// DHCPv6: renewals on one core beside kea-dhcp6, and memory
+    Dhcpv6,
     /// Kea's CPU behind three nodes, at the real pace; it takes about 8 minutes
     KeaCpu,
     /// The same with 400 subnets
@@ -115,6 +118,7 @@ fn main() {
             Subject::Reservations => reservations::measure(&args),
             Subject::LargeConfig => large_config::measure(&args),
             Subject::Storm => storm::measure(&args),
+            Subject::Dhcpv6 => dhcpv6::measure(&args),
             Subject::KeaCpu => kea_cpu::measure(&args),
             Subject::ManySubnets => kea_cpu::measure_with_many_subnets(&args),
         };

@@ -43,9 +43,10 @@ pub fn map_memory(process: &Process) -> f64 {
 
 /// The memory of each of a node's pinned maps, by name.
 pub fn pinned_memory(node: &Node) -> BTreeMap<String, f64> {
-    let pins = fs::read_dir(&node.pin_path).unwrap().flatten();
-    pins.filter_map(|pin| Some((pin.file_name().into_string().ok()?, memory_of(&pin.path())?)))
-        .collect()
+    let pins = [node.pin_path.clone(), dhcp_datapath::v6::folder(&node.pin_path)];
+    let pins = pins.iter().flat_map(fs::read_dir).flatten().flatten().map(|pin| pin.path());
+    let name = |pin: &Path| Some(pin.strip_prefix(&node.pin_path).ok()?.to_str()?.to_owned());
+    pins.filter_map(|pin| Some((name(&pin)?, memory_of(&pin)?))).collect()
 }
 
 /// The kernel's own count, and what that leaves out: a map that takes memory for one entry at a
