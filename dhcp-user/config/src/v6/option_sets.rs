@@ -28,6 +28,8 @@ pub struct Options {
     values: BTreeMap<u8, (Level, Option<Vec<u8>>)>,
     always_send: Bits,
     never_send: Bits,
+    /// Only Kea can tell whether these are sent at all, so no inner scope's value settles them.
+    unsettled: Bits,
 }
 
 impl Options {
@@ -54,6 +56,7 @@ impl Options {
         all.values.extend(inner.values.clone());
         all.always_send.include(&inner.always_send);
         all.never_send.include(&inner.never_send);
+        (self.unsettled | inner.unsettled).iter().for_each(|code| all.unsettle(code));
         all
     }
 
@@ -64,14 +67,20 @@ impl Options {
             let is_settled = |(level, own): &(Level, Option<Vec<u8>>)| {
                 *level > Level::Class || (*level == Level::Class && own == data)
             };
-            let is_newly_sent =
-                class.always_send.contains(code) && !self.always_send.contains(code);
-            if is_newly_sent || !self.values.get(&code).is_some_and(is_settled) {
+            if !self.values.get(&code).is_some_and(is_settled) {
                 self.leave_to_kea(code);
             }
         }
-        class.never_send.iter().for_each(|code| self.leave_to_kea(code));
+        let maybe_sent = class.always_send & !self.always_send;
+        (maybe_sent | class.never_send | class.unsettled)
+            .iter()
+            .for_each(|code| self.unsettle(code));
         self.always_send.include(&class.always_send);
+    }
+
+    fn unsettle(&mut self, code: u8) {
+        self.leave_to_kea(code);
+        self.unsettled.insert(code);
     }
 
     /// Some option that only Kea can tell is in every reply.
@@ -138,6 +147,9 @@ impl OptionSets {
                 Err(cause) => {
                     self.except(full_code, &cause);
                     options.leave_to_kea(code);
+                    if option.never_send {
+                        options.unsettle(code);
+                    }
                 }
             }
             if option.always_send {
@@ -176,7 +188,7 @@ impl OptionSets {
             true => "have option 16 or 17 or ask for 17, since Kea may add vendor options".into(),
             false => format!("would get {}, which {cause}", self.definitions.describe(code)),
         };
-        self.note(format!("requests go to Kea that {sentence}"));
+        self.note(format!("requests hit only when witnessed that {sentence}"));
     }
 
     pub fn note(&mut self, exception: String) {
@@ -200,7 +212,7 @@ impl OptionSets {
         if options.values.iter().any(|(code, it)| it.1.is_some() && !set.codes.contains(*code)) {
             self.note(format!(
                 "some options take more than {MAX_OPTION_BYTES} bytes together, so requests for \
-                 the last of them go to Kea"
+                 the last of them hit only when witnessed"
             ));
         }
         let used = size_of::<OptionSet>() - set.bytes.len() + set.len as usize;
