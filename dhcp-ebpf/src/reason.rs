@@ -47,7 +47,7 @@ reasons! {
     Failover failover "no Kea peer is serving, and the standby must see renewals to take over",
     NoLease no_lease "this node has no lease that it may answer from",
     OtherClient other_client "the lease has another MAC, client id or DUID",
-    SeveralLeases several_leases "the MAC or the IA has more than one lease on this link",
+    SeveralLeases several_leases "the MAC has more than one lease on this link",
     NotServed not_served "the subnet is unknown or forwarded whole, or the reply has an option that is left to Kea",
     OtherSubnet other_subnet "the address does not belong to the link that the request came from",
     NotWitnessed not_witnessed "the client may have options of its own, and this request is new",

@@ -111,7 +111,7 @@ impl Bytecode6 {
                 lifetime,
                 client: Duid::new(&client.duid).unwrap(),
                 iaid: ia.iaid.to_be_bytes(),
-                prefix_len: prefix_len.map_or(0, u16::from),
+                prefix_len: prefix_len.map_or(0, u32::from),
                 ..Lease::new_zeroed()
             };
             assert!(self.leases.put(&lease.sealed()));

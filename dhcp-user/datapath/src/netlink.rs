@@ -113,7 +113,8 @@ impl Netlink {
     pub async fn addresses(&self) -> Result<Vec<IpAddr>> {
         let all: Vec<_> = self.route.address().get().execute().try_collect().await?;
         let local = |attribute| match attribute {
-            AddressAttribute::Local(address) | AddressAttribute::Address(address @ IpAddr::V6(_)) => Some(address),
+            AddressAttribute::Local(address)
+            | AddressAttribute::Address(address @ IpAddr::V6(_)) => Some(address),
             _ => None,
         };
         Ok(all.into_iter().flat_map(|message| message.attributes).filter_map(local).collect())

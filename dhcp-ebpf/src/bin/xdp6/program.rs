@@ -154,7 +154,7 @@ fn describe(answered: &mut Answered, work: &Work, i: usize, at_ms: u64) {
     } else {
         let lease = work.lease(i);
         copy(&mut answered.address, &lease.address);
-        (answered.lease_time, answered.prefix_len) = (work.granted(i), lease.prefix_len.into());
+        (answered.lease_time, answered.prefix_len) = (work.granted(i), lease.prefix_len);
     }
 }
 

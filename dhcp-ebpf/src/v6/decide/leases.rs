@@ -44,11 +44,7 @@ fn read_one(work: &mut Work, maps: &impl Maps, i: usize) -> Step {
         && (lease.prefix_len != 0) == ia.is_prefix();
     require(is_its_ia && same_duid(&lease.client, client), Reason::OtherClient)?;
     work.known_client = 1;
-    if is_unset(&ia.address) {
-        require(lease.shares_ia == 0, Reason::SeveralLeases)?;
-    } else {
-        require(u32::from(lease.prefix_len) == ia.prefix_len, Reason::NoLease)?;
-    }
+    require(is_unset(&ia.address) || lease.prefix_len == ia.prefix_len, Reason::NoLease)?;
     Ok(Continue(()))
 }
 
@@ -92,7 +88,7 @@ fn enter_pool(work: &mut Work, subnet: &Subnet, round: usize) -> Step {
     let (lease, i) = (work.lease(round / MAX_SPECIAL_POOLS), opaque(round) % MAX_SPECIAL_POOLS);
     let pool = &subnet.pools[i];
     if i < subnet.pool_count.into()
-        && pool.prefix_len == u32::from(lease.prefix_len)
+        && pool.prefix_len == lease.prefix_len
         && is_at_most(&pool.first, &lease.address)
         && is_at_most(&lease.address, &pool.last)
     {

@@ -12,7 +12,7 @@ pub const MAX_ANSWER_OPTIONS: usize = 444;
 
 plain! {
     /// Value of `leases`, whose key is the address or the prefix. Fields that a lease of DHCPv4 has
-    /// too mean the same as [there](crate::maps::Lease).
+    /// too mean the same as [there](crate::maps::Lease). It is the only one that Kea has for its IA.
     pub struct Lease {
         pub answered_at: u32,
         pub seal: u32,
@@ -30,9 +30,7 @@ plain! {
         pub client: Duid,
         pub iaid: [u8; 4],
         /// Of a delegated prefix, or 0 for an address.
-        pub prefix_len: u16,
-        /// Not 0: Kea has another lease for this IA, so only a request that names one can hit.
-        pub shares_ia: u16,
+        pub prefix_len: u32,
     }
 
     /// Value of `answers`, whose key is its digest: what Kea has answered a witnessed request.

@@ -67,10 +67,13 @@ impl Sockets {
         // A packet socket lets one 802.1Q tag exceed the MTU, and no other.
         let tags = match frame.get(12..18) {
             Some([0x08, 0x00, ..] | [0x81, 0x00, _, _, 0x08, 0x00]) => 0,
-Some([0x86, 0xdd, ..] | [0x81, 0x00, _, _, 0x86, 0xdd]) => 0,
+            Some([0x86, 0xdd, ..] | [0x81, 0x00, _, _, 0x86, 0xdd]) => 0,
             _ => 8,
         };
-        let fragments = self.family.pick::<fn(_, _) -> _>(forward::fragments, v6::fragments)(frame, mtu(&self.sender, interface)?.saturating_sub(tags));
+        let fragments = self.family.pick::<fn(_, _) -> _>(forward::fragments, v6::fragments)(
+            frame,
+            mtu(&self.sender, interface)?.saturating_sub(tags),
+        );
         fragments.ok_or(ErrorKind::InvalidInput)?.iter().try_for_each(|fragment| send(fragment))
     }
 }

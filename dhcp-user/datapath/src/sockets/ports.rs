@@ -44,7 +44,8 @@ pub fn take_server_port(family: Family) -> Result<UdpSocket> {
 pub fn share_server_port(family: Family, served: &[IpAddr]) -> Result<(UdpSocket, Vec<Socket>)> {
     let mut held = Vec::new();
     if family == Family::V4 {
-        let cure = "Stop the other dhcp-fastpath, DHCP server or relay: only Kea can share the machine";
+        let cure =
+            "Stop the other dhcp-fastpath, DHCP server or relay: only Kea can share the machine";
         let claim = bind(CLAIM.into(), port::SERVER, &[REJECT]);
         held.push(claim.map_err(|error| explain(error, family, "", cure))?);
     }
@@ -54,7 +55,9 @@ pub fn share_server_port(family: Family, served: &[IpAddr]) -> Result<(UdpSocket
             family.pick("lo/127.0.0.1 with \"dhcp-socket-type\": \"udp\"", "another address")
         );
         let socket = bind(address, family.server_port(), &[REJECT]);
-        held.push(socket.map_err(|error| explain(error, family, &format!(" on {address}"), &cure))?);
+        held.push(
+            socket.map_err(|error| explain(error, family, &format!(" on {address}"), &cure))?,
+        );
     }
     let replies = bind(family.all().0, 0, &only_replies(family)).map_err(lacks_privileges)?;
     Ok((replies.into(), held))
@@ -81,10 +84,12 @@ pub fn addresses_with_server_port() -> Vec<Ipv4Addr> {
 }
 
 fn explain(error: io::Error, family: Family, place: &str, cure: &str) -> Error {
-let port = family.server_port();
+    let port = family.server_port();
     match error.kind() {
         ErrorKind::AddrInUse => {
-            anyhow!("UDP port {port} is in use{place}; `ss -ulpn sport = :{port}` names its owner. {cure}")
+            anyhow!(
+                "UDP port {port} is in use{place}; `ss -ulpn sport = :{port}` names its owner. {cure}"
+            )
         }
         _ => lacks_privileges(error),
     }

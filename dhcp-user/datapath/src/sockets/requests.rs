@@ -25,7 +25,12 @@ pub struct Requests {
 
 impl Requests {
     /// `has_tc` is as for [`Selector::select`].
-    pub fn open(interface: u32, family: Family, served: &[IpAddr], has_tc: bool) -> io::Result<(Self, Selector)> {
+    pub fn open(
+        interface: u32,
+        family: Family,
+        served: &[IpAddr],
+        has_tc: bool,
+    ) -> io::Result<(Self, Selector)> {
         let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)?;
         socket.attach_filter(&filter(family, served, has_tc))?;
         socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
@@ -34,7 +39,8 @@ impl Requests {
         enable(&socket, libc::PACKET_IGNORE_OUTGOING)?;
         // Only a socket for all protocols sees a frame before a bond, bridge or VLAN device takes it.
         socket.bind(&link_address(interface, libc::ETH_P_ALL as u16))?;
-        let selector = Selector { socket: socket.try_clone()?, family, served: served.into(), has_tc };
+        let selector =
+            Selector { socket: socket.try_clone()?, family, served: served.into(), has_tc };
         Ok((Self { socket, interface, buffer: vec![0; 1 << 16] }, selector))
     }
 
@@ -130,12 +136,13 @@ fn filter(family: Family, served: &[IpAddr], only_copies: bool) -> Vec<SockFilte
     let mark = (libc::SKF_AD_OFF + libc::SKF_AD_MARK) as u32;
     let is_copy = [op(LOAD_WORD, mark), when(COPY_MARK, 1), REJECT];
     let requests = family.pick(ipv4_requests(), ipv6_requests(served));
-is_copy.into_iter().filter(|_| only_copies).chain(requests).collect()
+    is_copy.into_iter().filter(|_| only_copies).chain(requests).collect()
 }
 
 /// UDP to port 547, or anything behind an extension header, for what may be a served address.
 fn ipv6_requests(served: &[IpAddr]) -> Vec<SockFilter> {
-    let ends = served.iter().filter(|it| it.is_ipv6()).map(|&it| dhcp_engine::address::bits(it) as u32);
+    let ends =
+        served.iter().filter(|it| it.is_ipv6()).map(|&it| dhcp_engine::address::bits(it) as u32);
     let ends = Vec::from_iter(ends);
     let after = |link_len: u32| {
         let mut steps = vec![op(LOAD_WORD, link_len + 36)];
@@ -144,7 +151,8 @@ fn ipv6_requests(served: &[IpAddr]) -> Vec<SockFilter> {
         steps.extend([when(0, 6), when(43, 5), when(44, 4), when(60, 3)]);
         steps.extend([unless(PROTOCOL_UDP.into(), 3), op(LOAD_HALF, link_len + 42)]);
         steps.extend([unless(Family::V6.server_port().into(), 1), ACCEPT, REJECT]);
-        let is_ipv6 = [op(LOAD_HALF, link_len - 2), unless(libc::ETH_P_IPV6 as u32, steps.len() as u8)];
+        let is_ipv6 =
+            [op(LOAD_HALF, link_len - 2), unless(libc::ETH_P_IPV6 as u32, steps.len() as u8)];
         is_ipv6.into_iter().chain(steps)
     };
     after(14).chain(after(18)).chain([REJECT]).collect()

@@ -29,7 +29,7 @@ impl Sink {
         let mut changes = vec![table(), chain()];
         for &address in served {
             changes.push(rule(address, family.server_port()));
-changes.extend(address.is_ipv4().then(|| rule(address, port::BOOT_SERVER)));
+            changes.extend(address.is_ipv4().then(|| rule(address, port::BOOT_SERVER)));
         }
         let flags = libc::NLM_F_CREATE | libc::NLM_F_APPEND | libc::NLM_F_ACK;
         let change = |(kind, attributes): Change| {
@@ -75,10 +75,10 @@ fn chain() -> Change {
 
 /// `ip daddr ADDRESS udp dport PORT @th,64,8 != 2 drop`. Kea's replies may come to a served address.
 fn rule(address: IpAddr, port: u16) -> Change {
-let (at, octets) = match address {
-IpAddr::V4(address) => (16, address.octets().to_vec()),
-IpAddr::V6(address) => (24, address.octets().to_vec()),
-};
+    let (at, octets) = match address {
+        IpAddr::V4(address) => (16, address.octets().to_vec()),
+        IpAddr::V6(address) => (24, address.octets().to_vec()),
+    };
     let (ip, udp) = (libc::NFT_PAYLOAD_NETWORK_HEADER, libc::NFT_PAYLOAD_TRANSPORT_HEADER);
     let protocol = [number(1, libc::NFT_REG_1), number(2, libc::NFT_META_L4PROTO)];
     let verdict = nest(2, &[nest(2, &[number(1, libc::NF_DROP)])]);
@@ -112,7 +112,12 @@ fn expression(name: &[u8], fields: &[Vec<u8>]) -> Vec<u8> {
 
 /// An `nlmsghdr`, an `nfgenmsg`, and the attributes.
 fn message(family: Family, kind: i32, flags: i32, attributes: &[u8]) -> Vec<u8> {
-    let family = [family.pick(libc::NFPROTO_IPV4, libc::NFPROTO_IPV6) as u8, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8];
+    let family = [
+        family.pick(libc::NFPROTO_IPV4, libc::NFPROTO_IPV6) as u8,
+        0,
+        0,
+        libc::NFNL_SUBSYS_NFTABLES as u8,
+    ];
     let len = (size_of::<libc::nlmsghdr>() + family.len() + attributes.len()) as u32;
     let [kind, flags] = [kind, flags | libc::NLM_F_REQUEST].map(|it| (it as u16).to_ne_bytes());
     [&len.to_ne_bytes()[..], &kind, &flags, &[0; 8], &family, attributes].concat()

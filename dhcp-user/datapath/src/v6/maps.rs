@@ -45,7 +45,6 @@ impl dhcp_engine::publish::ConfigStore<Tables> for ConfigMaps {
         retain(&mut self.classes, |key| key.generation == keep);
         retain(&mut self.links, |key| key.generation == keep);
     }
-
 }
 
 impl ConfigMaps {

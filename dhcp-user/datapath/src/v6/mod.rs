@@ -63,7 +63,7 @@ pub(crate) fn open(pin_path: &Path, max_leases: u32, may_adopt: bool) -> Result<
 fn copy_leases(old: Source<'_>, new: &mut LeaseMaps) -> Result<()> {
     for lease in maps::whole_leases(&common::open(old, "leases")?) {
         let lease = lease?;
-        if new.put(&lease) && lease.shares_ia == 0 {
+        if new.put(&lease) {
             new.set_client(lease.ia_key(), Some(lease.address));
         }
     }
