@@ -38,10 +38,11 @@ pub fn record(control: &Control, fill: impl FnOnce(&mut Answered)) {
     let count = recent.count;
     let place = &mut recent.hits[count as usize % RECENT_HITS];
     fill(place);
+    let answered = &*place;
     // A reader takes all below the count for complete.
     barrier();
     recent.count = count + 1;
-    if control.audit != 0 && maps::audit.push(&*place, 0).is_err() {
+    if control.audit != 0 && maps::audit.push(answered, 0).is_err() {
         note_drop(|drops| &mut drops.audit);
     }
 }

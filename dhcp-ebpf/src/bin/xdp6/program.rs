@@ -162,8 +162,9 @@ fn describe(answered: &mut Answered, work: &Work, i: usize, at_ms: u64) {
 #[inline(always)]
 fn note_grant(work: &Work, i: usize, now_ms: u64) {
     let (now, until, read) = ((now_ms / 1000) as u32, work.granted_until(i, now_ms), work.lease(i));
+    let address = &read.address;
     if (read.answered_at != now || read.granted_until < until)
-        && let Some(lease) = maps::leases.get_ptr_mut(&read.address)
+        && let Some(lease) = maps::leases.get_ptr_mut(address)
     {
         // SAFETY: a map value. These fields are outside the seal, so a racing write leaves it whole.
         unsafe {
