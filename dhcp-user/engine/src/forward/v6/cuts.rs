@@ -35,6 +35,7 @@ impl<M: LeaseMap> Forwarder<M> {
         if !renews && !matches!(request.kind, message::SOLICIT | message::REQUEST) {
             return Vec::new();
         }
+        let kind = request.kind;
         let (duid, mut cuts, mut has_asked) = (request.client().to_vec(), Vec::new(), false);
         request.edit_ias(|ia| {
             let holder = Holder::of_ia(&duid, ia.id, ia.is_prefix);
@@ -42,14 +43,19 @@ impl<M: LeaseMap> Forwarder<M> {
             let named = held.iter().find(|it| ia.addresses().any(|address| address == it.0));
             let lease = named.or(held.iter().max_by_key(|it| it.1.expires)).copied();
             let Some((cut, asked)) = self.cut_for(ia, &duid, lease, cx) else { return };
-            if let Some((asked, (address, _))) = asked.zip(lease).filter(|_| renews) {
-                if ia.leases.is_empty() {
+            // A new lease gets the client's own hint, which may be above the longest hold.
+            let wishes_more = ia.leases.first().is_some_and(|hint| hint.valid > cut.ordinary.0);
+            if let Some(asked) = asked.filter(|_| renews || wishes_more) {
+                if let (None, Some((address, _))) = (ia.leases.first(), lease) {
                     let known = cx.leases.store.client_of(address);
                     let prefix_len = known.map_or(0, |(_, ia)| ia.prefix_len);
                     let address = if known.is_some() { v6(address) } else { [0; _] };
                     ia.leases.push(Leased { address, prefix_len, ..Leased::default() });
                 }
-                (ia.leases[0].valid, has_asked) = (asked.0, true);
+                if let Some(hint) = ia.leases.first_mut() {
+                    hint.valid = asked.0;
+                    has_asked |= kind != message::SOLICIT;
+                }
             }
             cuts.push(cut);
         });
