@@ -6,9 +6,10 @@ use std::time::Duration;
 use dhcp_ebpf::maps::Control;
 use tracing::warn;
 
-use super::{Arrived, Context, Dropped, Errand, Forwarder, Protocol, pending};
+use super::{Arrived, Context, Dropped, Errand, Forwarder, Protocol, Targets, pending};
 use crate::config::View;
 use crate::history::{Asking, History};
+use crate::kea::Endpoint;
 use crate::siblings::Line;
 use crate::{Action, Instant, outlook};
 
@@ -90,6 +91,11 @@ impl<P: Protocol> Forwarder<P> {
     pub fn probe(&mut self, failed: u32, cx: &mut Context<'_, P>) {
         self.probed += usize::from(failed > 0 && failed.is_multiple_of(2));
         P::inform(self, failed % 2 == 1, Errand::Probe, cx);
+    }
+
+    /// The control API of the peer at this address.
+    pub fn api_of(&self, peer: IpAddr) -> Option<&Endpoint> {
+        self.routes.chosen(Targets::ALL).find(|route| route.peer == peer)?.api.as_ref()
     }
 
     /// Forgets old requests.

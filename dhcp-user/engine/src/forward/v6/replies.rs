@@ -7,7 +7,7 @@ use dhcp_ebpf::v6::wire::{code, message};
 
 use super::{Context, Errand, Forwarded, Forwarder, Kept, Message, cuts};
 use crate::config::View;
-use crate::forward::{Dropped, Targets};
+use crate::forward::Dropped;
 use crate::leases::v6::Learnt;
 use crate::leases::{Ia, KeaLease};
 use crate::siblings::{Acked, End, Line};
@@ -90,8 +90,7 @@ impl<M: LeaseMap> Forwarder<M> {
     }
 
     fn is_idle(&self, peer: IpAddr, cx: &Context<'_, M>) -> bool {
-        let route = self.routes.chosen(Targets::ALL).find(|route| route.peer == peer);
-        route.and_then(|route| route.api.as_ref()).is_some_and(|api| cx.probes.is_idle(api))
+        self.api_of(peer).is_some_and(|api| cx.probes.is_idle(api))
     }
 
     /// The kernel answers as a peer that serves, and stays with that one for as long as it does.
