@@ -40,6 +40,8 @@ fn a_client_renews_through_a_failover(version: Version) {
             && status["peers"].as_array().unwrap().iter().any(has_taken_over)
     });
 
+    assert!(!node.daemon().log().contains("no DHCP comes back"), "the takeover passed for a fault");
+
     standby.age_leases6(&renewal, LONG, LONG / 3);
     wait_for_sync(&node);
     reply_from_own_server(&node, &renewal);

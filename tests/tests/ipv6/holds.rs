@@ -137,7 +137,8 @@ fn the_held_prefixes_of_clients_that_have_left_go_to_newcomers() {
         renewals.iter().for_each(|renewal| _ = node.v6().reply(renewal));
         Some(kea.leases6()).filter(|all| all.iter().all(|lease| lease.lifetime >= 8 * LIFETIME))
     });
-    let stayer = node.hit6(&renewals[0].clone().hinting(3600)).leases().remove(0);
+    // Only the kernel knows that this one stays, and for longer than the others' leases.
+    let stayer = node.hit6(&renewals[0].clone().hinting(4 * LIFETIME)).leases().remove(0);
 
     // Each asks until it has a prefix, and keeps it for the rest of the test.
     let admit = |client: Client| {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use dhcp_lab::v6::{Client, Endpoint, SERVED, Site, site};
-use dhcp_lab::{PATIENCE, now, run, sleep_until, wait_until};
+use dhcp_lab::{Kea, Node, PATIENCE, now, run, sleep_until, wait_until};
 
 use crate::{LONG, named};
 
@@ -16,6 +16,15 @@ fn hits_go_on_through_a_crash_a_restart_and_a_change_of_size_or_of_hook() {
     node.v6().reply(&witnessed);
     let (port, done) = (Endpoint::new(&lab, SERVED, node.host.mac), AtomicBool::new(false));
     let before = kea.statistic("pkt6-renew-received");
+    let upheavals: [fn(&mut Node, &Kea); 4] = [
+        |node, _| node.restart(),
+        |node, _| {
+            node.terminate();
+            node.restart();
+        },
+        |node, kea| node.start(&[kea], &["--max-leases", "1000"]),
+        |node, kea| node.start(&[kea], &["--max-leases", "1000", "--xdp-mode", "tc"]),
+    ];
 
     thread::scope(|scope| {
         scope.spawn(|| {
@@ -25,15 +34,14 @@ fn hits_go_on_through_a_crash_a_restart_and_a_change_of_size_or_of_hook() {
                 sleep_until(port.reply(&plain).at + 0.002);
             }
         });
-        node.restart();
-        node.terminate();
-        node.restart();
-        node.start(&[&kea], &["--max-leases", "1000"]);
-        node.start(&[&kea], &["--xdp-mode", "tc"]);
+        let missed = upheavals.map(|upheaval| {
+            upheaval(&mut node, &kea);
+            kea.statistic("pkt6-renew-received") - before
+        });
         done.store(true, Ordering::Relaxed);
+        assert_eq!(missed, [0; 4], "renewals missed: {}", node.status6()["misses"]);
     });
 
-    assert_eq!(kea.statistic("pkt6-renew-received"), before, "a renewal missed");
     node.hit6(&node.v6().settle(&Client::new(3)));
 }
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use dhcp_lab::v6::{Client, Message, Site, code, site};
-use dhcp_lab::{Kea, KeaSetup, Lab, Node, Version, wait_for, wait_until, wait_within};
+use dhcp_lab::{
+    Kea, KeaSetup, Lab, Node, Version, now, sleep_until, wait_for, wait_until, wait_within,
+};
 
 use crate::{LONG, ORDINARY, QUICK_SYNC, figure, hold_at, wait_for_sync};
 
@@ -27,6 +29,8 @@ fn ended_leases_stop_hitting(nodes: &[Node], kea: &Kea) {
             node.hit6(renewal);
         }
     }
+    // A node that has answered since its sibling's last pulse would ask Kea for the lease again.
+    sleep_until(now() + if nodes.len() > 1 { 3.0 } else { 0.0 });
     let delete = |n: usize| _ = kea.command("lease6-del", replies[n].leases()[0].key_in_kea());
     let endings: [(&str, &dyn Fn()); 4] = [
         ("a Release", &|| _ = port.ask(&clients[0].release(&replies[0]))),
