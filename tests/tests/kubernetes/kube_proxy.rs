@@ -112,11 +112,20 @@ fn the_chart_serves_ipv6_alone() {
         format!("ipv6.kea.addresses={{{}}}", v6::site::twin(kea.host.address)),
     ];
     cluster.install_chart("six", &values.each_ref().map(String::as_str));
+    // Server-side apply refuses two addresses of one type.
+    cluster.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}}));
     let own = [node.host.address.to_string(), address.to_string()];
-    let status = json!({"addresses": own.map(|it| json!({"type": "InternalIP", "address": it}))});
-    cluster.apply(
-        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}),
-    );
+    let own = own.map(|it| json!({"type": "InternalIP", "address": it}));
+    let status = json!({"status": {"addresses": own}}).to_string();
+    cluster.kubectl(&[
+        "patch",
+        "node",
+        &name,
+        "--subresource=status",
+        "--type=merge",
+        "-p",
+        &status,
+    ]);
     let announced =
         json!({"status": {"loadBalancer": {"ingress": [{"ip": v6::SERVED}]}}}).to_string();
     cluster.kubectl(&[
