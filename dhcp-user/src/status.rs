@@ -133,7 +133,7 @@ impl Status {
 
     /// Those that the node serves.
     pub fn families(&self) -> impl Iterator<Item = (Family, &Self)> {
-        let ipv4 = (!self.served.is_empty()).then_some((Family::V4, self));
+        let ipv4 = (!self.served.is_empty() || self.ipv6.is_none()).then_some((Family::V4, self));
         ipv4.into_iter().chain(self.ipv6.as_deref().map(|ipv6| (Family::V6, ipv6)))
     }
 

@@ -8,6 +8,7 @@ use anyhow::Result;
 use dhcp_datapath::NodeMaps;
 use dhcp_datapath::clock::now_ms;
 use dhcp_ebpf::maps::Control;
+use dhcp_engine::Family;
 
 use super::orders::{self, Outcome, Progress};
 use crate::kubernetes::orders::FleetOrder;
@@ -35,16 +36,16 @@ enum Switch {
 }
 
 pub fn run(Args { state, order: args }: &Args) -> Result<ExitCode> {
-    let (is_on, mut maps) = (*state == Switch::On, NodeMaps::pinned(&args.pins.pin_path)?);
+    let (is_on, mut served) = (*state == Switch::On, args.pins.served()?);
     // Nothing must keep this node from getting out of the way.
-    let report = Report::read(&maps).unwrap_or_default();
+    let report = args.pins.report().unwrap_or_default();
     if !args.all {
-        let message = switch(&mut maps, is_on, &report)?;
+        let message = switch(&mut served, is_on, &report)?;
         return args.report(&[Outcome { node: report.address, done: true, message }]);
     }
 
     let (nodes, serial) = orders::give_to_all(&report, FleetOrder::Bypass(is_on))?;
-    switch(&mut maps, is_on, &report)?;
+    switch(&mut served, is_on, &report)?;
     args.report(&orders::wait_for_all(&nodes, PATIENCE, |status| {
         let is_settled = status.bypass == is_on && status.shadow == status.report.runs_in_shadow;
         match status.orders.fleet_bypass {
@@ -55,10 +56,22 @@ pub fn run(Args { state, order: args }: &Args) -> Result<ExitCode> {
     }))
 }
 
-/// Returns once the kernel goes by it. `control` is the daemon's to write for as long as it beats.
-fn switch(maps: &mut NodeMaps, is_on: bool, report: &Report) -> Result<String> {
-    maps.orders.set_bypass(is_on, now_ms())?;
-    let (start, is_silent) = (Instant::now(), is_on || report.runs_in_shadow);
+/// Returns once the kernel goes by it in every family.
+fn switch(served: &mut [(Family, NodeMaps)], is_on: bool, report: &Report) -> Result<String> {
+    served.iter_mut().try_for_each(|(_, maps)| maps.orders.set_bypass(is_on, now_ms()))?;
+    let (start, mut is_gone) = (Instant::now(), false);
+    for (_, maps) in served {
+        is_gone |= settle(maps, is_on || report.runs_in_shadow, start)?;
+    }
+    Ok(match (is_on, is_gone) {
+        (true, true) => "bypass is on, but the daemon is down, so NOBODY answers here; start it",
+        _ => in_words(is_on, report),
+    }
+    .into())
+}
+
+/// `control` is the daemon's to write for as long as it beats. Returns whether it is gone.
+fn settle(maps: &mut NodeMaps, is_silent: bool, start: Instant) -> Result<bool> {
     loop {
         let control = maps.control()?;
         let is_gone = control.daemon_is_gone(now_ms()) || start.elapsed() > PATIENCE;
@@ -71,13 +84,7 @@ fn switch(maps: &mut NodeMaps, is_on: bool, report: &Report) -> Result<String> {
             let shadow = if is_silent { Control::SHADOW } else { Control::IN_DOUBT };
             maps.set_control(&Control { shadow, ..control })?;
         }
-        return Ok(match (is_on, is_gone) {
-            (true, true) => {
-                "bypass is on, but the daemon is down, so NOBODY answers here; start it"
-            }
-            _ => in_words(is_on, report),
-        }
-        .into());
+        return Ok(is_gone);
     }
 }
 

@@ -11,6 +11,7 @@ mod history;
 mod leases;
 mod nodes;
 mod orders;
+mod pins;
 mod status;
 mod sync;
 mod trace;
@@ -25,7 +26,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::daemon;
 use crate::text::{self, Plain};
-use dhcp_datapath::DEFAULT_PIN_PATH;
+use pins::Pins;
 
 /// Answers DHCP renewals and PXE lookups in the kernel, in front of Kea
 #[derive(Parser)]
@@ -81,13 +82,6 @@ enum Command {
     /// Write the man pages into a folder
     #[command(hide = true)]
     Man { folder: PathBuf },
-}
-
-#[derive(clap::Args)]
-struct Pins {
-    /// The daemon's --pin-path
-    #[arg(long, env = "DHCP_FASTPATH_PIN_PATH", value_name = "PATH", default_value = DEFAULT_PIN_PATH)]
-    pin_path: PathBuf,
 }
 
 pub fn main() -> ExitCode {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
+use dhcp_engine::Family;
 use serde::Serialize;
 
 use super::nodes::{Nodes, UNKNOWN_SIBLINGS};
@@ -33,12 +34,32 @@ pub struct Args {
     pub pins: Pins,
 }
 
-/// How far a node has got.
+/// How far a node, or one of its families, has got.
 pub enum Progress {
     NotTaken,
     UnderWay,
     Done(String),
     Failed(String),
+}
+
+impl Progress {
+    /// Of a node, from that of each family. It has got as far as the slowest.
+    pub fn of_all(families: impl IntoIterator<Item = (Family, Self)>) -> Self {
+        let (mut messages, mut has_failed) = (Vec::new(), false);
+        for (family, progress) in families {
+            has_failed |= matches!(progress, Self::Failed(_));
+            let (Self::Done(message) | Self::Failed(message)) = progress else { return progress };
+            messages.push((family, message));
+        }
+        let message = match &messages[..] {
+            [(_, only)] => only.clone(),
+            [(_, one), (_, other)] if one == other => one.clone(),
+            all => {
+                Vec::from_iter(all.iter().map(|(family, it)| format!("{family}: {it}"))).join("; ")
+            }
+        };
+        if has_failed { Self::Failed(message) } else { Self::Done(message) }
+    }
 }
 
 #[derive(Serialize)]
@@ -62,19 +83,22 @@ pub fn give_to_all(report: &Report, order: FleetOrder) -> Result<(Nodes, u64)> {
     Ok((nodes, serial))
 }
 
-/// `patience` is for an order that is under way.
+/// `patience` is for an order that is under way. `progress` is asked of each family.
 pub fn wait_for_all(
     nodes: &Nodes,
     patience: Duration,
     progress: impl Fn(&Status) -> Progress,
 ) -> Vec<Outcome> {
+    let progress = |node: &Status| {
+        Progress::of_all(node.families().map(|(family, it)| (family, progress(it))))
+    };
     let (start, mut waiting, mut outcomes) = (Instant::now(), nodes.addresses.clone(), Vec::new());
     while !waiting.is_empty() {
         sleep(POLL);
         let (is_late, statuses) =
             (start.elapsed() > TAKEN_WITHIN, nodes.ask_each(&waiting, "/status"));
         for (node, status) in std::mem::take(&mut waiting).into_iter().zip(statuses) {
-            let (done, message) = match status.as_ref().map(&progress) {
+            let (done, message) = match status.as_ref().map(progress) {
                 Ok(Progress::Done(message)) => (true, message),
                 Ok(Progress::Failed(message)) => (false, message),
                 Err(error) => {

@@ -5,7 +5,6 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use dhcp_datapath::NodeMaps;
 use dhcp_datapath::clock::now_ms;
 use dhcp_ebpf::maps::Order;
 use dhcp_engine::SyncReport;
@@ -20,8 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(900);
 const POLL: Duration = Duration::from_millis(50);
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let mut maps = NodeMaps::pinned(&args.pins.pin_path)?;
-    let report = Report::read(&maps)?;
+    let (mut served, report) = (args.pins.served()?, args.pins.report()?);
     if args.all {
         let (nodes, serial) = orders::give_to_all(&report, FleetOrder::Sync)?;
         return args.report(&orders::wait_for_all(&nodes, PATIENCE, |status| {
@@ -33,13 +31,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
 
     let (start, asked_ms) = (Instant::now(), now_ms());
-    maps.orders.set(Order::Sync, asked_ms)?;
+    served.iter_mut().try_for_each(|(_, maps)| maps.orders.set(Order::Sync, asked_ms))?;
     let (done, message) = loop {
-        ensure!(
-            !maps.control()?.daemon_is_gone(now_ms()),
-            "the daemon is down; start it, and it will sync"
-        );
-        match progress(&Report::read(&maps)?.sync, asked_ms) {
+        let mut families = Vec::new();
+        for (family, maps) in &served {
+            ensure!(
+                !maps.control()?.daemon_is_gone(now_ms()),
+                "the daemon is down; start it, and it will sync"
+            );
+            families.push((*family, progress(&Report::read(maps)?.sync, asked_ms)));
+        }
+        match Progress::of_all(families) {
             Progress::Done(message) => break (true, message),
             Progress::Failed(message) => break (false, message),
             _ if start.elapsed() > PATIENCE => {

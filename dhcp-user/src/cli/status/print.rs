@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use dhcp_engine::KeaState;
+use dhcp_engine::{Family, KeaState};
 
 use super::View;
 use crate::report::Unanswered;
@@ -17,6 +17,29 @@ impl View for Status {
     }
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        sections(out, self.families(), |out, status| status.print_own(out))
+    }
+}
+
+/// Where IPv6 is served, each family's part has a heading.
+pub(super) fn sections<W: Write, T>(
+    out: &mut W,
+    families: impl IntoIterator<Item = (Family, T)>,
+    print: impl Fn(&mut W, T) -> io::Result<()>,
+) -> io::Result<()> {
+    let families = Vec::from_iter(families);
+    let has_headings = families.iter().any(|(family, _)| *family == Family::V6);
+    for (place, (family, part)) in families.into_iter().enumerate() {
+        if has_headings {
+            writeln!(out, "{}== {family} ==", if place == 0 { "" } else { "\n" })?;
+        }
+        print(out, part)?;
+    }
+    Ok(())
+}
+
+impl Status {
+    fn print_own(&self, out: &mut impl Write) -> io::Result<()> {
         for (label, text) in self.summary() {
             writeln!(out, "{label:<9} {}", Plain(&text))?;
         }
@@ -25,9 +48,7 @@ impl View for Status {
         unanswered(out, self.report.unanswered_clients, self.unanswered())?;
         list(out, &[self.faults(), self.on_misses()].concat())
     }
-}
 
-impl Status {
     pub(super) fn unanswered(&self) -> impl Iterator<Item = (u64, &Unanswered)> {
         self.report.unanswered.iter().map(|client| (self.age(client.asked_ms.as_millis()), client))
     }
@@ -150,7 +171,13 @@ impl Subnet {
             self.report.prefix.to_string(),
             self.report.id.to_string(),
             self.leases.to_string(),
-            format!("{} of {}", percent(pools.taken, pools.size), pools.size),
+            match pools.size {
+                // Nobody reads the twenty digits of an IPv6 pool.
+                size @ 0x1_0000_0000.. => {
+                    format!("{} of 2^{:.0}", percent(pools.taken, size), (size as f64).log2())
+                }
+                size => format!("{} of {size}", percent(pools.taken, size)),
+            },
             self.requests.hit_share(),
             self.ride_out_min_seconds
                 .zip(self.ride_out_median_seconds)
@@ -177,7 +204,7 @@ pub(super) fn unanswered<'a>(
     let rows = latest.iter().map(|(age, client)| {
         let last = format!("{} {} ago", client.message, span(*age));
         [
-            client.mac.clone(),
+            client.duid.as_ref().unwrap_or(&client.mac).clone(),
             or_dash(client.address),
             or_dash(client.relay),
             last,
