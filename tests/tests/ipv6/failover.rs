@@ -27,7 +27,8 @@ fn a_client_renews_through_a_failover(version: Version) {
     let (at_router, client) = (lab.router.wire6(), Client::new(1).with_prefix());
     let renewal = node.v6().settle(&client);
     node.hit6(&renewal);
-    reply_from_own_server(&node, &five_relays_deep(&renewal));
+    let distant = five_relays_deep(&node.v6().settle(&Client::new(3)));
+    reply_from_own_server(&node, &distant);
     // Both peers answer this one.
     node.v6().ask(&five_relays_deep(&client.inform()));
 
@@ -46,6 +47,7 @@ fn a_client_renews_through_a_failover(version: Version) {
     wait_for_sync(&node);
     reply_from_own_server(&node, &renewal);
     assert_eq!(lifetimes_in(&standby, &renewal), [2 * LONG; 2]);
+    reply_from_own_server(&node, &distant);
     let newcomer = node.v6().settle(&Client::new(2));
     assert_ne!(newcomer.option(code::SERVER_ID), renewal.option(code::SERVER_ID));
     for renewal in [&renewal, &newcomer] {

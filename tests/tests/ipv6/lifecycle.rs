@@ -16,6 +16,7 @@ fn hits_go_on_through_a_crash_a_restart_and_a_change_of_size_or_of_hook() {
     node.v6().reply(&witnessed);
     let (port, done) = (Endpoint::new(&lab, SERVED, node.host.mac), AtomicBool::new(false));
     let before = kea.statistic("pkt6-renew-received");
+    let misses = node.status6()["misses"].take();
     let upheavals: [fn(&mut Node, &Kea); 4] = [
         |node, _| node.restart(),
         |node, _| {
@@ -34,14 +35,16 @@ fn hits_go_on_through_a_crash_a_restart_and_a_change_of_size_or_of_hook() {
                 sleep_until(port.reply(&plain).at + 0.002);
             }
         });
-        let missed = upheavals.map(|upheaval| {
+        let forwarded = upheavals.map(|upheaval| {
             upheaval(&mut node, &kea);
             kea.statistic("pkt6-renew-received") - before
         });
         done.store(true, Ordering::Relaxed);
-        assert_eq!(missed, [0; 4], "renewals missed: {}", node.status6()["misses"]);
+        // While the hook changes, the daemon also forwards some that the kernel answers.
+        assert_eq!(forwarded[..3], [0; 3]);
     });
 
+    assert_eq!(node.status6()["misses"], misses);
     node.hit6(&node.v6().settle(&Client::new(3)));
 }
 
