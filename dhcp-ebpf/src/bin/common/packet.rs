@@ -23,6 +23,16 @@ pub trait Hook: EbpfContext {
     /// `to` must have room for them.
     unsafe fn load(&self, to: *mut u8, len: u32) -> bool;
 
+    /// The same in more instructions, and without a call if it can.
+    ///
+    /// # Safety
+    /// As for `load`.
+    #[inline(always)]
+    unsafe fn load_quickly(&self, to: *mut u8, len: u32) -> bool {
+        // SAFETY: the caller's.
+        unsafe { self.load(to, len) }
+    }
+
     /// Replaces the request with the reply. If that fails, the request is as it came.
     fn replace(&self, reply: &mut Reply, link_len: u32) -> bool;
 
@@ -37,10 +47,13 @@ pub trait Hook: EbpfContext {
 
     /// Copies the packet to `frame`, and returns how many bytes that is from the IP header on.
     #[inline(always)]
-    fn load_frame(&self, frame: &mut Frame, link_len: u32) -> u32 {
+    fn load_frame<const QUICKLY: bool>(&self, frame: &mut Frame, link_len: u32) -> u32 {
         let len = helper_len(self.len().min(link_len as usize + Request::MAX_IP_LEN));
+        let to = start_of(frame, link_len);
         // SAFETY: `Frame` has room for any `helper_len` after any `link_start`.
-        if unsafe { self.load(start_of(frame, link_len), len) } { len - link_len } else { 0 }
+        let is_loaded =
+            unsafe { if QUICKLY { self.load_quickly(to, len) } else { self.load(to, len) } };
+        if is_loaded { len - link_len } else { 0 }
     }
 
     #[inline(always)]

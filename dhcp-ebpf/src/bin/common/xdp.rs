@@ -14,9 +14,8 @@ use dhcp_ebpf::wire::Packet;
 
 use super::Verdict;
 use super::packet::{Hook, helper_len, start_of};
-use crate::family::Reply;
+use crate::family::{PART, Reply};
 
-const PART: usize = 72;
 /// Every driver has 192 bytes before the frame, and some need a part of them to send it.
 const SPARE_HEADROOM: i32 = 96;
 /// A driver that splits a frame puts either its headers alone into the first buffer, or more than
@@ -79,6 +78,15 @@ impl Hook for Xdp {
     unsafe fn load(&self, to: *mut u8, len: u32) -> bool {
         // SAFETY: the caller's.
         unsafe { bpf_xdp_load_bytes(self.0, 0, to.cast(), len) == 0 }
+    }
+
+    #[inline(always)]
+    unsafe fn load_quickly(&self, to: *mut u8, len: u32) -> bool {
+        // SAFETY: the caller's.
+        unsafe {
+            self.usual_parts(len, |at, part| copy(&mut *to.add(at).cast(), part)).is_some()
+                || self.load(to, len)
+        }
     }
 
     /// Resizing comes first, as only that can fail.

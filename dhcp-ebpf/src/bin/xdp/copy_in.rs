@@ -26,7 +26,7 @@ pub trait CopyIn: Hook {
         request.arrival = arrival;
         request.ip_len = len - arrival.link_len;
         self.copy_in_line(request).unwrap_or_else(|| {
-            request.ip_len = self.load_frame(&mut request.frame, request.arrival.link_len);
+            request.ip_len = self.load_frame::<false>(&mut request.frame, request.arrival.link_len);
             0
         })
     }

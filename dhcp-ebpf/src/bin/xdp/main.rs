@@ -23,6 +23,9 @@ mod family {
     pub use dhcp_ebpf::decide::Work;
     pub use dhcp_ebpf::maps::{Answered, RECENT_HITS, RecentHits};
     pub use dhcp_ebpf::wire::{Frame, IP_LEN, Reply, Request};
+
+    /// Most frames have four to six times this many bytes.
+    pub const PART: usize = 72;
 }
 
 #[cfg(not(target_arch = "bpf"))]

@@ -17,6 +17,9 @@ mod family {
     pub use dhcp_ebpf::v6::decide::Work;
     pub use dhcp_ebpf::v6::maps::{Answered, RECENT_HITS, RecentHits};
     pub use dhcp_ebpf::v6::wire::{Frame, IP_LEN, Reply, Request};
+
+    /// Most frames have four to six times this many bytes.
+    pub const PART: usize = 48;
 }
 
 #[cfg(not(target_arch = "bpf"))]

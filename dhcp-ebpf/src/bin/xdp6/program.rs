@@ -31,7 +31,8 @@ pub fn serve(packet: &impl Hook, arrival: Arrival, control: &Control) -> Verdict
     let work = unsafe { &mut *scratch };
     work.request.arrival = arrival;
     barrier();
-    work.request.ip_len = packet.load_frame(&mut work.request.frame, work.request.arrival.link_len);
+    work.request.ip_len =
+        packet.load_frame::<true>(&mut work.request.frame, work.request.arrival.link_len);
     let now_ms = clock::lately_ms(work);
     observe::before(packet, now_ms);
 
@@ -58,14 +59,10 @@ pub fn serve(packet: &impl Hook, arrival: Arrival, control: &Control) -> Verdict
 /// The kernel's [`decide::decide`]. Returns the outcome as in [`index_of`].
 #[inline(always)]
 fn decide(now_ms: u64) -> u32 {
-    let mut outcome = read_request(now_ms);
-    for next in [plan_reply, compose_reply, finish_reply] {
-        if outcome != index_of(Ok(())) as u32 {
-            break;
-        }
-        outcome = next();
+    match plan_reply(now_ms) {
+        planned if planned == index_of(Ok(())) as u32 => write_reply(),
+        missed => missed,
     }
-    outcome
 }
 
 // The verifier checks an exported function once, by itself, and any other again for each state of
@@ -73,19 +70,12 @@ fn decide(now_ms: u64) -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn read_request(now_ms: u64) -> u32 {
-    stage(
-        #[inline(always)]
-        |work, control| decide::read(work, control, now_ms),
-    )
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn plan_reply() -> u32 {
+extern "C" fn plan_reply(now_ms: u64) -> u32 {
     stage(
         #[inline(always)]
         |work, control| {
+            decide::read(work, control, now_ms)?;
+            barrier();
             decide::plan(work, &Kernel, control, maps::identity.get(0).ok_or(Reason::Changing)?)
         },
     )
@@ -93,17 +83,15 @@ extern "C" fn plan_reply() -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn compose_reply() -> u32 {
+extern "C" fn write_reply() -> u32 {
     stage(
         #[inline(always)]
-        |work, _| decide::compose(work, &Kernel),
+        |work, control| {
+            decide::compose(work, &Kernel)?;
+            barrier();
+            decide::answer(work, control)
+        },
     )
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn finish_reply() -> u32 {
-    stage(decide::answer)
 }
 
 #[unsafe(no_mangle)]

@@ -1,7 +1,7 @@
 //! The decision: a request and a time go in, and a reply or a reason comes out.
 //!
-//! It has four stages: [`read`], [`plan`], [`compose`] and [`answer`]. The kernel runs each as a
-//! function of its own, which the verifier checks once. Nothing here touches the packet.
+//! It has four stages: [`read`], [`plan`], [`compose`] and [`answer`]. The kernel runs them in
+//! two functions, which the verifier checks one by one. Nothing here touches the packet.
 
 mod classes;
 mod leases;
