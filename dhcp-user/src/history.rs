@@ -68,6 +68,11 @@ impl Recalled {
 }
 
 impl Event {
+    /// Its DUID, or in DHCPv4 its MAC.
+    pub fn client(&self) -> &str {
+        self.duid.as_ref().unwrap_or(&self.mac)
+    }
+
     fn new(entry: &Entry, time: String) -> Self {
         let (offer, ack) = match entry.client.duid() {
             None => (message::OFFER, message::ACK),

@@ -137,6 +137,21 @@ impl Status {
         ipv4.into_iter().chain(self.ipv6.as_deref().map(|ipv6| (Family::V6, ipv6)))
     }
 
+    /// Its part for one of them.
+    pub fn of(&self, family: Family) -> Option<&Self> {
+        self.families().find_map(|(its, status)| (its == family).then_some(status))
+    }
+
+    /// Which the part is of.
+    pub fn family(&self) -> Family {
+        self.served.first().copied().map_or(Family::V4, Family::of)
+    }
+
+    /// That of its first family, for what holds for the whole node.
+    pub fn first_report(&self) -> &Report {
+        self.families().next().map_or(&self.report, |(_, status)| &status.report)
+    }
+
     /// `leases` gives the subnet of each, the seconds that it has left, and its address.
     fn of_family(
         maps: &NodeMaps,
@@ -204,7 +219,8 @@ impl Status {
         })
     }
 
-    fn own_trouble(&self) -> Option<String> {
+    /// The same in this part alone.
+    pub fn own_trouble(&self) -> Option<String> {
         let state = self.report.state;
         let detached = self.report.interfaces.iter().find(|link| link.mode.is_none());
         let troubles = [

@@ -1,9 +1,11 @@
 //! How foreign text, bytes, tables and times are shown to people.
 
+use std::io::{self, Write};
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
 pub use dhcp_config::text::{Plain, until_nul};
+use dhcp_engine::Family;
 use dhcp_engine::history::Client;
 use serde::Serialize;
 
@@ -41,6 +43,23 @@ pub fn table<const N: usize>(
         column.set_padding((0, 2));
     }
     table.trim_fmt()
+}
+
+/// Where IPv6 is served, each family's part has a heading.
+pub fn sections<W: Write, T>(
+    out: &mut W,
+    families: impl IntoIterator<Item = (Family, T)>,
+    print: impl Fn(&mut W, Family, T) -> io::Result<()>,
+) -> io::Result<()> {
+    let families = Vec::from_iter(families);
+    let has_headings = families.iter().any(|(family, _)| *family == Family::V6);
+    for (place, (family, part)) in families.into_iter().enumerate() {
+        if has_headings {
+            writeln!(out, "{}== {family} ==", if place == 0 { "" } else { "\n" })?;
+        }
+        print(out, family, part)?;
+    }
+    Ok(())
 }
 
 /// "1 lease", or "2 leases".

@@ -14,6 +14,7 @@
 
 pub mod bytecode;
 pub mod bytecode6;
+pub mod cli;
 mod clients;
 mod comparison;
 mod crowd;

@@ -6,6 +6,7 @@ mod check;
 mod describe;
 mod detach;
 mod explain;
+mod families;
 mod flush;
 mod history;
 mod leases;

@@ -4,13 +4,14 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use dhcp_engine::Family;
 use futures_util::future::join_all;
 use reqwest::{Client, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 
 use crate::report::Report;
-use crate::status::Status;
+use crate::status::{Status, routes_of};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -68,7 +69,11 @@ impl Nodes {
         let request = self.client.get(format!("http://{address}{path}"));
         let mut response = request.send().await.map_err(broken)?;
         let status = response.status();
-        ensure!(status != StatusCode::NOT_FOUND, "it is of an older release; upgrade it");
+        let lack = match path.starts_with(routes_of(Family::V6)) {
+            true => "it serves no IPv6 address; give it one with --server-ip",
+            false => "it is of an older release; upgrade it",
+        };
+        ensure!(status != StatusCode::NOT_FOUND, lack);
         ensure!(status == StatusCode::OK, "HTTP {status}; see its log");
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(broken)? {

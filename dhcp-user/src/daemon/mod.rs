@@ -91,6 +91,7 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
         (ipv4.as_ref().map_or(1, |_| args.max_leases), ipv6.as_ref().map(|_| args.max_leases));
     let mut datapath = Datapath::open(&args.pin_path, room.0, room.1)?;
     let kernel_log = datapath.logger()?;
+    orders::share_bypass(&datapath)?;
 
     let inherit4 = ipv4.as_ref().map(|it| it.inherit(&datapath)).transpose()?;
     let inherit6 = ipv6.as_ref().map(|it| it.inherit(&datapath)).transpose()?;

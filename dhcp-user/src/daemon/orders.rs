@@ -4,9 +4,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use dhcp_datapath::Orders;
 use dhcp_datapath::clock::now_ms;
+use dhcp_datapath::{Datapath, Orders};
 use dhcp_ebpf::maps::Order;
+use dhcp_ebpf::wire::UNSET;
 use dhcp_engine::Event;
 use tokio::sync::watch;
 
@@ -38,6 +39,17 @@ pub(super) async fn tell<P: Served>(
             }
         }
     })
+}
+
+/// A family that was not served until now takes over the other's bypass, which is of the whole node.
+pub(super) fn share_bypass(datapath: &Datapath) -> Result<()> {
+    let (ipv4, Ok(ipv6)) = (datapath.node_maps()?, datapath.node_maps6()) else { return Ok(()) };
+    let (old, mut new) = match (ipv4.control()?.served[0], ipv6.control()?.layout_version) {
+        (_, 0) => (ipv4, ipv6),
+        (UNSET, _) => (ipv6, ipv4),
+        _ => return Ok(()),
+    };
+    new.orders.set(Order::Bypass, old.orders.get(Order::Bypass)?)
 }
 
 /// A serial is written last: whoever sees it, sees its order too.

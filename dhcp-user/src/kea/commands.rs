@@ -64,7 +64,7 @@ impl Api {
                 Command::Config => self.version(family, &question.peer).await.unwrap_or_default(),
                 _ => String::new(),
             };
-            (self.call(&question.peer, &request).await, version)
+            (self.call(family, &question.peer, &request).await, version)
         };
         let Ok((response, version)) = tokio::time::timeout(timeout, call).await else {
             return question.failed(Failure::Silence(timeout));
@@ -83,7 +83,7 @@ impl Api {
 
     /// A proxy may refuse this command and allow the others. The config is then judged by itself.
     async fn version(&self, family: Family, peer: &Endpoint) -> Option<String> {
-        let response = self.call(peer, &named(family, "version-get")).await.ok()?;
+        let response = self.call(family, peer, &named(family, "version-get")).await.ok()?;
         let Envelope { result, text, .. } = Envelope::open(&response.body).ok()?;
         (result == SUCCESS).then(|| text.chars().take(60).collect())
     }

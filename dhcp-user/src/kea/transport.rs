@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use dhcp_engine::Family;
 use dhcp_engine::kea::Endpoint;
 use reqwest::{Certificate, Client, Identity, StatusCode, Url, header, redirect};
 use serde_json::Value;
@@ -156,16 +157,22 @@ impl Api {
         Ok(api)
     }
 
-    pub(super) async fn call(&self, peer: &Endpoint, request: &Value) -> Result<Response> {
+    pub(super) async fn call(
+        &self,
+        family: Family,
+        peer: &Endpoint,
+        request: &Value,
+    ) -> Result<Response> {
         match peer.url().parse().map_err(anyhow::Error::msg)? {
-            Address::Http(url) => self.post(&url, request).await,
+            Address::Http(url) => self.post(family, &url, request).await,
             Address::Unix(path) => {
                 Ok(Response { body: send_unix(&path, request).await?, date: None })
             }
         }
     }
 
-    async fn post(&self, url: &Url, body: &Value) -> Result<Response> {
+    async fn post(&self, family: Family, url: &Url, body: &Value) -> Result<Response> {
+        let flag = family.kea_flag();
         let mut request = self.http.post(url.clone()).json(body);
         if let Some(user) = &self.credentials.user {
             request = request.basic_auth(user, self.password()?);
@@ -181,11 +188,13 @@ impl Api {
             }
             status @ StatusCode::FORBIDDEN => bail!(
                 "HTTP {status}; this looks like the HA hook's own listener, whose \
-                 restrict-commands refuses the command. Point --kea-api at the control agent or a \
+                 restrict-commands refuses the command. Point {flag}-api at the control agent or a \
                  control socket, not at an HA peer's url; or allow the command in your proxy"
             ),
             status => {
-                bail!("HTTP {status}; check that --kea-api is Kea's control API, and see Kea's log")
+                bail!(
+                    "HTTP {status}; check that {flag}-api is Kea's control API, and see Kea's log"
+                )
             }
         }
         let date = response

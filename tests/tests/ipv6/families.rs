@@ -6,7 +6,7 @@ use dhcp_lab::*;
 
 use crate::{LONG, figure};
 
-fn start_keas(lab: &Lab) -> [Kea; 2] {
+pub fn start_keas(lab: &Lab) -> [Kea; 2] {
     let kea6 = KeaSetup::dhcp6(Version::V2_2).start(lab, v6::site::config(LONG));
     [Kea::start(lab, site::config(LONG)), kea6]
 }

@@ -1,5 +1,6 @@
 //! DHCPv6 end to end, in the lab.
 
+mod commands;
 mod failover;
 mod families;
 mod forwarding;

@@ -4,34 +4,13 @@ use std::fs;
 use std::net::Ipv4Addr;
 use std::process::{Command, Stdio};
 
+use dhcp_lab::cli::{command, json, lines_of, trace};
 use dhcp_lab::*;
 use serde_json::{Value, json};
 
 use crate::LONG;
 
 const NASTY: &str = "\x1b[2Jevil\"\n\u{202e}\u{9b}name";
-
-/// The exit code and what a subcommand prints.
-pub fn command(node: &Node, subcommand: &str, args: &[&str]) -> (i32, String) {
-    let output = output(node.cli(subcommand).args(args));
-    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
-}
-
-pub fn json(node: &Node, subcommand: &str, args: &[&str]) -> Value {
-    serde_json::from_str(&command(node, subcommand, &[args, &["--json"]].concat()).1).unwrap()
-}
-
-fn trace(node: &Node, name: &str, args: &[&str]) -> Process {
-    let trace = node.host.spawn(name, node.cli("trace").args(args));
-    trace.wait_for_log("Tracing");
-    trace
-}
-
-/// What a trace has printed once it has ended by itself.
-fn lines_of(trace: Process) -> Vec<String> {
-    wait_until("the trace to end", || !trace.is_running());
-    trace.log().lines().skip(1).map(String::from).collect()
-}
 
 /// A site whose one client has been answered once by the kernel, and whose daemon is gone.
 fn site_without_its_daemon() -> (Site, Client, Frame) {

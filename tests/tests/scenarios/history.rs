@@ -4,7 +4,7 @@ use dhcp_lab::*;
 use serde_json::{Value, json};
 
 use crate::LONG;
-use crate::commands::{command, json};
+use dhcp_lab::cli::{command, json};
 
 #[test]
 fn history_tells_a_story_that_is_spread_over_two_nodes_in_order() {

@@ -3,8 +3,8 @@
 use dhcp_lab::*;
 use serde_json::json;
 
-use crate::commands::{command, json};
 use crate::{LONG, hold_at};
+use dhcp_lab::cli::{command, json};
 
 #[test]
 fn sync_returns_once_the_node_has_what_kea_has_or_says_why_not() {

@@ -4,7 +4,7 @@ use dhcp_lab::*;
 use serde_json::{Value, json};
 
 use crate::LONG;
-use crate::commands::{command, json};
+use dhcp_lab::cli::{command, json};
 
 #[test]
 fn status_of_all_shows_each_node_what_differs_and_who_is_silent() {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use dhcp_lab::*;
 
-use crate::commands::{command, json};
 use crate::hold_at;
+use dhcp_lab::cli::{command, json};
 
 const LEASE: u32 = 60;
 

@@ -9,6 +9,7 @@ use dhcp_ebpf::wire::code;
 use ipnet::IpNet;
 
 use super::{Client, Entry, What};
+use crate::Family;
 use crate::forward::items;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,6 +56,15 @@ impl HostName {
 }
 
 impl Selector {
+    /// `None` if it can match in both.
+    pub fn family(self) -> Option<Family> {
+        match self {
+            Self::Addresses(net) => Some(Family::of(net.addr())),
+            Self::Duid(_) => Some(Family::V6),
+            Self::Mac(_) | Self::Name(_) => None,
+        }
+    }
+
     pub fn matches_entry(self, entry: &Entry) -> bool {
         let name = if let What::Miss { name, .. } = entry.what { name } else { HostName::NONE };
         self.matches(entry.client, entry.address.map(IpNet::from), name)

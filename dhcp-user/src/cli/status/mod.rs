@@ -24,7 +24,8 @@ use crate::text;
 #[command(
     after_help = "Examples:\n  dhcp-fastpath status --all\n  dhcp-fastpath status --survive 1h\n\n\
     Exits with 3 if the daemon is down, Kea is not serving, or the kernel cannot answer; with --all, \
-    if that is so on any node, or one is silent; with --survive, if a client would lose its address."
+    if that is so on any node, or one is silent; with --survive, if a client would lose its address. \
+    Each family that is served has a section of its own, and counts for the exit code."
 )]
 pub struct Args {
     #[command(flatten)]
@@ -52,11 +53,12 @@ trait View: Serialize {
 pub fn run(args: &Args) -> Result<ExitCode> {
     loop {
         let status = Status::read(&args.pins.pin_path)?;
+        let nodes = || Nodes::new(status.first_report());
         let is_well = match args.survive {
             Some(outage) => {
-                args.show(&survive::forecast(&Nodes::new(&status.report)?, status, outage))
+                args.show(&survive::forecast(&nodes()?, status, outage, &args.pins.pin_path)?)
             }
-            None if args.all => args.show(&fleet::survey(&Nodes::new(&status.report)?, status)),
+            None if args.all => args.show(&fleet::survey(&nodes()?, status)),
             None => args.show(&status),
         }?;
         if !args.watch {

@@ -62,7 +62,8 @@ impl Status {
     pub(super) fn on_misses(&self) -> Vec<String> {
         let current = self.requests.commonest().into_iter().filter(|it| self.still_applies(it.0));
         let advise = |(reason, count): (Reason, u64)| {
-            let cure = describe::cure(reason).unwrap_or("`trace --reason` shows the requests");
+            let cure = describe::cure(self.family(), reason)
+                .unwrap_or("`trace --reason` shows the requests");
             format!("{count} missed as {}: {}. {cure}", reason.label(), reason.meaning())
         };
         current.take(3).map(advise).collect()

@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
-use dhcp_engine::{Family, KeaState};
+use dhcp_engine::KeaState;
 
 use super::View;
 use crate::report::Unanswered;
 use crate::status::{Status, Subnet};
-use crate::text::{Plain, or_dash, percent, span, table};
+use crate::text::{Plain, or_dash, percent, sections, span, table};
 
 const UNANSWERED_SHOWN: usize = 10;
 
@@ -17,25 +17,8 @@ impl View for Status {
     }
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
-        sections(out, self.families(), |out, status| status.print_own(out))
+        sections(out, self.families(), |out, _, status| status.print_own(out))
     }
-}
-
-/// Where IPv6 is served, each family's part has a heading.
-pub(super) fn sections<W: Write, T>(
-    out: &mut W,
-    families: impl IntoIterator<Item = (Family, T)>,
-    print: impl Fn(&mut W, T) -> io::Result<()>,
-) -> io::Result<()> {
-    let families = Vec::from_iter(families);
-    let has_headings = families.iter().any(|(family, _)| *family == Family::V6);
-    for (place, (family, part)) in families.into_iter().enumerate() {
-        if has_headings {
-            writeln!(out, "{}== {family} ==", if place == 0 { "" } else { "\n" })?;
-        }
-        print(out, part)?;
-    }
-    Ok(())
 }
 
 impl Status {

@@ -1,11 +1,14 @@
 //! DHCP messages in words.
 
+pub mod v6;
+
 use dhcp_ebpf::reason::Reason;
 use dhcp_ebpf::wire::code::{self, message};
 use dhcproto::v4::DhcpOption;
 use dhcproto::{Decodable, Decoder};
 
 use crate::text::{colon_hex, message_kind, until_nul};
+use dhcp_engine::Family;
 use dhcp_engine::forward::Message;
 
 pub fn kind(message: &Message) -> String {
@@ -23,8 +26,19 @@ pub fn kind(message: &Message) -> String {
 }
 
 /// What to do about many misses for a reason, if anything helps.
-pub fn cure(reason: Reason) -> Option<&'static str> {
+pub fn cure(family: Family, reason: Reason) -> Option<&'static str> {
+    let is_v6 = family == Family::V6;
     Some(match reason {
+        Reason::HostName if is_v6 => {
+            "It hits once Kea has answered this very request through this node; a Solicit never does"
+        }
+        Reason::NotWitnessed if is_v6 => {
+            "Only a repeat of the last Request, Renew or Rebind that Kea answered can hit"
+        }
+        Reason::OtherClient | Reason::SeveralLeases if is_v6 => {
+            "Look for a client whose DUID or IAID changes, as between firmware and system"
+        }
+        Reason::SyncDeadline if is_v6 => "Make kea-dhcp6's control API reachable; check --kea6-api",
         Reason::LeaseShort => "Clients hit once they have earned a hold, after a renewal or two",
         Reason::Refill => {
             "That is by design. A longer --max-hold or a larger pool makes it rarer, and so does --alone if this is the only node"
@@ -46,7 +60,6 @@ pub fn cure(reason: Reason) -> Option<&'static str> {
 
 /// An option's value: decoded if its type is known, and else as text or hex.
 pub fn value(code: u8, data: &[u8]) -> String {
-    let is_text = !data.is_empty() && data.iter().all(|byte| (b' '..=b'~').contains(byte));
     let wire = [&[code, data.len() as u8], data].concat();
     let decoded = match code {
         code::HOST_NAME => return String::from_utf8_lossy(data).into(),
@@ -67,7 +80,12 @@ pub fn value(code: u8, data: &[u8]) -> String {
                 .into(),
         )
     });
-    decoded.unwrap_or_else(|| if is_text { until_nul(data) } else { colon_hex(data) })
+    decoded.unwrap_or_else(|| text_or_hex(data))
+}
+
+fn text_or_hex(data: &[u8]) -> String {
+    let is_text = !data.is_empty() && data.iter().all(|byte| (b' '..=b'~').contains(byte));
+    if is_text { until_nul(data) } else { colon_hex(data) }
 }
 
 #[cfg(test)]

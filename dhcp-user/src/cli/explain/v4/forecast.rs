@@ -1,7 +1,7 @@
 //! What the config gives a request that misses: the kernel's reply, were there a lease to answer from.
 
 use dhcp_ebpf::decide::{Work, decide, names_digest};
-use dhcp_ebpf::maps::{ClientKey, Control};
+use dhcp_ebpf::maps::ClientKey;
 use dhcp_ebpf::reason::Reason;
 use dhcp_ebpf::wire::code;
 use dhcp_ebpf::wire::{Arrival, UNSET};
@@ -10,8 +10,8 @@ use dhcp_engine::host::{self, HostMaps};
 use dhcp_engine::leases::{KeaLease, Learnt, LeaseMap, MemoryLeases};
 use dhcp_engine::{Instant, Seconds};
 
-use super::reply::{self, Part};
-use super::{Pinned, classes_of};
+use super::{Pinned, classes_of, reply};
+use crate::cli::explain::{Part, unhindered};
 
 impl Pinned {
     /// `None` if only Kea can tell, as for a class that the kernel cannot evaluate.
@@ -22,13 +22,7 @@ impl Pinned {
         subnet: u32,
     ) -> Option<Vec<Part>> {
         let subnet = self.tables.subnets.get(&subnet)?;
-        let control = Control {
-            shadow: 0,
-            failover: 0,
-            ride_out: 1,
-            sync_deadline_ms: u64::MAX,
-            ..self.control
-        };
+        let control = unhindered(&self.control);
         let of_mac =
             self.leases.client(ClientKey { link: subnet.link, mac: request.mac()?, zero: 0 });
         let known = request.requested_address().or(of_mac);

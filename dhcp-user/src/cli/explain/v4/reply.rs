@@ -5,22 +5,13 @@ use std::net::Ipv4Addr;
 use dhcp_ebpf::decide::Work;
 use dhcp_ebpf::maps::Class;
 use dhcp_ebpf::wire::{UNSET, code};
-use serde::Serialize;
 
 use crate::cli::describe;
+use crate::cli::explain::Part;
 use crate::text::until_nul;
 use dhcp_config::options::Definitions;
 use dhcp_config::site::Tables;
 use dhcp_engine::forward::Message;
-
-/// A header field or an option of the reply.
-#[derive(Serialize)]
-pub struct Part {
-    pub name: String,
-    code: Option<u8>,
-    pub value: String,
-    pub from: String,
-}
 
 pub fn parts(reply: &Message, work: &Work, classes: &[&Class], tables: &Tables) -> Vec<Part> {
     let first = |sets: &dyn Fn(&Class) -> bool| {
@@ -93,7 +84,7 @@ pub fn parts(reply: &Message, work: &Work, classes: &[&Class], tables: &Tables) 
     let definitions = Definitions::default();
     let options = reply.options().map(|(code, data)| Part {
         name: definitions.describe(code),
-        code: Some(code),
+        code: Some(code.into()),
         value: describe::value(code, data),
         from: origin(code),
     });

@@ -1,7 +1,5 @@
 //! The requests that `explain` is about: made up for a lease, or read from a capture.
 
-use std::net::Ipv4Addr;
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -10,9 +8,10 @@ use dhcp_ebpf::wire::code::{self, message, port};
 use dhcp_ebpf::wire::*;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::{Args, Pinned};
-use crate::capture;
-use crate::cli::leases::host_name;
+use super::Pinned;
+use crate::cli::explain::{Args, vendor_class};
+use crate::cli::leases::v4::host_name;
+use dhcp_engine::address::v4;
 use dhcp_engine::forward::Message;
 use dhcp_engine::history::Selector;
 use dhcp_engine::host;
@@ -28,18 +27,14 @@ pub fn made_up(args: &Args, selector: Selector, node: &Pinned) -> Result<Vec<Vec
     let mut stranger = Lease::new_zeroed();
     match selector {
         Selector::Mac(mac) => stranger.mac = mac,
-        Selector::Name(_) => ensure!(
-            !leases.is_empty(),
-            "{} is not an address, a MAC, a file, or the host name of a lease in the map; `history` may know its MAC",
-            args.subject
-        ),
-        Selector::Duid(_) => {}
+        Selector::Name(_) | Selector::Duid(_) if leases.is_empty() => return Ok(Vec::new()),
+        Selector::Name(_) | Selector::Duid(_) => {}
         Selector::Addresses(net) => {
             ensure!(
                 net.prefix_len() == 32,
                 "explain takes one address; `status` and `leases` show a whole subnet"
             );
-            stranger.address = dhcp_engine::address::v4(net.addr());
+            stranger.address = v4(net.addr());
         }
     }
     if leases.is_empty() {
@@ -56,15 +51,13 @@ fn request_of(lease: &Lease, args: &Args, node: &Pinned) -> Vec<u8> {
         request.push(code::PARAMETER_LIST, &ASKED_BY_FIRMWARE);
         request.push(code::MAX_MESSAGE_SIZE, &1472_u16.to_be_bytes());
         if let Some(arch) = args.arch {
-            // IANA's architectures 15 to 20 boot over HTTP.
-            let vendor = if (15..=20).contains(&arch) { "HTTPClient" } else { "PXEClient" };
-            request.push(60, format!("{vendor}:Arch:{arch:05}:UNDI:003016").as_bytes());
+            request.push(60, vendor_class(arch).as_bytes());
             request.push(93, &arch.to_be_bytes());
         }
         args.user_class.iter().for_each(|class| request.push(77, class.as_bytes()));
     } else {
         request.header.ciaddr = lease.address;
-        request.header.giaddr = args.relay.map_or(UNSET, |relay| relay.octets());
+        request.header.giaddr = args.relay.map_or(UNSET, v4);
         request.push(code::MESSAGE_TYPE, &[message::REQUEST]);
         request.push(code::PARAMETER_LIST, &ASKED_BY_A_HOST);
         if !lease.client_id().is_empty() {
@@ -95,8 +88,8 @@ fn request_of(lease: &Lease, args: &Args, node: &Pinned) -> Vec<u8> {
 }
 
 /// The requests of a capture, as they would reach this node.
-pub fn captured(args: &Args, path: &Path, node: &Pinned) -> Result<Vec<Vec<u8>>> {
-    let requests = capture::read(path)?.into_iter().filter_map(|mut frame| {
+pub fn captured(args: &Args, frames: &[Vec<u8>], node: &Pinned) -> Vec<Vec<u8>> {
+    let requests = frames.iter().cloned().filter_map(|mut frame| {
         let Layers { ip_at, udp_at, .. } = layers(&frame[..])?;
         let destination = frame.get_mut(ip_at + 16..)?.first_chunk_mut()?;
         let was_broadcast = *destination == BROADCAST;
@@ -115,9 +108,7 @@ pub fn captured(args: &Args, path: &Path, node: &Pinned) -> Result<Vec<Vec<u8>>>
         }
         Some(frame)
     });
-    let requests: Vec<_> = requests.collect();
-    ensure!(!requests.is_empty(), "{} has no DHCP request", path.display());
-    Ok(requests)
+    requests.collect()
 }
 
 /// `--relay`, or else an address on the link of `address`, of the MAC's lease, or of any subnet.
@@ -127,7 +118,7 @@ fn relay_for(mac: Mac, address: Ipv4, args: &Args, node: &Pinned) -> Ipv4 {
         host::subnet_of(&node.tables, address)
             .or_else(of_lease)
             .or(node.tables.subnets.values().next().map(Arc::as_ref))
-            .map(|subnet| Ipv4Addr::from(subnet.first_host()))
+            .map(|subnet| subnet.first_host())
     };
-    args.relay.or_else(guess).map_or(UNSET, |relay| relay.octets())
+    args.relay.map(v4).or_else(guess).unwrap_or(UNSET)
 }
