@@ -12,10 +12,11 @@ use dhcp_engine::siblings::{Listed, MAX_SIBLINGS};
 use dhcp_engine::{Event, Family};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
-use tracing::{info, warn};
+use tracing::info;
 
 use super::Args;
 use super::family::Served;
+use super::hosts::{Located, follow_hosts};
 use super::mailbox::Mailbox;
 use crate::kea::Address;
 use crate::kubernetes::{self, orders::FleetOrders, peers::Search, resources::Watched};
@@ -23,16 +24,8 @@ use crate::manifests;
 use dhcp_config::resources::{Finding, FindingKind, Resources};
 
 const ROUTES_EVERY: Duration = Duration::from_secs(2);
-const RESOLVE_EVERY: Duration = Duration::from_secs(10);
 /// How long a start waits for the resources, so that a ready node serves its subnets.
 const FIRST_LIST: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Located {
-    addresses: Vec<IpAddr>,
-    /// Kubernetes reports one of them ready, as of now.
-    reported_ready: bool,
-}
 
 pub struct Inputs {
     /// `None` if Kea's running config alone serves. The value is `None` until it is known.
@@ -255,46 +248,4 @@ where
         }
     });
     receiver
-}
-
-/// Resolves `--kea`, and goes on doing so. A name that stops resolving keeps its addresses.
-async fn follow_hosts(family: Family, hosts: Vec<String>) -> watch::Receiver<Located> {
-    let mut known = vec![None; hosts.len()];
-    let (sender, receiver) = watch::channel(resolve(family, &hosts, &mut known).await);
-    tokio::spawn(async move {
-        loop {
-            tokio::time::sleep(RESOLVE_EVERY).await;
-            let peers = resolve(family, &hosts, &mut known).await;
-            sender.send_if_modified(|before| std::mem::replace(before, peers) != *before);
-        }
-    });
-    receiver
-}
-
-async fn resolve(family: Family, hosts: &[String], known: &mut [Option<Vec<IpAddr>>]) -> Located {
-    let flag = family.kea_flag();
-    for (host, known) in hosts.iter().zip(known.iter_mut()) {
-        match tokio::net::lookup_host((host.trim_matches(['[', ']']), 0)).await {
-            Ok(found) => {
-                let mut found: Vec<_> =
-                    found.map(|it| it.ip()).filter(|&it| Family::of(it) == family).collect();
-                found.sort_unstable();
-                if found.is_empty() && known.as_ref() != Some(&found) {
-                    warn!(
-                        "{flag} {host} has no {family} address. Give the one that Kea serves DHCP on"
-                    );
-                }
-                *known = Some(found);
-            }
-            Err(error) if known.is_none() => {
-                warn!("{flag} {host}: {error}. Give an address or a host name, without a port");
-                *known = Some(Vec::new());
-            }
-            Err(_) => {}
-        }
-    }
-    // In the order given, which pairs them with `--kea-api`.
-    let mut seen = std::collections::BTreeSet::new();
-    let addresses = known.iter().flatten().flatten().copied().filter(|&it| seen.insert(it));
-    Located { addresses: addresses.collect(), reported_ready: false }
 }

@@ -18,6 +18,7 @@ mod audit;
 mod driver;
 mod family;
 mod feeds;
+mod hosts;
 mod http;
 mod inputs;
 mod interfaces;
@@ -30,6 +31,7 @@ mod queries;
 mod reporter;
 mod service;
 mod services;
+mod values;
 mod worker;
 
 use std::sync::Arc;
@@ -46,9 +48,9 @@ use tracing::{info, warn};
 use tracing_appender::non_blocking::ErrorCounter;
 use zerocopy::FromZeros;
 
-pub(crate) use args::AddressParser;
 pub use args::Args;
 pub use logging::Logging;
+pub(crate) use values::AddressParser;
 
 use family::{Ipv4, Ipv6};
 use inputs::Inputs;
