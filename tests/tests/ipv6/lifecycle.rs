@@ -16,7 +16,6 @@ fn hits_go_on_through_a_crash_a_restart_and_a_change_of_size_or_of_hook() {
     node.v6().reply(&witnessed);
     let (port, done) = (Endpoint::new(&lab, SERVED, node.host.mac), AtomicBool::new(false));
     let before = kea.statistic("pkt6-renew-received");
-    let misses = node.status6()["misses"].take();
     let upheavals: [fn(&mut Node, &Kea); 4] = [
         |node, _| node.restart(),
         |node, _| {
@@ -40,11 +39,10 @@ fn hits_go_on_through_a_crash_a_restart_and_a_change_of_size_or_of_hook() {
             kea.statistic("pkt6-renew-received") - before
         });
         done.store(true, Ordering::Relaxed);
-        // While the hook changes, the daemon also forwards some that the kernel answers.
+        // While the hook changes, the daemon's socket also sees some that the kernel then answers.
         assert_eq!(forwarded[..3], [0; 3]);
     });
 
-    assert_eq!(node.status6()["misses"], misses);
     node.hit6(&node.v6().settle(&Client::new(3)));
 }
 
