@@ -28,6 +28,8 @@ fn main() -> ExitCode {
         // The BPF target has no prebuilt `core`, and building it is unstable.
         .env("RUSTC_BOOTSTRAP", "1")
         .env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"))
+        // An incremental build is optimised differently, and takes more stack than Linux 6.1 allows.
+        .env("CARGO_INCREMENTAL", "0")
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .output()
         .expect("cargo runs");

@@ -3,7 +3,7 @@
 use super::{Kind, Work};
 use crate::maps::{Control, Echoes, Terms};
 use crate::reason::{Outcome, Reason, require};
-use crate::verifier::{chunk, copy};
+use crate::verifier::{barrier, chunk, copy};
 use crate::wire::{
     BOOT_REPLY, COOKIE, Destination, HEADER_LEN, IP_LEN, MAX_OPTIONS_LEN, Request, UDP_LEN, UNSET,
     code,
@@ -102,6 +102,8 @@ fn finish(work: &mut Work) {
         Kind::INFORM => (0, UNSET, UNSET),
         _ => (asked.hops, asked.giaddr, work.state.address),
     };
+    // Or LLVM keeps those fields for the checksum, on a stack that Linux 6.1 finds too large.
+    barrier();
     let to = Destination::of(frame, arrival, header);
     work.reply.finish(frame, arrival, to);
 }
