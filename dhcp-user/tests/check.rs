@@ -17,7 +17,7 @@ fn check(args: &[&str], stdin: Stdio) -> (Option<i32>, String) {
 fn a_file_a_folder_and_standard_input_give_the_same_result() {
     let file = check(&[SITE], Stdio::null());
     assert!(file.0 == Some(0) && file.1.contains("net-17"), "{file:?}");
-    assert_eq!(check(&[SITE.trim_end_matches("examples/site.yaml"), SITE], Stdio::null()), file);
+    assert_eq!(check(&[SITE.trim_end_matches("site.yaml"), SITE], Stdio::null()), file);
     assert_eq!(check(&["-"], File::open(SITE).unwrap().into()), file);
 }
 
