@@ -1,7 +1,7 @@
 //! The core scenarios, which every version of Kea and of Linux must pass. None waits for a lease
 //! to age, so they hold in a slow guest too.
 
-use std::net::SocketAddrV4;
+use std::{net::SocketAddrV4, time::Duration};
 
 use serde_json::json;
 
@@ -107,6 +107,17 @@ fn a_sync_imports_leases_and_evicts_those_that_ended(node: &impl Daemon, kea: &K
     wait_until("Kea to end the lease", || kea.lease_of(released.ciaddr).is_none());
     kea.command("lease4-del", json!({"ip-address": deleted.ciaddr}));
     // From 2.6 on Kea still lists a released lease, which must not come back.
-    node.wait_for_sync();
+    freeze_after_a_sync(node, &kept);
     assert_eq!(hits(), [false, false, true]);
+}
+
+/// Stops the daemon at a moment when `hit` hits. The watch may notice a deletion only after the
+/// sync, and if the next one is slow, the kernel answers nobody until it ends.
+fn freeze_after_a_sync(node: &impl Daemon, hit: &Request) {
+    wait_until("the kernel to answer after a sync", || {
+        node.thaw();
+        node.wait_for_sync();
+        node.freeze();
+        node.try_ask(hit, Duration::from_secs(3)).is_some()
+    });
 }

@@ -13,8 +13,8 @@ use super::{BOOT_PATIENCE, Switch, initramfs, wait_on};
 use crate::{Lab, Mac, Process, tools};
 
 /// In the order of loading, as are the drivers'. A kernel may have some built in.
-const MODULES: &str =
-    "tls bonding llc stp garp mrp 8021q bridge sch_ingress cls_bpf cls_u32 act_gact";
+const MODULES: &str = "tls bonding llc stp garp mrp 8021q bridge sch_ingress cls_bpf cls_u32 act_gact \
+                       crc32c_generic libcrc32c nfnetlink nf_tables";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Nic {

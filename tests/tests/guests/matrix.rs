@@ -1,5 +1,7 @@
 //! The core scenarios on older kernels, whose verifiers refuse programs that newer ones accept.
 
+use std::net::SocketAddrV4;
+
 use dhcp_lab::{
     guest::{GuestNode, Nic},
     matrix::{FLAGS, LIFETIME, core_scenarios},
@@ -35,4 +37,18 @@ fn passes_on(version: &str, mode: &str) {
     assert_eq!(node.mode(), mode);
 
     core_scenarios(&node, &kea);
+    nftables_ends_a_miss(&node);
+}
+
+/// Nothing listens on port 4011, so without the daemon's table the node would send an ICMP error.
+fn nftables_ends_a_miss(node: &GuestNode) {
+    let source = SocketAddrV4::new([198, 18, 13, 5].into(), 4011);
+    let lookup = Client::new(9).with(93, [0, 7]).renew(*source.ip());
+    let refused = || node.machine.run("awk '/^Udp: [0-9]/ { print $3 }' /proc/net/snmp");
+    let before = refused();
+
+    node.ack(&Request { source, port: 4011, ..lookup });
+
+    assert!(!node.machine.console.log().contains("cannot add the nftables table"));
+    assert_eq!(refused(), before, "UDP's NoPorts");
 }
