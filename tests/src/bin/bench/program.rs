@@ -148,9 +148,15 @@ impl Requests {
         };
         let random = || (0..RUNS_A_ROUND).map(|_| renewal(fastrand::u32(..leases)));
         let changing: Vec<_> = random().collect();
+        // A lease has room for one memo, but each of a client's lookups gets its own. So none may recur.
+        let new_lookup = |_| firmware(2).with(IDLE_OPTION, fastrand::u32(..).to_be_bytes());
+        let [same_lookups, _] = of_one_client(firmware(2));
         Self {
             hot: of_one_client(renewal(0)),
-            pxe: of_one_client(firmware(2)),
+            pxe: [
+                same_lookups,
+                (0..RUNS_A_ROUND).map(new_lookup).map(|it| it.arriving()).collect(),
+            ],
             random: [
                 random().map(repeated).collect(),
                 changing.iter().zip(1..).map(|(it, turn)| variant(it.clone(), turn)).collect(),
