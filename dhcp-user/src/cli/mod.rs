@@ -91,6 +91,7 @@ struct Pins {
 }
 
 pub fn main() -> ExitCode {
+    crate::kubernetes::tidy_no_proxy();
     let (cli, mut warnings) = (Cli::try_parse(), variables::misspelt(&Cli::command()));
     // The daemon has a log for them. A wrong command line may be their doing.
     if !matches!(cli, Ok(Cli { command: Command::Run { .. } })) {

@@ -16,6 +16,8 @@ use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use kube::Client;
 
+pub use proxy::tidy_no_proxy;
+
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "kubernetes-flags")]
 #[command(next_help_heading = "Kubernetes")]

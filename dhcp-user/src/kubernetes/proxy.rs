@@ -12,6 +12,19 @@ use kube::config::{InferConfigError, KubeconfigError};
 const BAD_URL: &str = "the proxy's URL cannot be used; set HTTPS_PROXY, or the kubeconfig's \
     proxy-url, to http://, https:// or socks5:// and HOST:PORT";
 
+/// kube reads `NO_PROXY` by itself, and fails on an empty entry or on a `*` among others. Both are
+/// common, and kubectl takes them. Call this before there is a second thread.
+#[allow(unsafe_code)]
+pub fn tidy_no_proxy() {
+    for name in ["NO_PROXY", "no_proxy"] {
+        let Ok(list) = std::env::var(name) else { continue };
+        let entries = Vec::from_iter(list.split(',').map(str::trim).filter(|it| !it.is_empty()));
+        let tidy = if entries.contains(&"*") { "*".into() } else { entries.join(",") };
+        // SAFETY: no other thread reads the environment yet.
+        unsafe { std::env::set_var(name, tidy) };
+    }
+}
+
 pub fn choose(config: &Config) -> Result<Option<Uri>> {
     let Some(proxy) = &config.proxy_url else { return Ok(None) };
     if is_from_environment(proxy) && !is_remote_https(&config.cluster_url) {
@@ -28,10 +41,9 @@ pub fn choose(config: &Config) -> Result<Option<Uri>> {
 pub fn fault_in(error: &InferConfigError) -> Option<&'static str> {
     match error.source()?.downcast_ref()? {
         KubeconfigError::ParseProxyUrl(_) => Some(BAD_URL),
-        KubeconfigError::ParseNoProxy(_) => Some(
-            "NO_PROXY cannot be read; give names, addresses and prefixes, with one comma between \
-             two and none at the ends",
-        ),
+        KubeconfigError::ParseNoProxy(_) => {
+            Some("NO_PROXY cannot be read; give names, addresses and prefixes, with commas between")
+        }
         _ => None,
     }
 }

@@ -93,9 +93,10 @@ fn https_proxy_carries_only_what_goes_to_the_api_server_unless_that_is_exempt() 
         proxy.take_requests()
     };
 
-    let exempt = [("HTTPS_PROXY", &*url), ("NO_PROXY", "localhost,198.18.19.0/24")];
+    let exempt = [("HTTPS_PROXY", &*url), ("NO_PROXY", "localhost,, 198.18.19.0/24,")];
     assert_eq!(serve(1, &remote, &exempt), [""; 0]);
     assert_eq!(serve(2, &local, &[("HTTPS_PROXY", &url)]), [""; 0]);
+    assert_eq!(serve(5, &remote, &[("HTTPS_PROXY", &url), ("no_proxy", "localhost,*")]), [""; 0]);
 
     let connect = format!("CONNECT {}:{PORT} ", cluster.host.address);
     let requests = serve(3, &remote, &[("HTTPS_PROXY", &url), ("NO_PROXY", ".example.com")]);
@@ -120,7 +121,7 @@ fn a_proxy_setting_that_cannot_be_used_is_named_without_its_password() {
     for (proxy, exempt, named) in [
         ("ftp://user:secret@127.0.0.1:3128", "", "set HTTPS_PROXY"),
         ("http://user:secret word@127.0.0.1:3128", "", "set HTTPS_PROXY"),
-        ("http://user:secret@127.0.0.1:3128", "localhost,", "NO_PROXY cannot be read"),
+        ("http://user:secret@127.0.0.1:3128", "one two", "NO_PROXY cannot be read"),
     ] {
         let settings = [("HTTPS_PROXY", proxy), ("NO_PROXY", exempt)];
         let daemon = node.host.spawn("daemon", &mut daemon(&node, &kubeconfig, &settings));
