@@ -66,7 +66,11 @@ fn ours_outlives_the_daemon_and_is_replaced_without_a_gap(rig: &Rig) {
 }
 
 fn detach_removes_only_ours(rig: &Rig, others: &[u32]) {
-    rig.run("dhcp-fastpath detach");
+    rig.run(
+        "tc filter add dev eth0 ingress prio 2 u32 match u32 0 0 action pass
+        dhcp-fastpath detach
+        tc filter del dev eth0 ingress prio 2",
+    );
     assert_eq!(Vec::from_iter(filters(rig).iter().map(handle)), others);
 }
 

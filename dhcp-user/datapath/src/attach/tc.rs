@@ -4,14 +4,15 @@
 //! From Linux 6.6 on the list is TCX, and the pin is a link. Before that it is the filters of a
 //! clsact qdisc. A filter outlives the daemon by itself, and the pin only notes where there is one.
 
-use std::fs;
-use std::io::{self, ErrorKind};
+use std::panic::resume_unwind;
 use std::path::Path;
+use std::{fs, io, thread};
 
 use anyhow::{Context, Result, anyhow};
 use aya::programs::links::{FdLink, Link, PinnedLink};
-use aya::programs::tc::{self, NlOptions, SchedClassifierLink, TcAttachOptions, TcError};
+use aya::programs::tc::{self, NlOptions, SchedClassifierLink, TcAttachOptions};
 use aya::programs::{LinkOrder, SchedClassifier, TcAttachType::Ingress};
+use tokio::runtime;
 
 use super::{TC_SUFFIX, release};
 use crate::Datapath;
@@ -103,13 +104,10 @@ fn attach_filter(
     pin: &Path,
     staging: &Path,
 ) -> Result<()> {
-    let link = |it: &Filter| {
-        SchedClassifierLink::attached(interface, Ingress, it.priority, it.handle.into(), None)
-    };
     program.pin(staging)?;
     fs::rename(staging, pin)?;
     let id = match filters.first().filter(|first| is_ours(first)) {
-        Some(ours) => program.attach_to_link(link(ours)?)?,
+        Some(ours) => program.attach_to_link(link_of(interface, ours)?)?,
         None => {
             // It fails if there is one already. Any other cause shows in the next step.
             let _ = tc::qdisc_add_clsact(interface);
@@ -128,7 +126,7 @@ fn attach_filter(
     // Dropping it would remove the filter.
     std::mem::forget(program.take_link(id)?);
     for earlier in filters.iter().skip(1).filter(|it| is_ours(it)) {
-        link(earlier)?.detach()?;
+        link_of(interface, earlier)?.detach()?;
     }
     Ok(())
 }
@@ -137,17 +135,33 @@ fn is_ours(filter: &Filter) -> bool {
     filter.name == TC_PROGRAM_NAME
 }
 
+fn link_of(interface: &str, filter: &Filter) -> io::Result<SchedClassifierLink> {
+    SchedClassifierLink::attached(interface, Ingress, filter.priority, filter.handle.into(), None)
+}
+
 pub(super) fn detach(pin: &Path, interface: &str) -> Result<()> {
-    let is_gone = |error: &io::Error| {
-        error.kind() == ErrorKind::NotFound || error.raw_os_error() == Some(libc::ENODEV)
-    };
     if SchedClassifier::from_pin(pin).is_ok() {
-        match tc::qdisc_detach_program(interface, Ingress, TC_PROGRAM_NAME) {
-            Err(TcError::IoError(error)) if is_gone(&error) => {}
-            done => done.with_context(|| format!("cannot remove the tc filter of {interface}"))?,
-        }
+        remove_filters(interface)
+            .with_context(|| format!("cannot remove the tc filter of {interface}"))?;
     }
     release(pin)
+}
+
+/// aya's own search takes every filter for a `bpf` one, and fails on those of other kinds.
+fn remove_filters(name: &str) -> Result<()> {
+    let remove = || async {
+        let netlink = Netlink::connect()?;
+        let all = netlink.interfaces().await?;
+        let Some(interface) = all.iter().find(|it| it.name == name) else { return Ok(()) };
+        for ours in netlink.ingress_filters(interface).await?.iter().filter(|it| is_ours(it)) {
+            link_of(name, ours)?.detach()?;
+        }
+        Ok(())
+    };
+    // On a thread of its own, as some callers are within a runtime and others have none.
+    let run = || runtime::Builder::new_current_thread().enable_io().build()?.block_on(remove());
+    thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, run).map(|it| it.join()))?
+        .unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// The programs' ids, in order. aya's query opens each program, which takes CAP_SYS_ADMIN.
