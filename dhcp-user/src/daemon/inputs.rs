@@ -140,28 +140,29 @@ impl Inputs {
         }
     }
 
-    /// Tells the engine the inputs, and goes on doing so.
-    pub fn tell<P: Served>(
+    /// Tells the engine the inputs as they are now, as no request may come before them. The future
+    /// that it gives goes on doing so.
+    pub async fn tell<P: Served>(
         &self,
-        mailbox: Mailbox<P>,
-        apis: Vec<Address>,
-    ) -> impl Future<Output = Result<()>> + use<P> {
-        let (resources, located) = (self.resources.clone(), self.peers.clone());
-        async move { Self::follow(resources, located, &mailbox, &apis).await }
-    }
-
-    async fn follow<P: Served>(
-        mut resources: Option<watch::Receiver<Option<Arc<Resources>>>>,
-        mut located: watch::Receiver<Located>,
         mailbox: &Mailbox<P>,
         apis: &[Address],
-    ) -> Result<()> {
+    ) -> Result<impl Future<Output = Result<()>> + use<P>> {
+        let (mut resources, mut located) = (self.resources.clone(), self.peers.clone());
         if let Some(resources) = &mut resources {
             mailbox.tell(coverage(resources)).await?;
         }
-        let mut told = peers(&mut located, apis);
+        let told = peers(&mut located, apis);
         mailbox.tell(Event::Peers(told.clone())).await?;
+        let (mailbox, apis) = (mailbox.clone(), apis.to_vec());
+        Ok(async move { Self::follow(resources, (located, told), &mailbox, &apis).await })
+    }
 
+    async fn follow<P: Served>(
+        resources: Option<watch::Receiver<Option<Arc<Resources>>>>,
+        (mut located, mut told): (watch::Receiver<Located>, Peers),
+        mailbox: &Mailbox<P>,
+        apis: &[Address],
+    ) -> Result<()> {
         let follow_resources = async move {
             let Some(mut resources) = resources else { return std::future::pending().await };
             while resources.changed().await.is_ok() {

@@ -121,6 +121,7 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
 
     // Before any timeout runs, as it can block this thread for long on a busy node.
     let keeper = Keeper::attach(args, names, netlink, datapath, &services, observer).await?;
+    services.locate_kea(args, &mut tasks).await?;
     let helpers = async {
         tokio::select! {
             (result, ..) = select_all(tasks.helpers) => result,

@@ -71,6 +71,15 @@ pub(super) struct Tasks {
     pub helpers: Vec<Task>,
 }
 
+impl<P: Served> Service<P> {
+    /// The engine begins to probe and to sync.
+    pub async fn locate_kea(&self, args: &Args, tasks: &mut Tasks) -> Result<()> {
+        let follow = self.reporter.inputs.tell(&self.mailbox, args.kea_api(P::FAMILY)).await?;
+        tasks.helpers.push(Box::pin(follow));
+        Ok(())
+    }
+}
+
 impl<P: Served> Prepared<P> {
     /// `None` if no address of the family is served.
     pub fn new(args: &Args, inputs: Inputs) -> Result<Option<Self>> {
@@ -153,7 +162,6 @@ impl<P: Served> Prepared<P> {
         tokio::spawn(find_orphans(P::lease_maps(datapath)?, syncs.clone(), mailbox.clone()));
 
         let queries = Arc::new(Queries::new(mailbox.clone(), maps()?));
-        let follow_inputs = inputs.tell(mailbox.clone(), args.kea_api(P::FAMILY).into());
         let follow_siblings = feeds::follow(inputs.siblings.clone(), mailbox.clone());
         let shares_link = policy.on_link && policy.relay_port.is_some();
         let reporter = Arc::new(Reporter {
@@ -173,7 +181,6 @@ impl<P: Served> Prepared<P> {
         let helpers = async move {
             tokio::select! {
                 result = worker => result,
-                result = follow_inputs => result,
                 result = follow_siblings => result,
                 result = follow_orders => result,
                 result = hits => result,

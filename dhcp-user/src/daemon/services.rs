@@ -6,9 +6,10 @@ use anyhow::Result;
 use dhcp_ebpf::maps::{Interface, MAX_INTERFACES, OnLinkKey};
 use dhcp_engine::{Event, Family};
 
+use super::Args;
 use super::driver::Listener;
 use super::family::{Ipv4, Ipv6};
-use super::service::Service;
+use super::service::{Service, Tasks};
 
 const COMPARE_EVERY: Duration = Duration::from_millis(250);
 
@@ -30,6 +31,11 @@ macro_rules! for_each {
 }
 
 impl Services {
+    pub async fn locate_kea(&self, args: &Args, tasks: &mut Tasks) -> Result<()> {
+        for_each!(self, |it| it.locate_kea(args, tasks).await?);
+        Ok(())
+    }
+
     pub async fn drain(&self) -> Result<()> {
         for_each!(self, |it| it.mailbox.tell(Event::Drain).await?);
         Ok(())

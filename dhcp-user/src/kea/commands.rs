@@ -182,12 +182,14 @@ impl StoredLease {
         };
         // 1 is declined, and 4 registered by its client (RFC 9686). The others are free addresses.
         let (is_taken, lifetime) = (matches!(self.state, 0 | 1 | 4), Seconds(self.valid_lft));
+        // Such a DHCPv6 lease has a DUID of zeros, or one that it cannot be renewed by.
+        let is_nobodys = self.iaid.is_some() && matches!(self.state, 1 | 4);
         Ok(KeaLease {
             address: self.ip_address,
             subnet: self.subnet_id,
-            mac: bytes(&self.hw_address)?.try_into().ok(),
-            client_id: bytes(&self.client_id)?,
-            ia: self.iaid.map(|id| Ia {
+            mac: bytes(&self.hw_address)?.try_into().ok().filter(|_| !is_nobodys),
+            client_id: if is_nobodys { Vec::new() } else { bytes(&self.client_id)? },
+            ia: self.iaid.filter(|_| !is_nobodys).map(|id| Ia {
                 id: id.to_be_bytes(),
                 prefix_len: if self.kind == "IA_PD" { self.prefix_len } else { 0 },
             }),

@@ -168,8 +168,6 @@ impl<P: Protocol> Engine<P> {
                 let (forwarder, context) = self.forwarding(now);
                 if P::reply(forwarder, from, payload, context) {
                     self.probes.heard_dhcp(now);
-                } else if let Some(api) = self.forwarder.api_of(from) {
-                    self.probes.heard_aside(api, now);
                 }
             }
             Event::Timer => {

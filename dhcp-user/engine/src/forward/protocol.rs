@@ -45,7 +45,7 @@ pub trait Protocol: Store {
         payload: &[u8],
         cx: Context<'_, Self>,
     ) -> bool;
-    /// Asks for options, which changes nothing in Kea. It does so `as_client` or as the node.
+    /// Sends what a Kea that serves always answers, and what changes nothing there. It does so `as_client` or as the node.
     fn inform(
         forwarder: &mut Forwarder<Self>,
         as_client: bool,

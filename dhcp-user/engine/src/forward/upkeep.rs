@@ -6,10 +6,9 @@ use std::time::Duration;
 use dhcp_ebpf::maps::Control;
 use tracing::warn;
 
-use super::{Arrived, Context, Dropped, Errand, Forwarder, Protocol, Targets, pending};
+use super::{Arrived, Context, Dropped, Errand, Forwarder, Protocol, pending};
 use crate::config::View;
 use crate::history::{Asking, History};
-use crate::kea::Endpoint;
 use crate::siblings::Line;
 use crate::{Action, Instant, outlook};
 
@@ -84,18 +83,13 @@ impl<P: Protocol> Forwarder<P> {
         }
     }
 
-    /// Sends a request for options, which shows whether Kea answers DHCP.
+    /// Sends a request that shows whether Kea answers DHCP.
     ///
     /// A class may keep Kea silent in one subnet, or towards strangers. So after some have `failed`
     /// it tries another subnet each time, and every other time as a client there.
     pub fn probe(&mut self, failed: u32, cx: &mut Context<'_, P>) {
         self.probed += usize::from(failed > 0 && failed.is_multiple_of(2));
         P::inform(self, failed % 2 == 1, Errand::Probe, cx);
-    }
-
-    /// The control API of the peer at this address.
-    pub fn api_of(&self, peer: IpAddr) -> Option<&Endpoint> {
-        self.routes.chosen(Targets::ALL).find(|route| route.peer == peer)?.api.as_ref()
     }
 
     /// Forgets old requests.

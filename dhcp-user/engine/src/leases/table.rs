@@ -144,7 +144,7 @@ impl<S: Store> Leases<S> {
         entry
     }
 
-    pub(super) fn is_mapped(&self, address: IpAddr) -> bool {
+    pub(crate) fn is_mapped(&self, address: IpAddr) -> bool {
         self.record(address).is_some_and(|record| record.is(Marks::MAPPED))
     }
 

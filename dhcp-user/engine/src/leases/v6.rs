@@ -9,8 +9,10 @@ use dhcp_ebpf::v6::maps::{Answer, Duid, Identity, Lease, MAX_ANSWERS};
 use zerocopy::FromZeros;
 
 use super::answers::Answers;
+use super::record::Marks;
 use super::{Ia, KeaLease, Leases, Orphan, Store, Stored};
 use crate::address::{Family, v6};
+use crate::config::View;
 use crate::siblings::Holder;
 use crate::v6::maps::LeaseMap;
 use crate::{Instant, Seconds};
@@ -149,8 +151,16 @@ impl<M: LeaseMap> Store for V6<M> {
             Standing::WitnessedOnly => learnt.witnessed != 0,
             Standing::Refused => false,
         };
-        let answerable =
-            served && lease.assigned && lease.expires > now && !record.differs() && is_certain;
+        // Kea answers an IA with every lease that it has on the link.
+        let link_at = |at| site.tables.subnets.get(&site.subnet_id_at(at)?).map(|it| it.link);
+        let link = link_at(lease.address);
+        let is_only = leases.others_of(lease.address).all(|other| link_at(other) != link);
+        let answerable = served
+            && lease.assigned
+            && lease.expires > now
+            && !record.differs()
+            && is_certain
+            && is_only;
         let entry = lease.entry6(learnt);
         match entry.filter(|_| answerable) {
             Some(entry) => leases.write_entry(current, entry),
@@ -163,9 +173,12 @@ impl<M: LeaseMap> Store for V6<M> {
         };
     }
 
+    /// If the other lease is on another link, the next answer or sync brings this one back.
     fn review_entry(leases: &mut Leases<Self>, address: IpAddr) {
-        if let Some(current) = leases.store.get(address) {
-            leases.write_entry(Some(current), current);
+        match leases.store.get(address) {
+            Some(_) if leases.others_of(address).next().is_some() => leases.remove_entry(address),
+            Some(current) => leases.store.map.set_client(current.ia_key(), Some(current.address)),
+            None => {}
         }
     }
 
@@ -202,14 +215,17 @@ impl<M: LeaseMap> Store for V6<M> {
 }
 
 impl<M: LeaseMap> Leases<V6<M>> {
+    /// The other leases of the same IA. The record of one that has ended stays until a sync.
+    fn others_of(&self, address: IpAddr) -> impl Iterator<Item = IpAddr> {
+        let held =
+            self.record(address).into_iter().flat_map(|record| self.held_by(record.holder()));
+        held.filter(move |(at, it)| *at != address && !it.is(Marks::EVICTED)).map(|it| it.0)
+    }
+
     /// Keeps what the kernel has noted in `current`.
     fn write_entry(&mut self, current: Option<Lease>, mut entry: Lease) {
         let address = entry.address.into();
         let Some(&record) = self.records.get(address) else { return };
-        // Kea answers an IA with every lease that it has on the link.
-        if self.held_by(record.holder()).any(|it| it.0 != address) {
-            return self.remove_entry(address);
-        }
         let (answered_at, by_kernel) =
             current.map_or((0, 0), |it| (it.answered_at, it.granted_until));
         entry.answered_at = answered_at;
@@ -222,7 +238,9 @@ impl<M: LeaseMap> Leases<V6<M>> {
             return;
         }
         if self.store.map.put(&entry) {
-            self.store.map.set_client(entry.ia_key(), Some(entry.address));
+            // A request that names no address could mean any of them.
+            let is_only = self.others_of(address).next().is_none();
+            self.store.map.set_client(entry.ia_key(), is_only.then_some(entry.address));
         } else {
             self.overflow += 1;
             self.remove_entry(address);

@@ -34,8 +34,6 @@ pub struct Probes {
     /// The peers of this round, and their answers so far.
     asked: Vec<(Endpoint, Option<Result<PeerStatus, Failure>>)>,
     dhcp: DhcpProbes,
-    /// The peer whose DHCP answer was last put aside because it did not serve, and when.
-    idle_answer: Option<(Endpoint, Instant)>,
     /// The end of the first of the rounds in which no peer has said that it serves.
     none_serves_since: Option<Instant>,
     /// Kubernetes or a standby says that a peer serves.
@@ -78,13 +76,6 @@ impl Probes {
         self.dhcp.heard(now);
         // An outage ends at once, and so does the doubt of a start.
         self.should_not_wait |= !matches!(self.state(), KeaState::Normal | KeaState::ApiDown);
-    }
-
-    /// kea-dhcp6 answers probes as a standby too. That counts only if it proves to have taken over.
-    pub fn heard_aside(&mut self, peer: &Endpoint, now: Instant) {
-        if self.is_idle(peer) {
-            self.idle_answer = Some((peer.clone(), now));
-        }
     }
 
     pub fn answered(&mut self, peer: usize, status: Result<PeerStatus, Failure>) {
@@ -141,12 +132,6 @@ impl Probes {
             // Our own load must never be taken for an outage, so this round says nothing.
             self.dhcp.excuse();
             return None;
-        }
-        if let Some((peer, at)) = self.idle_answer.take()
-            && matches!(self.answer_of(&peer), Some(Ok(status)) if status.serves)
-            && self.dhcp.answered() < Some(at)
-        {
-            self.dhcp.heard(at);
         }
         self.dhcp.end_round();
         Some(self.conclude(is_cut_off, now))

@@ -6,6 +6,7 @@
 use std::net::IpAddr;
 
 use dhcp_config::site::Standing;
+use dhcp_config::v6::Client;
 use dhcp_ebpf::v6::maps::{Duid, Times};
 use dhcp_ebpf::v6::wire::message;
 
@@ -36,10 +37,14 @@ impl<M: LeaseMap> Forwarder<M> {
             return Vec::new();
         }
         let kind = request.kind;
+        // A client that has moved gets a new lease, and Kea leaves its old one alone.
+        let link_of = |subnet| cx.site.tables.subnets.get(&subnet).map(|it| it.link);
+        let here = link_of(self.work.decision.subnet);
+        let is_here = |at| here.is_none() || cx.site.subnet_id_at(at).and_then(link_of) == here;
         let (duid, mut cuts, mut has_asked) = (request.client().to_vec(), Vec::new(), false);
         request.edit_ias(|ia| {
             let holder = Holder::of_ia(&duid, ia.id, ia.is_prefix);
-            let held = Vec::from_iter(cx.leases.held_by(holder).take(8));
+            let held = Vec::from_iter(cx.leases.held_by(holder).take(8).filter(|it| is_here(it.0)));
             let named = held.iter().find(|it| ia.addresses().any(|address| address == it.0));
             let lease = named.or(held.iter().max_by_key(|it| it.1.expires)).copied();
             let Some((cut, asked)) = self.cut_for(ia, &duid, lease, cx) else { return };
@@ -76,6 +81,15 @@ impl<M: LeaseMap> Forwarder<M> {
         let subnet = cx.site.tables.subnets.get(&id)?;
         let knows_times = work.knows_times != 0 && work.subnet == id;
         let times = if knows_times { work.times } else { subnet.times };
+        // Its lifetime may be one that the tables do not show. Then it has never had a hold.
+        let is_ours = |(at, it): (_, &Record)| it.ordinary > Seconds(0) || cx.leases.is_mapped(at);
+        let is_unusual = |at| {
+            let lease = (v6(at).into(), ia.leases.first().map_or(0, |it| it.prefix_len));
+            !ia.leases.is_empty()
+                && cx.site.standing(id, lease, Client { duid, mac: None }) == Standing::Refused
+        };
+        let is_certain = knows_times && !address.is_some_and(is_unusual);
+        (is_certain || !cx.site.is_from_kea() || lease.is_some_and(is_ours)).then_some(())?;
         let hint = ia.leases.first();
         let asked_valid = hint.map(|hint| hint.valid);
 

@@ -9,6 +9,8 @@ use super::{Message, Miss};
 use crate::forward::{Arrived, Dropped, checksum};
 
 const SOURCE_AT: usize = 8;
+/// Each takes more memory than its bytes, while the request waits. No client sends a tenth as many.
+const MAX_OPTIONS: usize = 256;
 const HOP_LIMIT: u8 = 64;
 const FRAGMENT: u8 = 44;
 const FRAGMENT_LEN: usize = 8;
@@ -41,7 +43,11 @@ impl Miss {
         if !udp_is_vouched_for && (udp[6..8] == [0; 2] || !checksum::adds_up(&parts)) {
             return Err(Dropped::CorruptRequest);
         }
-        let message = Message::parse(&udp[UDP_LEN..]).ok_or(Dropped::MalformedRequest)?;
+        let message = Message::parse(&udp[UDP_LEN..]).filter(|it| {
+            it.relays.iter().fold(it.options.0.len(), |sum, it| sum + it.options.0.len())
+                <= MAX_OPTIONS
+        });
+        let message = message.ok_or(Dropped::MalformedRequest)?;
         Ok(Self { frame: frame.into(), interface, arrival, message })
     }
 

@@ -6,8 +6,8 @@ mod message;
 mod own;
 mod replies;
 mod requests;
+mod servers;
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use dhcp_ebpf::reason::Outcome;
@@ -18,6 +18,7 @@ use dhcp_ebpf::v6::wire::{Arrival, code, message as kind};
 use cuts::Cut;
 pub use datagram::{fragments, message_in, reply_of};
 pub use message::{Association, Leased, Message, Options, Relay};
+use servers::Servers;
 
 use super::{Arrived, Protocol, Targets};
 use crate::history::{Asking, Client, HostName, Purpose};
@@ -33,9 +34,7 @@ type Forwarded<M> = super::Forwarded<V6<M>>;
 pub struct Desk {
     /// Where the kernel's decision is run on the host.
     decision: Box<Work>,
-    /// Each peer's DUID, and when it last gave it.
-    servers: BTreeMap<IpAddr, (Duid, Instant)>,
-    next_inquiry: Instant,
+    servers: Servers,
 }
 
 /// A request, as it came.
@@ -62,11 +61,7 @@ impl<M: LeaseMap> Protocol for V6<M> {
     const XID_LEN: usize = 3;
 
     fn new_work() -> Desk {
-        Desk {
-            decision: host::new_work(),
-            servers: BTreeMap::new(),
-            next_inquiry: Instant::LONG_AGO,
-        }
+        Desk { decision: host::new_work(), servers: Servers::default() }
     }
 
     fn ends_a_lease(frame: &[u8]) -> bool {
@@ -139,7 +134,7 @@ impl<M: LeaseMap> Forwarder<M> {
         }
         for route in self.routes.chosen(Targets::ALL) {
             let mut request = request.clone();
-            if let Some((own, _)) = self.work.servers.get(&route.peer).filter(|_| is_for_any) {
+            if let Some(own) = self.work.servers.duid_of(route.peer).filter(|_| is_for_any) {
                 request.options.set(code::SERVER_ID, own.as_slice());
             }
             cx.actions.push(Action::ToKea { peer: route.peer, payload: request.to_bytes() });

@@ -1,7 +1,6 @@
 //! The messages that a node sends Kea of its own accord.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use dhcp_ebpf::v6::maps::{Duid, Ipv6, Lease};
 use dhcp_ebpf::v6::wire::{code, message};
@@ -9,53 +8,28 @@ use dhcp_ebpf::v6::wire::{code, message};
 use super::{Association, Context, Errand, Forwarder, Leased, Message};
 use crate::address::v6;
 use crate::config::View;
-use crate::forward::Targets;
 use crate::leases::v6::client_of;
 use crate::leases::{Ia, Store};
 use crate::siblings::End;
 use crate::v6::maps::LeaseMap;
 use crate::{Instant, Seconds, V6};
 
-/// While clients are answered there are no probes, and a standby would never give its DUID.
-const INQUIRY_PAUSE: Duration = Duration::from_secs(5);
-/// A peer that has not answered for this long is no longer taken to serve.
-pub const FORGOTTEN_AFTER: Duration = Duration::from_secs(12);
-
 impl<M: LeaseMap> Forwarder<M> {
-    /// A DUID of the kind that holds a MAC.
-    fn own_duid(cx: &Context<'_, M>) -> Vec<u8> {
-        [&[0, 3, 0, 1][..], &cx.control.interfaces[0].mac].concat()
-    }
-
-    pub(super) fn is_own(&self, reply: &Message, cx: &Context<'_, M>) -> bool {
-        reply.client() == Self::own_duid(cx)
-    }
-
+    /// It sends a Confirm, since a standby would answer an Information-request too.
     pub(super) fn inform(&mut self, as_client: bool, errand: Errand<M>, cx: &mut Context<'_, M>) {
         let subnets = &cx.site.tables.subnets;
         let subnet = subnets.keys().nth(self.probed % subnets.len().max(1)).copied().unwrap_or(0);
         let ranges = if as_client { cx.site.ranges(subnet) } else { Vec::new() };
         let leases = ranges.into_iter().flat_map(|range| cx.leases.within(range));
         let client = leases.take(16).find_map(|(address, _)| cx.leases.store.client_of(address));
-        let duid = client.map_or(Self::own_duid(cx), |(duid, _)| duid.as_slice().into());
-        // Kea answers this even from a link that it does not know.
-        let inform = Message::relayed(message::INFORMATION_REQUEST, &duid, &link_of(subnet, cx));
-        self.send_own(inform, errand, cx);
-    }
-
-    pub(super) fn learn_servers(&mut self, cx: &mut Context<'_, M>) {
-        self.work.servers.retain(|&peer, _| self.routes.leads_to(peer));
-        let is_due = |peer| {
-            self.work.servers.get(&peer).is_none_or(|&(_, heard)| cx.now >= heard + INQUIRY_PAUSE)
-        };
-        let is_served = cx.probes.silence().is_none();
-        if is_served
-            && cx.now >= self.work.next_inquiry
-            && self.routes.chosen(Targets::ALL).any(|route| is_due(route.peer))
-        {
-            self.work.next_inquiry = cx.now + INQUIRY_PAUSE;
-            self.inform(false, Errand::Probe, cx);
-        }
+        let own = [&[0, 3, 0, 1][..], &cx.control.interfaces[0].mac].concat();
+        let duid = client.map_or(own, |(duid, _)| duid.as_slice().into());
+        // Kea answers this even from a link that it does not know, and whoever has the address.
+        let link = link_of(subnet, cx);
+        let mut confirm = Message::relayed(message::CONFIRM, &duid, &link);
+        let leases = vec![Leased { address: link.0, ..Leased::default() }];
+        confirm.push_ia(&Association { leases, ..Association::default() });
+        self.send_own(confirm, errand, cx);
     }
 
     pub(super) fn release(&mut self, address: IpAddr, cx: &mut Context<'_, M>) {
@@ -89,7 +63,7 @@ impl<M: LeaseMap> Forwarder<M> {
     }
 }
 
-fn link_of<M: LeaseMap>(subnet: u32, cx: &Context<'_, M>) -> (Ipv6, Vec<u8>) {
+pub(super) fn link_of<M: LeaseMap>(subnet: u32, cx: &Context<'_, M>) -> (Ipv6, Vec<u8>) {
     let inherited = cx.site.tables.subnets.get(&subnet).map(|subnet| subnet.network);
     match cx.site.subnets.get(&subnet) {
         Some(facts) => facts.selected_by.clone(),

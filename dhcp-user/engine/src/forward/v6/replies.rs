@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use dhcp_ebpf::v6::maps::Duid;
 use dhcp_ebpf::v6::wire::{code, message};
 
+use super::servers::INQUIRER;
 use super::{Context, Errand, Forwarded, Forwarder, Kept, Message, cuts};
 use crate::config::View;
-use crate::forward::Dropped;
+use crate::forward::{Dropped, Targets};
 use crate::leases::v6::Learnt;
 use crate::leases::{Ia, KeaLease};
 use crate::siblings::{Acked, End, Line};
@@ -17,9 +17,7 @@ use crate::{Action, Instant, Seconds};
 
 impl<M: LeaseMap> Forwarder<M> {
     pub(super) fn reply(&mut self, from: IpAddr, payload: &[u8], mut cx: Context<'_, M>) -> bool {
-        let reply = Message::parse(payload).filter(|reply| {
-            !reply.relays.is_empty() && matches!(reply.kind, message::ADVERTISE | message::REPLY)
-        });
+        let reply = Message::parse(payload).filter(|reply| !reply.relays.is_empty());
         let reply = match reply {
             _ if !self.routes.leads_to(from) => Err(Dropped::ForeignReply),
             reply => reply.ok_or(Dropped::UnsolicitedReply),
@@ -37,21 +35,25 @@ impl<M: LeaseMap> Forwarder<M> {
 
     /// Returns whether a peer that serves has answered one of our requests.
     fn take_reply(&mut self, from: IpAddr, reply: Message, cx: &mut Context<'_, M>) -> bool {
-        let is_idle = self.is_idle(from, cx);
-        self.note_server(from, &reply, cx);
-        // A standby answers an Information-request, which says nothing about the service.
-        if is_idle && reply.ias().next().is_none() {
+        if reply.client() == INQUIRER {
+            self.note_server(from, &reply, false, cx);
             return false;
         }
-        let (is_counted, is_own) = (reply.kind == message::REPLY, self.is_own(&reply, cx));
+        // The watch reads the counters only of the peers that serve.
+        let is_counted = reply.kind == message::REPLY && !self.is_idle(from, cx);
         let [a, b, c] = reply.xid;
         let taken = self.pending.take([a, b, c, 0], |errand| match errand {
             Errand::Client(it) => answers(&reply, &it.request.miss.message),
             _ => true,
         });
         let (was_awaited, mut acked) = (taken.is_some(), Vec::new());
+        // A standby answers every type of message that its HA hook does not share out.
+        let serves = taken.as_ref().is_some_and(|(errand, _)| match errand {
+            Errand::Client(it) => it.asking.kind < message::INFORMATION_REQUEST,
+            _ => true,
+        });
+        self.note_server(from, &reply, serves, cx);
         match taken {
-            None if is_own => {}
             None => self.count_dropped_reply(Dropped::UnsolicitedReply, from),
             Some((Errand::Probe, _)) => {}
             Some((Errand::Sample, _)) => self.limit.sample_was_answered(),
@@ -86,23 +88,12 @@ impl<M: LeaseMap> Forwarder<M> {
             cx.actions.push(Action::Feed(Line::OtherAcks(1)));
         }
         cx.actions.extend(acked.into_iter().map(|ack| Action::Feed(Line::Acked(ack))));
-        was_awaited
+        serves
     }
 
-    fn is_idle(&self, peer: IpAddr, cx: &Context<'_, M>) -> bool {
-        self.api_of(peer).is_some_and(|api| cx.probes.is_idle(api))
-    }
-
-    /// The kernel answers as a peer that serves, and stays with that one for as long as it does.
-    fn note_server(&mut self, from: IpAddr, reply: &Message, cx: &mut Context<'_, M>) {
-        let Some(duid) = reply.server().and_then(Duid::new) else { return };
-        self.work.servers.insert(from, (duid, cx.now));
-        let first = cx.leases.store.identity().servers[0];
-        let first_serves = self.work.servers.iter().any(|(&peer, &(its, heard))| {
-            its == first && cx.now < heard + super::own::FORGOTTEN_AFTER && !self.is_idle(peer, cx)
-        });
-        let leads = !first_serves && !self.is_idle(from, cx);
-        cx.leases.store.add_server(duid, leads);
+    pub(super) fn is_idle(&self, peer: IpAddr, cx: &Context<'_, M>) -> bool {
+        let route = self.routes.chosen(Targets::ALL).find(|route| route.peer == peer);
+        route.and_then(|route| route.api.as_ref()).is_some_and(|api| cx.probes.is_idle(api))
     }
 
     /// The maps are updated before the client can act on the answer. `acked` gets the leases.
@@ -188,7 +179,7 @@ impl<M: LeaseMap> Forwarder<M> {
 
 fn answers(reply: &Message, request: &Message) -> bool {
     reply.client() == request.client()
-        && (reply.kind == message::REPLY || request.kind == message::SOLICIT)
+        && (reply.kind != message::ADVERTISE || request.kind == message::SOLICIT)
 }
 
 /// Undoes what the request was given on its way.

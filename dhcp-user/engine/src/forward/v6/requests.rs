@@ -78,7 +78,8 @@ impl<M: LeaseMap> Forwarder<M> {
         let forwarded = Forwarded {
             asking,
             targets: Targets::ALL,
-            expects_ack: !is_anothers && request.kind != message::SOLICIT,
+            expects_ack: !is_anothers
+                && (message::REQUEST..=message::INFORMATION_REQUEST).contains(&request.kind),
             asked: cx.now,
             is_overdue: is_anothers,
             request: Kept { miss, cuts, shadow, answers_left },
