@@ -136,3 +136,20 @@ impl Args {
         Ok(exit_code(outcomes.iter().all(|outcome| outcome.done)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_is_done_only_once_both_families_are() {
+        let of =
+            |ipv6| Progress::of_all([(Family::V4, Progress::Done("a".into())), (Family::V6, ipv6)]);
+        assert!(matches!(of(Progress::NotTaken), Progress::NotTaken));
+        assert!(matches!(of(Progress::UnderWay), Progress::UnderWay));
+        assert!(matches!(of(Progress::Done("a".into())), Progress::Done(it) if it == "a"));
+        assert!(
+            matches!(of(Progress::Failed("b".into())), Progress::Failed(it) if it == "IPv4: a; IPv6: b")
+        );
+    }
+}

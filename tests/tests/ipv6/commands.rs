@@ -29,6 +29,13 @@ fn times_in(reply: &v6::Message) -> String {
     format!("valid {valid}, preferred {preferred}, T1 {t1}, T2 {t2} from")
 }
 
+/// A capture of one Ethernet frame.
+fn pcap_of(frame: &[u8]) -> Vec<u8> {
+    let len = frame.len() as u32;
+    let headers = [0xa1b2_c3d4, 0x0004_0002, 0, 0, 0xffff, 1, 0, 0, len, len];
+    [headers.map(u32::to_le_bytes).as_flattened(), frame].concat()
+}
+
 #[test]
 fn on_a_node_with_only_ipv6_the_commands_show_what_was_on_the_wire() {
     let lab = Lab::dual_stack();
@@ -74,6 +81,7 @@ fn on_a_node_with_only_ipv6_the_commands_show_what_was_on_the_wire() {
         assert_eq!(listed(filter), json!([[network, 2]]), "{filter}");
     }
     assert_eq!(command(&node, "leases", &["2001:db8:15::/64"]).0, 3);
+    assert!(command(&node, "leases", &[]).1.contains(&format!("{prefix}  {duid}  2")));
 
     for subject in [&address, &prefix, &duid] {
         let explained = json(&node, "explain", &[subject]);
@@ -93,6 +101,17 @@ fn on_a_node_with_only_ipv6_the_commands_show_what_was_on_the_wire() {
     let moved = json(&node, "explain", &[&duid, "--relay", "2001:db8:14::1"]);
     assert_eq!(moved[0]["ipv6"]["reason"], "other_subnet");
     assert_eq!(command(&node, "explain", &["2001:db8:13::/64"]).0, 1);
+
+    let on_its_link = v6::Message { relays: Vec::new(), ..renewal.clone() };
+    let ends = ["[fe80::1]:546", "[ff02::1:2]:547"].map(|end| end.parse().unwrap());
+    let frame = v6::Frame::encode([node.v6().mac; 2], ends, &on_its_link.encode());
+    let captured = lab.dir().join("link.pcap");
+    std::fs::write(&captured, pcap_of(&frame)).unwrap();
+    let explained = json(&node, "explain", &[captured.to_str().unwrap()]);
+    assert_eq!(
+        [&explained[0]["ipv6"]["hit"], &explained[0]["ipv6"]["subnet"]],
+        [&json!(true), &json!(13)]
+    );
 
     assert_eq!(command(&node, "flush", &[&prefix]).1, "Flushed 1 lease.\n");
     assert!(node.kernel_answer6(&renewal).is_none());
@@ -166,8 +185,9 @@ fn a_trace_has_both_families_and_json_has_ipv6_only_when_asked() {
     );
     assert_eq!(in_ipv6("leases", &["web-1", "--family", "both"]), json!([true, true]));
     let (_, text) = command(&node, "explain", &["web-1"]);
-    let outcomes =
-        Vec::from_iter(text.lines().filter_map(|it| it.split_once("::254: ")).map(|it| it.1));
+    let outcomes = Vec::from_iter(
+        text.lines().filter_map(|it| it.split_once("via 2001:db8:13::1: ")).map(|it| it.1),
+    );
     assert_eq!(outcomes, ["HIT", "HIT", "MISS (not_witnessed)", "HIT"], "{text}");
     assert_eq!(command(&node, "flush", &["--all", "--family", "ipv6"]).1, "Flushed 2 leases.\n");
     node.hit(&renewal4);
@@ -213,6 +233,11 @@ fn history_and_the_forecast_cover_both_families_on_every_node() {
         ]);
         assert_eq!((story, &told["events"]), (expected, &json!([])), "{subject}");
     }
+    let (code, text) = command(&first, "history", &["web-1"]);
+    assert!(
+        code == 0 && text.contains("hit: REPLY") && text.contains(&client.duid_text()),
+        "{text}"
+    );
     assert_eq!(command(&first, "history", &["2001:db8:13::99"]).0, 3);
 
     let held = first.v6().settle(&v6::Client::new(3).with_prefix());
