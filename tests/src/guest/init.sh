@@ -21,8 +21,8 @@ ethtool() { debian /debian/sbin/ethtool "$@"; }
 exec <>/dev/ttyS1 >&0 2>&0
 stty raw -echo
 echo "status: 0"
-# In a subshell, since a SIGCHLD makes `read` forget the start of its line.
+# Both in subshells, since a SIGCHLD makes `read` forget the start of its line, and `printf` fail.
 while line=$(read -r line && printf %s "$line"); do
     eval "$line" </dev/null
-    printf '\nstatus: %s\n' $?
+    (printf '\nstatus: %s\n' $?)
 done
