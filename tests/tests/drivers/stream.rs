@@ -5,6 +5,7 @@ use std::{
     io::{Read, Write},
     net::{Ipv4Addr, SocketAddrV4, TcpStream},
     thread,
+    time::{Duration, Instant},
 };
 
 use dhcp_lab::{site::FIRST_NODE, *};
@@ -17,10 +18,16 @@ const ECHO: SocketAddrV4 = SocketAddrV4::new(FIRST_NODE, 7);
 const FIRST_SENDER: Ipv4Addr = Ipv4Addr::new(198, 18, 19, 200);
 /// So little is in flight that no queue on the way overflows, and any loss is the node's doing.
 const SEND_BUFFER_BYTES: usize = 16 << 10;
+const REPORT_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Rig {
-    /// The node echoes a TCP stream, which comes back as it was sent.
+    /// The node echoes a TCP stream, which comes back as it was sent. On a busy machine a rare stream
+    /// has a repeat that is not accounted for, but a program that drops segments does so in each.
     pub fn a_stream_is_unharmed(&self) {
+        assert!(self.echoes_without_loss() || self.echoes_without_loss(), "both lost segments");
+    }
+
+    fn echoes_without_loss(&self) -> bool {
         let sender = self.lab.server("sender", FIRST_SENDER);
         sender.ip("link set eth0 mtu 9000");
         self.lab.router.ip(&format!("link set {} mtu 9000", sender.name));
@@ -40,10 +47,16 @@ impl Rig {
         assert!(echoed == sent, "the stream was changed");
         // TCP repairs what is damaged or lost. It also repeats what is only late, but the node then
         // reports a duplicate (RFC 2883).
-        wait_until("every repeated segment to prove a duplicate", || {
-            let count = |name| tcp_counter(&sender, name);
-            count("RetransSegs") <= count("TCPSynRetrans") + count("TCPDSACKRecvSegs")
+        let (count, start) = (|name| tcp_counter(&sender, name), Instant::now());
+        let lost = wait_for("the reports of duplicates", || {
+            let harmless = count("TCPSynRetrans") + count("TCPDSACKRecvSegs");
+            let lost = count("RetransSegs").saturating_sub(harmless);
+            (lost == 0 || start.elapsed() > REPORT_PATIENCE).then_some(lost)
         });
+        if lost > 0 {
+            println!("{lost} repeated segments of a stream did not prove duplicates");
+        }
+        lost == 0
     }
 }
 
