@@ -152,6 +152,8 @@ fn the_recipes_of_the_manual_work_after_an_upgrade() {
     node.ack(&renewal);
 
     let page = fs::read_to_string(tools::workspace().join("docs/maps.md")).unwrap();
+    // The last release has no DHCPv6.
+    let (page, _) = page.split_once("## DHCPv6").unwrap();
     let recipes = page.split(['`', '\n']).filter(|code| code.starts_with("bpftool "));
     let printed = Vec::from_iter(recipes.map(|recipe| {
         let mut shell = node.host.command("bash");
