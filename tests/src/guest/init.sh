@@ -8,6 +8,8 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
 mount -t bpf bpf /sys/fs/bpf
 for module in /modules/*/*; do insmod "$module" || exit; done
+# The module makes one as it loads.
+echo -bond0 >/sys/class/net/bonding_masters
 
 # This shell prefers its own ip and tc to any on the PATH, but not to a function.
 debian() {
