@@ -81,9 +81,7 @@ impl Machine {
         qemu.arg("-kernel").arg(find("vmlinuz").unwrap());
         qemu.arg("-initrd").arg(initramfs::pack(host, &modules));
         let no_ipv6 = u8::from(!lab.has_ipv6());
-        qemu.arg("-append").arg(format!(
-            "console=ttyS0 quiet panic=-1 ipv6.disable={no_ipv6} bonding.max_bonds=0"
-        ));
+        qemu.arg("-append").arg(format!("console=ttyS0 quiet panic=-1 ipv6.disable={no_ipv6}"));
         for (port, mac) in [Self::MAC, Mac([2, 0, 0, 0xfe, 0, 2])].into_iter().enumerate() {
             qemu.arg("-netdev").arg(format!("{},id=cable{port}", Switch::netdev(port)));
             // An igb's virtual functions take two slots, 16 after its own.
