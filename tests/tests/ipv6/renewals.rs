@@ -30,8 +30,9 @@ fn real_clients_outlast_kea(mode: &str) {
     let firsts = clients.each_ref().map(RealClient::first_reply);
 
     let held = || firsts.each_ref().map(|first| kea.leases6_in(first));
-    wait_until("holds with over half of their time left", || {
-        held().concat().iter().all(|lease| lease.expiry > now() + f64::from(HOLD) * 0.55)
+    // Until it misses the daemon, the kernel passes on the renewal of a hold that is half used.
+    wait_until("holds with two thirds of their time left", || {
+        held().concat().iter().all(|lease| lease.expiry > now() + f64::from(HOLD) * 0.66)
     });
     let held = held();
     node.daemon().freeze();
