@@ -135,7 +135,10 @@ fn a_trace_has_both_families_and_json_has_ipv6_only_when_asked() {
     let renewal = node.v6().settle(&client);
     let reply = node.hit6(&renewal);
 
-    let lines = Value::from_iter(lines_of(both).iter().map(|it| it.parse::<Value>().unwrap()));
+    let mut lines = Vec::from_iter(lines_of(both).iter().map(|it| it.parse::<Value>().unwrap()));
+    // The kernel's clock is too coarse to order the families.
+    lines.sort_by_key(|it| it["ipv6"].is_object());
+    let lines = Value::from(lines);
     let seen = each(&lines, |it| json!([it["message"], it["ipv6"]["message"], it["ipv6"]["from"]]));
     let expected = json!([
         ["ACK", null, null],

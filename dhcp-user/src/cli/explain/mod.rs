@@ -158,6 +158,9 @@ fn why(family: Family, report: &Report, reason: Reason, subnet: Option<u32>) -> 
             Some(_) if reason == Reason::NoLease => {
                 why.push(family.pick(WHY_NO_LEASE, WHY_NO_LEASE6).into())
             }
+            Some(_) if family == Family::V6 => {
+                why.extend(describe::cure(family, reason).map(String::from))
+            }
             Some(_) => {}
         },
         Reason::LeaseShort => why.push(match subnet.and_then(|subnet| subnet.no_holds) {
