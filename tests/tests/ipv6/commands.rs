@@ -135,7 +135,10 @@ fn a_trace_has_both_families_and_json_has_ipv6_only_when_asked() {
     let renewal = node.v6().settle(&client);
     let reply = node.hit6(&renewal);
 
-    let lines = Value::from_iter(lines_of(both).iter().map(|it| it.parse::<Value>().unwrap()));
+    let mut lines = Vec::from_iter(lines_of(both).iter().map(|it| it.parse::<Value>().unwrap()));
+    // The kernel's clock is too coarse to order the families.
+    lines.sort_by_key(|it| it["ipv6"].is_object());
+    let lines = Value::from(lines);
     let seen = each(&lines, |it| json!([it["message"], it["ipv6"]["message"], it["ipv6"]["from"]]));
     let expected = json!([
         ["ACK", null, null],
@@ -221,15 +224,17 @@ fn history_and_the_forecast_cover_both_families_on_every_node() {
         let is_first = |it: &Value| it["node"] == format!("{}:9067", first.host.address);
         let mut story =
             each(&told["ipv6"]["events"], |it| json!([is_first(it), it["event"], it["message"]]));
+        // Two nodes' events may share a millisecond, and an answer has one for each lease.
+        story.as_array_mut().unwrap().sort_by_key(|it| it[0] == false);
         story.as_array_mut().unwrap().dedup();
         let expected = json!([
             [true, "miss", "SOLICIT"],
             [true, "reply", "ADVERTISE"],
             [true, "miss", "REQUEST"],
             [true, "reply", "REPLY"],
-            [false, "hit", "REPLY"],
             [true, "miss", "REBIND"],
             [true, "reply", "REPLY"],
+            [false, "hit", "REPLY"],
         ]);
         assert_eq!((story, &told["events"]), (expected, &json!([])), "{subject}");
     }
