@@ -1,6 +1,6 @@
 //! The promises, as the simulation can see them, and what it measures of their limits.
 
-use std::{collections::BTreeMap, fmt, net::Ipv4Addr};
+use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use crate::{
     client::Binding,
@@ -50,6 +50,9 @@ pub enum Basis {
     DeadDaemon,
     Isolated,
 }
+
+/// For each lease of a reply.
+pub type Bases = [Basis; 2];
 
 /// Why no hold can be given back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -155,7 +158,7 @@ impl Findings {
         kea: &Kea,
         node: Knowledge,
         mac: [u8; 6],
-        address: Ipv4Addr,
+        address: IpAddr,
         time: u32,
         now_ms: u64,
     ) -> Basis {
@@ -188,7 +191,7 @@ impl Findings {
     }
 
     /// Checks whether an ACK has shortened a lease, and notes in Kea's past within which limit.
-    pub fn kea_acked(&mut self, kea: &mut Kea, sender: Sender, address: Ipv4Addr, now_ms: u64) {
+    pub fn kea_acked(&mut self, kea: &mut Kea, sender: Sender, address: IpAddr, now_ms: u64) {
         self.kea_acks += 1;
         let is_news = |ms: u64| sender.synced_ms.is_none_or(|synced| ms + ROUNDING_MS >= synced);
         let slot = kea.slot_mut(address);

@@ -1,21 +1,40 @@
-//! A model of Kea with one subnet. It remembers how each lease ended, for the checks.
+//! The leases of a Kea with one subnet. It remembers how each ended, for the checks.
 
 use std::{
-    net::Ipv4Addr,
+    net::IpAddr,
     time::{Duration, UNIX_EPOCH},
 };
 
-use dhcp_ebpf::wire::{BOOT_REPLY, Header, UNSET, code::message};
-use dhcp_engine::{Instant, Seconds, forward::Message, kea::KeaClock, leases::KeaLease};
-use serde_json::{Value, json};
+use dhcp_engine::{
+    Instant, Seconds,
+    address::{bits, with_bits},
+    kea::KeaClock,
+    leases::KeaLease,
+};
 
-const MAX_LIFETIME: u32 = 86_400;
-pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
-const FIRST: u32 = 0x0a00_000a;
+use crate::family::Family;
+
+pub const MAX_LIFETIME: u32 = 86_400;
+
+/// Addresses or prefixes that follow each other.
+#[derive(Clone, Copy)]
+pub struct Pool {
+    pub first: IpAddr,
+    pub size: usize,
+    /// Of each prefix.
+    pub host_bits: u32,
+}
+
+impl Pool {
+    pub fn at(self, place: usize) -> IpAddr {
+        with_bits(self.first, bits(self.first) + ((place as u128) << self.host_bits))
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Lease {
     pub mac: [u8; 6],
+    /// The client id, or the DUID.
     pub id: Vec<u8>,
     pub lifetime: u32,
     pub expires_ms: u64,
@@ -26,10 +45,6 @@ pub struct Lease {
 }
 
 impl Lease {
-    fn belongs_to(&self, mac: [u8; 6], id: &[u8]) -> bool {
-        if self.id.is_empty() || id.is_empty() { self.mac == mac } else { self.id == id }
-    }
-
     pub fn written_ms(&self) -> u64 {
         self.expires_ms - u64::from(self.lifetime) * 1000
     }
@@ -73,79 +88,94 @@ pub struct Slot {
     changed_ms: u64,
 }
 
+impl Slot {
+    fn is_free(&self, now_ms: u64) -> bool {
+        self.lease.as_ref().is_none_or(|lease| lease.free_ms() <= now_ms)
+    }
+}
+
 pub struct Kea {
-    lifetime: u32,
+    pub lifetime: u32,
     /// What Kea's clock shows, in milliseconds since 1970, when the nodes' shows 0.
     epoch_ms: u64,
-    pool: Vec<Slot>,
-    last_offered: usize,
+    pub pools: Vec<Pool>,
+    /// For each pool: its slots, and where the search for a free one goes on.
+    slots: Vec<Vec<Slot>>,
+    cursors: Vec<usize>,
     /// Since its start.
     pub acks: i64,
     pub gone: i64,
 }
 
-fn address_at(index: usize) -> Ipv4Addr {
-    Ipv4Addr::from_bits(FIRST + index as u32)
-}
-
-fn index_of(address: Ipv4Addr) -> usize {
-    (address.to_bits() - FIRST) as usize
-}
-
 impl Kea {
-    pub fn new(size: usize, lifetime: u32, epoch_ms: u64) -> Self {
-        let pool = vec![Slot::default(); size];
-        Self { lifetime, epoch_ms, pool, last_offered: size - 1, acks: 0, gone: 0 }
+    pub fn new(pools: Vec<Pool>, lifetime: u32, epoch_ms: u64) -> Self {
+        let slots = pools.iter().map(|pool| vec![Slot::default(); pool.size]).collect();
+        Self { lifetime, epoch_ms, slots, cursors: vec![0; pools.len()], pools, acks: 0, gone: 0 }
     }
 
     pub fn restart(&mut self, keeps_leases: bool, now_ms: u64) {
         self.addresses().filter(|_| !keeps_leases).for_each(|at| self.end(at, End::Lost, now_ms));
-        (self.last_offered, self.acks, self.gone) = (self.pool.len() - 1, 0, 0);
+        self.cursors.fill(0);
+        (self.acks, self.gone) = (0, 0);
     }
 
-    /// The pool.
-    pub fn addresses(&self) -> impl Iterator<Item = Ipv4Addr> + use<> {
-        (0..self.pool.len()).map(address_at)
+    /// Of all pools.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> + use<> {
+        self.pools.clone().into_iter().flat_map(|pool| (0..pool.size).map(move |at| pool.at(at)))
     }
 
-    /// The config that this models.
-    pub fn config(&self) -> Value {
-        let subnet = json!({
-            "id": 1,
-            "subnet": "10.0.0.0/16",
-            "pools": [{"pool": format!("{} - {}", address_at(0), address_at(self.pool.len() - 1))}],
-            "option-data": [{"name": "routers", "data": GATEWAY}],
-        });
-        json!({
-            "min-valid-lifetime": 1,
-            "valid-lifetime": self.lifetime,
-            "max-valid-lifetime": MAX_LIFETIME,
-            "subnet4": [subnet],
+    /// Its pool, and its place there.
+    fn locate(&self, address: IpAddr) -> (usize, usize) {
+        let pool = self.pools.iter().rposition(|pool| pool.first <= address).unwrap();
+        let Pool { first, host_bits, .. } = self.pools[pool];
+        (pool, ((bits(address) - bits(first)) >> host_bits) as usize)
+    }
+
+    pub fn slot(&self, address: IpAddr) -> &Slot {
+        let (pool, place) = self.locate(address);
+        &self.slots[pool][place]
+    }
+
+    pub fn slot_mut(&mut self, address: IpAddr) -> &mut Slot {
+        let (pool, place) = self.locate(address);
+        &mut self.slots[pool][place]
+    }
+
+    fn leases(&self) -> impl Iterator<Item = (IpAddr, &Lease)> {
+        self.pools.iter().zip(&self.slots).flat_map(|(pool, slots)| {
+            let leases = slots.iter().enumerate();
+            leases.filter_map(|(place, slot)| slot.lease.as_ref().map(|it| (pool.at(place), it)))
         })
     }
 
-    pub fn slot(&self, address: Ipv4Addr) -> &Slot {
-        &self.pool[index_of(address)]
+    /// The first in a pool, expired or not.
+    pub fn find(&self, pool: usize, is_it: impl Fn(&Lease) -> bool) -> Option<IpAddr> {
+        let place = self.slots[pool].iter().position(|it| it.lease.as_ref().is_some_and(&is_it));
+        place.map(|place| self.pools[pool].at(place))
     }
 
-    pub fn slot_mut(&mut self, address: Ipv4Addr) -> &mut Slot {
-        &mut self.pool[index_of(address)]
-    }
-
-    fn leases(&self) -> impl Iterator<Item = (Ipv4Addr, &Lease)> {
-        let slots = self.pool.iter().zip(0..);
-        slots.filter_map(|(slot, index)| Some((address_at(index), slot.lease.as_ref()?)))
-    }
-
-    pub fn live(&self, address: Ipv4Addr, now_ms: u64) -> Option<&Lease> {
+    pub fn live(&self, address: IpAddr, now_ms: u64) -> Option<&Lease> {
         self.slot(address).lease.as_ref().filter(|lease| lease.free_ms() > now_ms)
     }
 
-    pub fn taken(&self, now_ms: u64) -> impl Iterator<Item = Ipv4Addr> {
-        self.addresses().filter(move |&address| self.live(address, now_ms).is_some())
+    /// How many of the first pool are.
+    pub fn taken(&self, now_ms: u64) -> usize {
+        self.slots[0].iter().filter(|slot| !slot.is_free(now_ms)).count()
     }
 
-    pub fn end(&mut self, address: Ipv4Addr, end: End, now_ms: u64) {
+    pub fn commit(&mut self, at: IpAddr, mac: [u8; 6], id: Vec<u8>, lifetime: u32, now_ms: u64) {
+        let Slot { lease, changed_ms, .. } = self.slot(at);
+        let expiry_ms = lease.as_ref().map(|lease| lease.expires_ms);
+        // A sync takes a lease in its last second for expired.
+        let prior_change_ms = expiry_ms.filter(|&ms| ms <= now_ms + 1000).unwrap_or(*changed_ms);
+        self.end(at, End::Renewed, now_ms);
+        let second_ms = now_ms - (self.epoch_ms + now_ms) % 1000;
+        let expires_ms = second_ms + u64::from(lifetime) * 1000;
+        self.slot_mut(at).lease =
+            Some(Lease { mac, id, lifetime, expires_ms, prior_change_ms, from_old_news: false });
+    }
+
+    pub fn end(&mut self, address: IpAddr, end: End, now_ms: u64) {
         // One that has expired counts as reclaimed.
         self.gone += i64::from(end != End::Renewed && self.live(address, now_ms).is_some());
         let Slot { lease, past, changed_ms } = self.slot_mut(address);
@@ -156,15 +186,15 @@ impl Kea {
 
     /// Forgets the leases that had expired by `by_ms`.
     pub fn flush(&mut self, by_ms: u64) {
-        for slot in &mut self.pool {
+        for slot in self.slots.iter_mut().flatten() {
             slot.lease.take_if(|lease| lease.free_ms() <= by_ms);
         }
     }
 
     /// A page of leases, as a node reads it that has asked at `asked`.
-    pub fn page(
+    pub fn page<F: Family>(
         &self,
-        after: Option<Ipv4Addr>,
+        after: Option<IpAddr>,
         limit: usize,
         asked: Instant,
         now_ms: u64,
@@ -174,8 +204,8 @@ impl Kea {
         let clock = KeaClock::from_date(date, asked);
         let leases = self.leases().filter(|(address, _)| Some(*address) > after).take(limit);
         let mut page = Vec::with_capacity(limit);
-        page.extend(leases.map(|(address, lease)| KeaLease { ia: None,
-            address.into(),
+        page.extend(leases.map(|(address, lease)| KeaLease {
+ address, ia: F::ia(address),
             subnet: 1,
             mac: Some(lease.mac),
             client_id: lease.id.clone(),
@@ -187,88 +217,11 @@ impl Kea {
         page
     }
 
-    /// The client's lease, expired or not.
-    pub fn address_of(&self, mac: [u8; 6], id: &[u8]) -> Option<Ipv4Addr> {
-        let by_id = || self.leases().find(|(_, lease)| lease.id == id);
-        let by_mac = || self.leases().find(|(_, at)| at.mac == mac && at.belongs_to(mac, id));
-        (!id.is_empty()).then(by_id).flatten().or_else(by_mac).map(|(address, _)| address)
-    }
-
-    /// The next free address in turn.
-    fn pick(&mut self, now_ms: u64) -> Option<Ipv4Addr> {
-        let next = self.last_offered + 1;
-        let mut in_turn = (next..self.pool.len()).chain(0..next).map(address_at);
-        let free = in_turn.find(|&address| self.live(address, now_ms).is_none())?;
-        self.last_offered = index_of(free);
-        Some(free)
-    }
-
-    pub fn answer(&mut self, request: &Message, now_ms: u64) -> Option<Message> {
-        let (mac, id) = (request.header.chaddr, request.get(61));
-        let wanted = request.requested_address().map(Ipv4Addr::from);
-        let lifetime = request.lease_time().unwrap_or(self.lifetime).min(MAX_LIFETIME);
-        let is_free = |address: Ipv4Addr| self.live(address, now_ms).is_none();
-        let (kind, address) = match request.kind()? {
-            message::INFORM => (message::ACK, None),
-            message::DISCOVER => {
-                let known = self.address_of(mac, &id).or(wanted.filter(|&at| is_free(at)));
-                (message::OFFER, Some(known.or_else(|| self.pick(now_ms))?))
-            }
-            message::REQUEST => {
-                let (wanted, reboots) = (wanted?, request.has(50) && !request.has(54));
-                let own = self.address_of(mac, &id);
-                if reboots && own.is_none() {
-                    return None;
-                }
-                if own == Some(wanted) || (!reboots && is_free(wanted)) {
-                    let Slot { lease, changed_ms, .. } = self.slot(wanted);
-                    let expiry_ms = lease.as_ref().map(|lease| lease.expires_ms);
-                    // A sync takes a lease in its last second for expired.
-                    let prior_change_ms =
-                        expiry_ms.filter(|&ms| ms <= now_ms + 1000).unwrap_or(*changed_ms);
-                    self.end(wanted, End::Renewed, now_ms);
-                    own.into_iter().for_each(|own| self.end(own, End::Moved, now_ms));
-                    let second_ms = now_ms - (self.epoch_ms + now_ms) % 1000;
-                    let expires_ms = second_ms + u64::from(lifetime) * 1000;
-                    self.slot_mut(wanted).lease = Some(Lease {
-                        mac,
-                        id,
-                        lifetime,
-                        expires_ms,
-                        prior_change_ms,
-                        from_old_news: false,
-                    });
-                    (message::ACK, Some(wanted))
-                } else {
-                    (message::NAK, None)
-                }
-            }
-            _ => {
-                if self.slot(wanted?).lease.as_ref()?.belongs_to(mac, &id) {
-                    self.end(wanted?, End::Released, now_ms);
-                }
-                return None;
-            }
-        };
-
-        self.acks += i64::from(kind == message::ACK);
-        let mut reply = Message::new(Header {
-            op: BOOT_REPLY,
-            secs: [0; 2],
-            ciaddr: if kind == message::ACK { request.header.ciaddr } else { UNSET },
-            yiaddr: address.map_or(UNSET, |address| address.octets()),
-            ..request.header
-        });
-        reply.push(53, &[kind]);
-        if address.is_some() {
-            reply.push(1, &[255, 255, 0, 0]);
-            reply.push(51, &lifetime.to_be_bytes());
-        }
-        if kind != message::NAK {
-            reply.push(3, &GATEWAY.octets());
-        }
-        let echoed = request.options().filter(|option| matches!(option.0, 61 | 82));
-        echoed.for_each(|(code, data)| reply.push(code, data));
-        Some(reply)
+    /// The next in turn that is free.
+    pub fn pick(&mut self, pool: usize, now_ms: u64) -> Option<IpAddr> {
+        let (slots, next) = (&self.slots[pool], self.cursors[pool]);
+        let free = (next..slots.len()).chain(0..next).find(|&at| slots[at].is_free(now_ms))?;
+        self.cursors[pool] = free + 1;
+        Some(self.pools[pool].at(free))
     }
 }

@@ -4,9 +4,11 @@
 
 mod checks;
 mod client;
+mod family;
 mod kea;
-mod real_kea;
 mod setup;
+mod v4;
+mod v6;
 mod world;
 
 use std::{mem, time::Instant};
@@ -14,7 +16,10 @@ use std::{mem, time::Instant};
 use dhcp_lab::setting;
 
 use checks::{Breach, Findings};
+use family::Family;
 use setup::{FULL, ROOMY, Removed, Setup, TIGHT};
+use v4::Dhcp4;
+use v6::Dhcp6;
 use world::World;
 
 /// Only `cargo simulate` optimises the engine.
@@ -26,27 +31,27 @@ fn has_enough_seeds() -> bool {
 }
 
 /// Runs every seed that the environment asks for. None may breach a promise.
-fn run_seeds(title: &str, vary: impl Fn(Setup) -> Setup) -> Findings {
+fn run_seeds<F: Family>(title: &str, vary: impl Fn(Setup) -> Setup) -> Findings {
     let (first, seeds) = (setting("DHCP_LAB_SEED", 0), setting("DHCP_LAB_SEEDS", 1));
     let (hours, began) = (setting("DHCP_LAB_HOURS", HOURS), Instant::now());
     let (mut findings, mut failed) = (Findings::default(), Vec::new());
     for seed in first..first + seeds {
-        World::run(vary(Setup { hours, ..Setup::of(seed) }), &mut findings);
+        World::<F>::run(vary(Setup { hours, ..Setup::of(seed) }), &mut findings);
         let breaches = mem::take(&mut findings.breaches);
         if !breaches.is_empty() {
             println!("FAILED: DHCP_LAB_SEED={seed} DHCP_LAB_HOURS={hours}: {breaches:#?}");
             failed.push(seed);
         }
     }
-    println!("{title}, {seeds} seeds of {hours} h, in {:.0?}\n{findings}", began.elapsed());
+    println!("{}: {title}, {seeds} seeds of {hours} h, in {:.0?}\n{findings}", F::NAME, began.elapsed());
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     findings
 }
 
 /// Returns the findings with nodes, and those of Kea alone.
-fn assert_never_worse(title: &str, vary: impl Fn(Setup) -> Setup) -> [Findings; 2] {
-    let alone = run_seeds("Kea alone", |setup| Setup { kea_alone: true, ..vary(setup) });
-    let with = run_seeds(title, vary);
+fn assert_never_worse<F: Family>(title: &str, vary: impl Fn(Setup) -> Setup) -> [Findings; 2] {
+    let alone = run_seeds::<F>("Kea alone", |setup| Setup { kea_alone: true, ..vary(setup) });
+    let with = run_seeds::<F>(title, vary);
     assert!(with.kernel_acks > 0, "the kernel never answered");
     for (size, ours) in with.pools.iter().filter(|_| has_enough_seeds()) {
         let (keas, limit) = (&alone.pools[size], |count: u64| count + count / 20 + 2);
@@ -59,9 +64,8 @@ fn assert_never_worse(title: &str, vary: impl Fn(Setup) -> Setup) -> [Findings; 
     [with, alone]
 }
 
-#[test]
-fn the_promises_hold_through_failures() {
-    let [with, alone] = assert_never_worse("With nodes", |setup| setup);
+fn assert_promises_hold<F: Family>() {
+    let [with, alone] = assert_never_worse::<F>("With nodes", |setup| setup);
 
     for (size, ours) in with.pools.iter().filter(|_| has_enough_seeds()) {
         assert!(
@@ -72,16 +76,43 @@ fn the_promises_hold_through_failures() {
 }
 
 #[test]
+fn the_promises_hold_through_failures() {
+    assert_promises_hold::<Dhcp4>();
+}
+
+#[test]
+fn the_promises_hold_for_dhcpv6() {
+    assert_promises_hold::<Dhcp6>();
+}
+
+fn assert_strangers_are_no_worse<F: Family>() {
+    let strangers = |setup| Setup { knows_siblings: false, ..setup };
+    assert_never_worse::<F>("With nodes that are strangers", strangers);
+}
+
+#[test]
 fn nodes_that_do_not_know_of_each_other_are_no_worse_than_kea_alone() {
-    assert_never_worse("With nodes that are strangers", |setup| Setup {
-        knows_siblings: false,
-        ..setup
-    });
+    assert_strangers_are_no_worse::<Dhcp4>();
+}
+
+#[test]
+fn strangers_are_no_worse_in_dhcpv6() {
+    assert_strangers_are_no_worse::<Dhcp6>();
 }
 
 #[test]
 #[cfg_attr(debug_assertions, ignore = "too slow unoptimised: run `cargo simulate`")]
 fn the_checks_notice_a_missing_safeguard() {
+    assert_checks_notice::<Dhcp4>();
+}
+
+#[test]
+#[cfg_attr(debug_assertions, ignore = "too slow unoptimised: run `cargo simulate`")]
+fn the_checks_notice_in_dhcpv6() {
+    assert_checks_notice::<Dhcp6>();
+}
+
+fn assert_checks_notice<F: Family>() {
     let cases = [
         (Removed::NeverShorten, ROOMY, Breach::Shortened),
         (Removed::SyncDeadline, ROOMY, Breach::Stale),
@@ -98,10 +129,10 @@ fn the_checks_notice_a_missing_safeguard() {
         let noticed = (0..200).find(|&seed| {
             let mut findings = Findings::default();
             let setup = Setup { seed, hours: 6, pool, removed: Some(removed), ..Setup::of(0) };
-            World::run(setup, &mut findings);
+            World::<F>::run(setup, &mut findings);
             findings.breaches.contains_key(&breach)
         });
-        println!("{removed:?}: noticed at seed {noticed:?}");
+        println!("{}: {removed:?}: noticed at seed {noticed:?}", F::NAME);
         assert!(noticed.is_some(), "{removed:?} is not missed");
     }
 }
@@ -112,7 +143,7 @@ fn a_config_that_blocks_kea_for_seconds_is_read_once_by_each_node_and_alarms_non
         let mut findings = Findings::default();
         let setup = Setup { seed, hours: 1, config_ms: 7000, has_faults: false, ..Setup::of(0) };
 
-        World::run(setup, &mut findings);
+        World::<Dhcp4>::run(setup, &mut findings);
 
         assert_eq!((findings.config_reads, findings.alarms), (3, 0), "seed {seed}");
     }
@@ -137,7 +168,7 @@ fn the_counts_show_a_missing_safeguard() {
     for (safeguard, setup, count) in cases {
         let [with, without] = [None, Some(safeguard)].map(|removed| {
             let mut findings = Findings::default();
-            World::run(Setup { removed, ..setup }, &mut findings);
+            World::<Dhcp4>::run(Setup { removed, ..setup }, &mut findings);
             count(&findings)
         });
         println!("{safeguard:?}: {with} with it, and {without} without");

@@ -1,8 +1,5 @@
 //! The site that a seed stands for.
 
-use dhcp_engine::Policy;
-use dhcp_lab::SERVED;
-
 pub const MACHINES: usize = 200;
 
 pub const ROOMY: usize = 1000;
@@ -77,10 +74,6 @@ impl Setup {
             kea_alone: false,
             removed: None,
         }
-    }
-
-    pub fn policy(self) -> Policy {
-        Policy { served: vec![SERVED.into()], ..Policy::default() }
     }
 
     pub fn lacks(self, safeguard: Removed) -> bool {

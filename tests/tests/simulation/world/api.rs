@@ -1,16 +1,15 @@
 //! Kea's control API. It has one thread, which DHCP needs too.
 
-use std::{net::Ipv4Addr, time::Duration};
+use std::{net::IpAddr, time::Duration};
 
+use dhcp_engine::address::{bits, with_bits};
 use dhcp_engine::kea::{Answer, Command, Counters, Failure, Life, PeerStatus, Question};
 use dhcp_engine::{Instant, Seconds, leases::KeaLease};
-use serde_json::json;
 
 use super::{Daemon, Event, Fault, World, faults::Outage};
-use crate::setup::Removed;
+use crate::{family::Family, setup::Removed};
 
 const PAGE: usize = 100;
-const FIRST_BALLAST: u32 = 0x0a00_1000;
 const BALLAST_PAGE_MS: u64 = 170;
 
 #[derive(Default)]
@@ -19,7 +18,7 @@ pub(super) struct Api {
     pub busy_until_ms: u64,
 }
 
-impl World<'_> {
+impl<F: Family> World<'_, F> {
     pub(super) fn at_api(&mut self, daemon: Daemon, question: &Question) {
         let (now_ms, gives_up_ms) = (self.now_ms, (question.asked + question.timeout).as_millis());
         let silence = || question.failed(Failure::Silence(question.timeout));
@@ -46,10 +45,12 @@ impl World<'_> {
         self.after(at_ms - now_ms, Event::Answer(daemon, answer.into()));
     }
 
-    fn ballast(&self, after: Option<Ipv4Addr>, limit: u32) -> Vec<KeaLease> {
-        let first = FIRST_BALLAST.max(after.map_or(0, Ipv4Addr::to_bits) + 1);
-        let lease = |bits| KeaLease { ia: None,
-            address: Ipv4Addr::from_bits(bits).into(),
+    fn ballast(&self, after: Option<IpAddr>, limit: u32) -> Vec<KeaLease> {
+        let first = bits(F::FIRST_BALLAST);
+        let (from, end) = (first.max(after.map_or(0, bits) + 1), first + u128::from(self.setup.ballast));
+        let lease = |address| KeaLease {
+            address,
+            ia: F::ia(address),
             subnet: 1,
             mac: None,
             client_id: Vec::new(),
@@ -58,7 +59,7 @@ impl World<'_> {
             lifetime: Seconds(0),
             assigned: false,
         };
-        (first..FIRST_BALLAST + self.setup.ballast).take(limit as usize).map(lease).collect()
+        (from..end).take(limit as usize).map(|it| lease(with_bits(F::FIRST_BALLAST, it))).collect()
     }
 
     fn answer(&mut self, question: &Question) -> Answer {
@@ -78,15 +79,14 @@ impl World<'_> {
             Command::Config => {
                 self.findings.config_reads += 1;
                 self.api.busy_until_ms = self.now_ms + self.setup.config_ms;
-                Answer::Config(Ok(json!({"Dhcp4": self.kea.config()}).to_string()))
+                Answer::Config(Ok(F::config(&self.kea).to_string()))
             }
             Command::Page { .. } if self.outage() == Some(Outage::NoDatabase) => {
                 question.failed(Failure::Error("no database".into()))
             }
             Command::Page { after, limit } => {
-let after = after.map(|after| dhcp_engine::address::v4(after).into());
                 let page =
-                    self.kea.page(after, PAGE.min(limit as usize), question.asked, self.now_ms);
+                    self.kea.page::<F>(after, PAGE.min(limit as usize), question.asked, self.now_ms);
                 Answer::Page(Ok(if page.is_empty() { self.ballast(after, limit) } else { page }))
             }
             Command::Counters { .. } => {

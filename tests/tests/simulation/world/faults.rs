@@ -1,6 +1,7 @@
 //! What breaks, and for how long.
 
 use super::{Event, MINUTE_MS, NODES, World};
+use crate::family::Family;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fault {
@@ -42,7 +43,7 @@ pub(super) enum Hears {
     Nobody,
 }
 
-impl World<'_> {
+impl<F: Family> World<'_, F> {
     pub(super) fn has(&self, fault: Fault) -> bool {
         self.faults.contains(&fault)
     }

@@ -3,7 +3,7 @@
 use dhcp_engine::siblings::{Line, Name};
 
 use super::{Daemon, Event, NODES, World};
-use crate::setup::Removed;
+use crate::{family::Family, setup::Removed};
 
 /// As the daemon's.
 const PATIENCE_MS: u64 = 4000;
@@ -20,7 +20,7 @@ pub(super) fn name_of(node: usize) -> Name {
     node.to_string().into()
 }
 
-impl World<'_> {
+impl<F: Family> World<'_, F> {
     pub(super) fn connect(&mut self, from: usize, to: Daemon) {
         if !self.is_running(to) {
             return;

@@ -1,58 +1,59 @@
 //! The clients' end of the network, and the addresses that two of them use at once.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
-use dhcp_engine::forward::Message;
-use dhcp_lab::Request;
 use fastrand::Rng;
 
 use super::{Event, NODES, Origin, Packet, World};
 use crate::{
-    checks::{Basis, Limit},
+    checks::{Bases, Basis, Limit},
+    client::{Binding, Client, Sent},
+    family::Family,
     setup::MACHINES,
 };
 
 /// Two machines that use one address.
 pub(super) struct Clash {
     machines: [usize; 2],
-    address: Ipv4Addr,
+    address: IpAddr,
     limit: Limit,
     began_ms: u64,
 }
 
-impl World<'_> {
+impl<F: Family> World<'_, F> {
     pub(super) fn set_alarm(&mut self, machine: usize) {
-        self.after(self.machines[machine].wakes_ms - self.now_ms, Event::Wake(machine));
+        self.after(self.machines[machine].timers.wakes_ms - self.now_ms, Event::Wake(machine));
     }
 
     pub(super) fn machine_with(&self, mac: [u8; 6]) -> Option<usize> {
-        self.machines.iter().position(|machine| machine.client.mac.0 == mac)
+        self.machines.iter().position(|machine| machine.client.mac() == mac)
     }
 
-    /// ECMP over the nodes that are ready. A client's relayed and unicast flows differ.
-    pub(super) fn route(&mut self, machine: usize, request: &Request) {
+    /// ECMP over the nodes that are ready.
+    pub(super) fn route(&mut self, machine: usize, Sent { frame, flow }: Sent) {
         if self.setup.kea_alone {
-            let request = Message::parse(&request.payload()).unwrap().into();
+            let request = F::in_frame(&frame).into();
             return self.send(Packet::AtKea { origin: Origin::Machine(machine), request });
         }
         let is_ready = |&node: &usize| self.hosts[node].is_routed;
         let ready: Vec<_> = (0..NODES).filter(is_ready).collect();
-        let flow = self.ecmp_salt ^ u64::from(request.source.ip().to_bits());
-        if let Some(node) = Rng::with_seed(flow).choice(ready) {
-            self.send(Packet::AtNode { node, machine, frame: request.arriving() });
+        if let Some(node) = Rng::with_seed(self.ecmp_salt ^ flow).choice(ready) {
+            self.send(Packet::AtNode { node, machine, frame });
         }
     }
 
-    pub(super) fn at_machine(&mut self, index: usize, reply: &Message, basis: Basis) {
+    pub(super) fn at_machine(&mut self, index: usize, reply: &F::Message, bases: Bases) {
         let (now_ms, machine) = (self.now_ms, &mut self.machines[index]);
-        let (had, wakes_ms) = (machine.address(now_ms), machine.wakes_ms);
-        machine.receive(reply, basis, now_ms);
-        let gained = machine.binding(now_ms).filter(|binding| had != Some(binding.address));
-        if machine.wakes_ms != wakes_ms {
+        let had = Vec::from_iter(machine.bindings(now_ms).map(|binding| binding.address));
+        let wakes_ms = machine.timers.wakes_ms;
+        machine.receive(reply, bases, now_ms);
+        let gained = machine.bindings(now_ms).filter(|binding| !had.contains(&binding.address));
+        let gained = Vec::from_iter(gained);
+        let is_served = !gained.is_empty() && !machine.client.lacks_a_lease(now_ms);
+        if machine.timers.wakes_ms != wakes_ms {
             self.set_alarm(index);
         }
-        let Some(gained) = gained else { return };
-        if let Some((since_ms, obstacle)) = self.machines[index].turned_away.take() {
+        if let Some((since_ms, obstacle)) = self.machines[index].turned_away.take_if(|_| is_served) {
             let service = self.service();
             let spells = match obstacle {
                 Some(obstacle) => service.turned_away_apart.entry(obstacle).or_default(),
@@ -60,9 +61,13 @@ impl World<'_> {
             };
             spells.add(now_ms - since_ms);
         }
+        gained.into_iter().for_each(|gained| self.find_clashes(index, gained));
+    }
+
+    fn find_clashes(&mut self, index: usize, gained: Binding) {
+        let now_ms = self.now_ms;
         for other in (0..MACHINES).filter(|&other| other != index) {
-            if let Some(theirs) = self.machines[other].binding(now_ms)
-                && theirs.address == gained.address
+            if let Some(theirs) = self.machines[other].binding(gained.address, now_ms)
                 && let Some(limit) = self.findings.two_holders(&self.kea, [gained, theirs], now_ms)
             {
                 let (machines, address) = ([index, other], gained.address);
@@ -80,7 +85,7 @@ impl World<'_> {
     /// Records the clashes that are over, or `all`.
     pub(super) fn end_clashes(&mut self, all: bool) {
         self.clashes.retain(|clash| {
-            let uses = |&at: &usize| self.machines[at].address(self.now_ms) == Some(clash.address);
+            let uses = |&at: &usize| self.machines[at].binding(clash.address, self.now_ms).is_some();
             let goes_on = !all && clash.machines.iter().all(uses);
             if !goes_on {
                 let spells = self.findings.two_holders.entry(clash.limit).or_default();

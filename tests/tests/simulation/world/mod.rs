@@ -10,10 +10,7 @@ mod routes;
 
 use std::collections::BTreeMap;
 
-use dhcp_ebpf::{decide::Work, wire::code::message};
 use dhcp_engine::{
-    forward::Message,
-    host,
     kea::{Answer, Question},
     publish::Job,
     siblings::Line,
@@ -21,8 +18,9 @@ use dhcp_engine::{
 use fastrand::Rng;
 
 use crate::{
-    checks::{Basis, Breach, Findings, Sender, Service},
+    checks::{Bases, Basis, Breach, Findings, Sender, Service},
     client::Machine,
+    family::{Config, Family, Served},
     kea::{End, Kea},
     setup::{MACHINES, Setup},
 };
@@ -43,7 +41,7 @@ const KEEP_EXPIRED_MS: u64 = 60 * MINUTE_MS;
 const CENTURY_MS: u64 = 36_525 * 24 * 60 * MINUTE_MS;
 const START_MS: u64 = 1_000_000;
 
-enum Event {
+enum Event<F: Family> {
     Wake(usize),
     Upset,
     Delete,
@@ -53,9 +51,9 @@ enum Event {
     Start(usize),
     /// Kubernetes and the checks look at the nodes.
     Round,
-    Packet(Packet),
+    Packet(Packet<F::Message>),
     Timer(Daemon),
-    Job(Daemon, Box<Job>),
+    Job(Daemon, Box<Job<Config<F>>>),
     AtApi(Daemon, Box<Question>),
     Answer(Daemon, Box<Answer>),
     /// With the node whose feed it is.
@@ -76,46 +74,46 @@ enum Origin {
 }
 
 #[derive(Clone)]
-enum Packet {
+enum Packet<M> {
     AtNode { node: usize, machine: usize, frame: Vec<u8> },
-    AtKea { origin: Origin, request: Box<Message> },
+    AtKea { origin: Origin, request: Box<M> },
     FromKea { node: usize, payload: Vec<u8> },
-    AtMachine(usize, Box<Message>, Basis),
+    AtMachine(usize, Box<M>, Bases),
 }
 
-pub struct World<'a> {
+pub struct World<'a, F: Family> {
     setup: Setup,
     /// Draws the faults and upsets, so that they do not depend on what the nodes do.
     plot: Rng,
     rng: Rng,
     now_ms: u64,
-    events: BTreeMap<(u64, u64), Event>,
+    events: BTreeMap<(u64, u64), Event<F>>,
     serial: u64,
     faults: Vec<Fault>,
     /// Changes the routers' choice of node for every flow.
     ecmp_salt: u64,
     kea: Kea,
     api: Api,
-    hosts: Vec<Host>,
+    hosts: Vec<Host<F>>,
     /// By sender and reader.
     feeds: [[Connection; NODES]; NODES],
     /// When some node last had a route.
     routed_ms: u64,
     /// When a node last came back from a reboot.
     rebooted_ms: Option<u64>,
-    machines: Vec<Machine>,
+    machines: Vec<Machine<F::Client>>,
     clashes: Vec<Clash>,
-    work: Box<Work>,
+    work: Box<F::Work>,
     findings: &'a mut Findings,
 }
 
-impl<'a> World<'a> {
+impl<'a, F: Family> World<'a, F> {
     pub fn run(setup: Setup, findings: &'a mut Findings) {
         let mut rng = Rng::with_seed(setup.seed);
-        let kea = Kea::new(setup.pool, setup.lifetime, rng.u64(..CENTURY_MS));
-        let machines = (0..MACHINES).map(|_| {
+        let kea = Kea::new(F::pools(setup.pool), setup.lifetime, rng.u64(..CENTURY_MS));
+        let machines = (0..MACHINES).map(|place| {
             let wakes_ms = START_MS + rng.u64(..20 * MINUTE_MS);
-            Machine::new(&mut rng, wakes_ms)
+            Machine::new(place, &mut rng, wakes_ms)
         });
         let mut world = Self {
             machines: machines.collect(),
@@ -134,7 +132,7 @@ impl<'a> World<'a> {
             routed_ms: START_MS,
             rebooted_ms: None,
             clashes: Vec::new(),
-            work: host::new_work(),
+            work: F::new_work(),
             findings,
         };
         (0..MACHINES).for_each(|machine| world.set_alarm(machine));
@@ -162,12 +160,12 @@ impl<'a> World<'a> {
         self.findings.pools.entry(self.setup.pool).or_default()
     }
 
-    fn after(&mut self, delay_ms: u64, event: Event) {
+    fn after(&mut self, delay_ms: u64, event: Event<F>) {
         self.serial += 1;
         self.events.insert((self.now_ms + delay_ms, self.serial), event);
     }
 
-    fn every(&mut self, mean_ms: u64, event: Event) {
+    fn every(&mut self, mean_ms: u64, event: Event<F>) {
         let delay_ms = self.plot.u64(1..2 * mean_ms);
         self.after(delay_ms, event);
     }
@@ -177,13 +175,13 @@ impl<'a> World<'a> {
         self.rng.u64(1..=longest)
     }
 
-    fn delayed(&mut self, event: Event) {
+    fn delayed(&mut self, event: Event<F>) {
         let delay_ms = self.delay_ms();
         self.after(delay_ms, event);
     }
 
     /// One datagram in a hundred is lost, and one arrives twice.
-    fn send(&mut self, packet: Packet) {
+    fn send(&mut self, packet: Packet<F::Message>) {
         let copies = match self.rng.u8(..100) {
             0 => 0,
             1 => 2,
@@ -192,34 +190,35 @@ impl<'a> World<'a> {
         std::iter::repeat_n(packet, copies).for_each(|copy| self.delayed(Event::Packet(copy)));
     }
 
-    fn handle(&mut self, event: Event) {
+    fn handle(&mut self, event: Event<F>) {
         let now_ms = self.now_ms;
         match event {
-            Event::Wake(machine) if self.machines[machine].wakes_ms == now_ms => {
+            Event::Wake(machine) if self.machines[machine].timers.wakes_ms == now_ms => {
                 if self.machines[machine].has_lost_its_lease(now_ms) {
                     self.service().lost_leases += 1;
                 }
                 let request = self.machines[machine].wake(&mut self.rng, now_ms);
-                self.route(machine, &request);
+                self.route(machine, request);
                 self.set_alarm(machine);
             }
             Event::Wake(_) => {}
             Event::Upset => {
                 let (machine, mut rng) = (self.plot.usize(..MACHINES), self.plot.fork());
                 if let Some(release) = self.machines[machine].upset(&mut rng, now_ms) {
-                    self.route(machine, &release);
+                    self.route(machine, release);
                 }
                 self.set_alarm(machine);
                 self.kea.flush(now_ms.saturating_sub(KEEP_EXPIRED_MS));
-                self.service().taken += self.kea.taken(now_ms).count() as u64;
+                self.service().taken += self.kea.taken(now_ms) as u64;
                 self.service().samples += 1;
                 self.every(MINUTE_MS, Event::Upset);
             }
             Event::Delete => {
-                if let Some(address) = self.machines[self.plot.usize(..MACHINES)].address(now_ms)
-                    && self.outage().is_none()
-                {
-                    self.kea.end(address, End::Deleted, now_ms);
+                let machine = &self.machines[self.plot.usize(..MACHINES)];
+                // Now the one lease of a client that has two, and now the other.
+                let leases = machine.bindings(now_ms).take(1 + now_ms as usize % 2);
+                if let Some(lease) = leases.last().filter(|_| self.outage().is_none()) {
+                    self.kea.end(lease.address, End::Deleted, now_ms);
                 }
                 self.every(60 * MINUTE_MS, Event::Delete);
             }
@@ -247,59 +246,55 @@ impl<'a> World<'a> {
         }
     }
 
-    fn deliver(&mut self, packet: Packet) {
+    fn deliver(&mut self, packet: Packet<F::Message>) {
         match packet {
             Packet::AtNode { node, machine, frame } => self.at_node(node, machine, &frame),
             Packet::AtKea { origin, request } => self.at_kea(origin, &request),
             Packet::FromKea { node, payload } => self.reply_at_node(node, &payload),
-            Packet::AtMachine(machine, reply, basis) => self.at_machine(machine, &reply, basis),
+            Packet::AtMachine(machine, reply, bases) => self.at_machine(machine, &reply, bases),
         }
     }
 
-    fn at_kea(&mut self, origin: Origin, request: &Message) {
+    fn at_kea(&mut self, origin: Origin, request: &F::Message) {
         let now_ms = self.now_ms;
         let is_cut = matches!(origin, Origin::Node { node, .. } if !self.has_udp_path(node));
         if is_cut || self.outage().is_some() || now_ms < self.api.busy_until_ms {
             return;
         }
-        let Some(reply) = self.kea.answer(request, now_ms) else {
-            return self.note_silence(origin, request);
-        };
+        let Served { reply, committed, is_exhausted } = F::answer(&mut self.kea, request, now_ms);
+        if committed.is_empty() || is_exhausted {
+            self.note_harm(origin, request, is_exhausted);
+        }
+        let Some(reply) = reply else { return };
         match origin {
             Origin::Machine(machine) => {
-                self.findings.kea_acks += u64::from(reply.kind() == Some(message::ACK));
-                self.send(Packet::AtMachine(machine, reply.into(), Basis::Current));
+                self.findings.kea_acks += committed.len() as u64;
+                self.send(Packet::AtMachine(machine, reply.into(), [Basis::Current; _]));
             }
             Origin::Node { node, sender, .. } => {
-                if reply.kind() == Some(message::ACK) && reply.lease_time().is_some() {
-                    self.findings.kea_acked(
-                        &mut self.kea,
-                        sender,
-                        reply.header.yiaddr.into(),
-                        now_ms,
-                    );
+                for address in committed {
+                    self.findings.kea_acked(&mut self.kea, sender, address, now_ms);
                 }
-                self.send(Packet::FromKea { node, payload: reply.to_bytes() });
+                self.send(Packet::FromKea { node, payload: F::payload(&reply) });
             }
         }
     }
 
-    /// Kea answers no RELEASE, and no DISCOVER for which it has no address.
-    fn note_silence(&mut self, origin: Origin, request: &Message) {
-        let (now_ms, address) = (self.now_ms, request.header.ciaddr.into());
+    /// Whether Kea has turned a client away, or a node has released what is in use.
+    fn note_harm(&mut self, origin: Origin, request: &F::Message, is_exhausted: bool) {
+        let (now_ms, mut gist) = (self.now_ms, F::gist(request));
+        gist.released.retain(|_| matches!(origin, Origin::Node { is_own: true, .. }));
+        if !is_exhausted && gist.released.is_empty() {
+            return;
+        }
         let obstacle = self.obstacle();
-        let Some(machine) = self.machine_with(request.header.chaddr) else { return };
+        let Some(machine) = self.machine_with(gist.mac) else { return };
         let machine = &mut self.machines[machine];
-        match (request.kind(), origin) {
-            (Some(message::DISCOVER), _) => {
-                _ = machine.turned_away.get_or_insert((now_ms, obstacle))
-            }
-            (Some(message::RELEASE), Origin::Node { is_own: true, .. })
-                if machine.address(now_ms) == Some(address) =>
-            {
-                self.findings.breach(Breach::GaveBackInUse, || format!("{address} at {now_ms} ms"));
-            }
-            _ => {}
+        if is_exhausted {
+            machine.turned_away.get_or_insert((now_ms, obstacle));
+        }
+        if let Some(used) = gist.released.iter().find(|&&at| machine.binding(at, now_ms).is_some()) {
+            self.findings.breach(Breach::GaveBackInUse, || format!("{used} at {now_ms} ms"));
         }
     }
 }

@@ -1,29 +1,22 @@
 //! The simulation's driver of the engine. Like the daemon's it only carries events and actions.
 
-use dhcp_ebpf::wire::code::message;
 use dhcp_engine::{
-    Action, Engine, Inherited, Instant, KeaState, NoHolds, Snapshot,
-    forward::{Arrived, Message, message_in},
-    leases::{LeaseMap, Leases},
+    Action, Engine, Inherited, Instant, KeaState, NoHolds, Policy, Snapshot, forward::Arrived,
     publish::Job,
 };
-use dhcp_lab::site::FIRST_KEA;
 
-use super::{
-    Event, Fault, NODES, Origin, Packet, World,
-    kernel::{Maps, PinnedLeases},
-};
+use super::{Event, Fault, NODES, Origin, Packet, World, kernel::Maps};
 use crate::{
     checks::{Basis, Breach, Knowledge, Sender},
+    family::{Config, Family},
     setup::{Removed, Setup},
 };
 
-pub(super) const UDP_AT: usize = 34;
 const LONGEST_JOB_MS: u64 = 100;
 
-pub(super) struct Host {
-    pub maps: Maps,
-    engine: Option<Engine<dhcp_engine::V4<PinnedLeases>>>,
+pub(super) struct Host<F: Family> {
+    pub maps: Maps<F>,
+    engine: Option<Engine<F::Protocol>>,
     starts: u32,
     timer: Instant,
     worker_free_ms: u64,
@@ -53,7 +46,7 @@ pub(super) struct Daemon {
     start: u32,
 }
 
-impl Host {
+impl<F: Family> Host<F> {
     pub(super) fn new(setup: Setup) -> Self {
         // As the manual has it: three quarters of T1.
         let window_ms = u64::from(setup.lifetime) * 1000 / 2 * 3 / 4;
@@ -92,7 +85,7 @@ impl Host {
     }
 }
 
-impl World<'_> {
+impl<F: Family> World<'_, F> {
     fn now(&self) -> Instant {
         Instant::from_millis(self.now_ms)
     }
@@ -112,12 +105,10 @@ impl World<'_> {
             return;
         }
         self.crash(node, 0);
-        let (now, policy, host) = (self.now(), self.setup.policy(), &mut self.hosts[node]);
+        let policy = Policy { served: vec![F::SERVED], ..Policy::default() };
+        let (now, host) = (self.now(), &mut self.hosts[node]);
         let Maps { control, config, leases: pinned } = &host.maps;
-        let mut leases = Leases::new(dhcp_engine::V4::new(pinned.clone()), policy.max_records());
-        leases
-            .adopt(self.kea.addresses().filter_map(|at| pinned.get(at.octets())).map(Ok))
-            .unwrap();
+        let leases = F::adopt(pinned, &self.kea, &policy);
         let tables = config.get(&control.generation).cloned().unwrap_or_default();
         let inherited = Inherited {
             control: *control,
@@ -171,7 +162,7 @@ impl World<'_> {
 
     pub(super) fn reply_at_node(&mut self, node: usize, payload: &[u8]) {
         if self.has_udp_path(node) {
-            self.tell(self.daemon(node), dhcp_engine::Event::Reply { from: FIRST_KEA.into(), payload });
+            self.tell(self.daemon(node), dhcp_engine::Event::Reply { from: F::KEA, payload });
         }
     }
 
@@ -183,7 +174,7 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn work(&mut self, daemon: Daemon, job: Job) {
+    pub(super) fn work(&mut self, daemon: Daemon, job: Job<Config<F>>) {
         let host = &mut self.hosts[daemon.node];
         if host.starts == daemon.start
             && let Some(done) = job.run(&mut host.maps.config)
@@ -192,7 +183,7 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn tell(&mut self, daemon: Daemon, event: dhcp_engine::Event<'_>) {
+    pub(super) fn tell(&mut self, daemon: Daemon, event: dhcp_engine::Event<'_, Config<F>>) {
         let (now, host) = (self.now(), &mut self.hosts[daemon.node]);
         let Some(engine) = host.engine.as_mut().filter(|_| host.starts == daemon.start) else {
             return;
@@ -216,21 +207,19 @@ impl World<'_> {
         actions.into_iter().for_each(|action| self.perform(daemon, action, is_own));
     }
 
-    fn perform(&mut self, daemon: Daemon, action: Action, is_own: bool) {
+    fn perform(&mut self, daemon: Daemon, action: Action<Config<F>>, is_own: bool) {
         let (now, node) = (self.now(), daemon.node);
         let host = &mut self.hosts[node];
         match action {
             Action::ToKea { payload, .. } => {
-                let mut request = Box::new(Message::parse(&payload).unwrap());
-                if self.setup.removed == Some(Removed::NeverShorten)
-                    && request.header.ciaddr == [0; 4]
-                {
-                    request.remove(51);
+                let mut request = Box::new(F::parse(&payload));
+                if self.setup.lacks(Removed::NeverShorten) {
+                    F::drop_hold(&mut request);
                 }
-                let gives_back = is_own && request.kind() == Some(message::RELEASE);
+                let gist = F::gist(&request);
+                let gives_back = is_own && !gist.released.is_empty();
                 self.findings.given_back += u64::from(gives_back);
-                let is_request = request.kind() == Some(message::REQUEST);
-                let sender = if is_request { self.sender(node) } else { Sender::default() };
+                let sender = if gist.may_commit { self.sender(node) } else { Sender::default() };
                 if !(gives_back && self.setup.lacks(Removed::GivingBack)) {
                     self.send(Packet::AtKea {
                         origin: Origin::Node { node, sender, is_own },
@@ -240,9 +229,9 @@ impl World<'_> {
             }
             Action::Feed(line) => self.publish(node, line),
             Action::ToClient { frame, .. } => {
-                let reply = message_in(&frame, UDP_AT).unwrap();
-                if let Some(machine) = self.machine_with(reply.header.chaddr) {
-                    self.send(Packet::AtMachine(machine, reply.into(), Basis::Current));
+                let reply = F::in_frame(&frame);
+                if let Some(machine) = self.machine_with(F::gist(&reply).mac) {
+                    self.send(Packet::AtMachine(machine, reply.into(), [Basis::Current; _]));
                 }
             }
             Action::WriteControl(control) => host.maps.control = control,

@@ -4,7 +4,6 @@ use dhcp_engine::{
     kea::{Endpoint, Peers, Server},
     siblings::Listed,
 };
-use dhcp_lab::site::{FIRST_KEA, FIRST_NODE};
 
 use super::{
     Fault, MINUTE_MS, NODES, ROUND_MS, World,
@@ -13,6 +12,7 @@ use super::{
 };
 use crate::{
     checks::{Basis, Breach, Obstacle},
+    family::Family,
     setup::Removed,
 };
 
@@ -21,7 +21,7 @@ const WITHDRAWS_WITHIN_MS: u64 = 15_000;
 /// How long after a fault a node may need to find out what it has missed.
 const RECOVERY_MS: u64 = 10_000;
 
-impl World<'_> {
+impl<F: Family> World<'_, F> {
     pub(super) fn round(&mut self) {
         for host in &mut self.hosts {
             host.is_routed =
@@ -57,7 +57,7 @@ impl World<'_> {
         let before = self.hosts[node].inputs.replace((kea_is_ready, ready));
         if before.is_none_or(|before| before.0 != kea_is_ready) {
             let peers = Peers {
-                servers: vec![Server { address: FIRST_KEA.into(), own: Ok(FIRST_NODE.into()), api: None }],
+                servers: vec![Server { address: F::KEA, own: Ok(F::NODE), api: None }],
                 apis: vec![Endpoint::new("Kea", "Kea")],
                 reported_ready: kea_is_ready,
             };

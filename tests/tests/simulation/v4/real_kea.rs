@@ -2,17 +2,18 @@
 
 use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
 
-use dhcp_engine::forward::Message;
+use dhcp_engine::{address::v4, forward::Message};
 use dhcp_lab::*;
 use fastrand::Rng;
 use serde_json::json;
 
-use crate::kea::{self, GATEWAY};
+use super::kea::{self, GATEWAY};
+use crate::kea::Kea as Model;
 
 /// Real Kea and the model, which get the same requests.
 struct Twins {
     real: Kea,
-    model: kea::Kea,
+    model: Model,
     /// The model's clock. It moves only to let leases expire.
     now_ms: u64,
 }
@@ -29,7 +30,7 @@ impl Twins {
         let keas =
             wire.find(Duration::ZERO, |frame| frame.is_reply() && frame.xid() == request.xid);
         let keas = keas.map(|reply| Message::parse(&reply.payload).unwrap());
-        let ours = self.model.answer(&Message::parse(&request.payload()).unwrap(), self.now_ms);
+        let ours = kea::answer(&mut self.model, &Message::parse(&request.payload()).unwrap(), self.now_ms);
 
         let gist = |reply: &Message| {
             let values = [1, 3, 51, 53, 61].map(|code| reply.get(code));
@@ -41,11 +42,11 @@ impl Twins {
 
     /// Has most clients renew for one second, and waits for that to pass.
     fn let_leases_expire(&mut self, rng: &mut Rng) {
-        let taken: Vec<_> = self.model.taken(self.now_ms).collect();
+        let taken: Vec<_> = self.model.addresses().filter(|&at| self.model.live(at, self.now_ms).is_some()).collect();
         for address in taken.into_iter().filter(|_| rng.u8(..4) > 0) {
             let lease = self.model.live(address, self.now_ms).unwrap();
             let client = client(lease.mac[5], !lease.id.is_empty());
-            self.ask(&client.renew(address).with(51, 1_u32.to_be_bytes()));
+            self.ask(&client.renew(v4(address).into()).with(51, 1_u32.to_be_bytes()));
         }
         let short = self.real.leases().into_iter().filter(|lease| lease.lifetime == 1);
         let last_expiry = short.map(|lease| lease.expiry).fold(0.0, f64::max);
@@ -55,7 +56,7 @@ impl Twins {
 
     /// Whether `address` has an expired lease, and if so whether that is this MAC's.
     fn expired(&self, address: Ipv4Addr, mac: Mac) -> Option<bool> {
-        let lease = self.model.slot(address).lease.as_ref();
+        let lease = self.model.slot(address.into()).lease.as_ref();
         lease.filter(|lease| lease.free_ms() <= self.now_ms).map(|lease| lease.mac == mac.0)
     }
 }
@@ -67,9 +68,9 @@ fn client(number: u8, has_id: bool) -> Client {
 
 #[test]
 fn the_model_answers_as_real_kea_does() {
-    let (lab, model, mut rng) = (Lab::new(), kea::Kea::new(8, 1200, 0), Rng::with_seed(1));
-    let pool: Vec<Ipv4Addr> = model.addresses().collect();
-    let mut config = model.config();
+    let (lab, model, mut rng) = (Lab::new(), Model::new(vec![kea::pool(8)], 1200, 0), Rng::with_seed(1));
+    let pool: Vec<Ipv4Addr> = model.addresses().map(|at| v4(at).into()).collect();
+    let mut config = kea::config(&model);
     config["expired-leases-processing"] =
         json!({"reclaim-timer-wait-time": 0, "flush-reclaimed-timer-wait-time": 0});
     let mut twins = Twins { real: Kea::start(&lab, config), model, now_ms: 1_000_000 };
@@ -89,8 +90,8 @@ fn the_model_answers_as_real_kea_does() {
         for _ in 0..100 {
             let number = rng.u8(..10);
             let client = client(number, rng.u8(..4) > 0);
-            let own = twins.model.address_of(client.mac.0, &[0, number]).filter(|_| rng.bool());
-            let address = own.unwrap_or(pool[rng.usize(..pool.len())]);
+            let own = kea::address_of(&twins.model, client.mac.0, &[0, number]).filter(|_| rng.bool());
+            let address = own.map_or(pool[rng.usize(..pool.len())], |own| v4(own).into());
             let request = match rng.u8(..7) {
                 0 => client.discover(),
                 1 => client.reboot(address).with(54, server),
