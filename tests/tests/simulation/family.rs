@@ -3,7 +3,11 @@
 use std::net::IpAddr;
 
 use dhcp_ebpf::maps::Control;
-use dhcp_engine::{Policy, Protocol, config, forward::Arrived, leases::{Ia, Leases, Store}};
+use dhcp_engine::{
+    Policy, Protocol, config,
+    forward::Arrived,
+    leases::{Ia, Leases, Store},
+};
 use serde_json::Value;
 
 use crate::{

@@ -205,7 +205,8 @@ impl Kea {
         let leases = self.leases().filter(|(address, _)| Some(*address) > after).take(limit);
         let mut page = Vec::with_capacity(limit);
         page.extend(leases.map(|(address, lease)| KeaLease {
- address, ia: F::ia(address),
+            address,
+            ia: F::ia(address),
             subnet: 1,
             mac: Some(lease.mac),
             client_id: lease.id.clone(),

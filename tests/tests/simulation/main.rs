@@ -43,7 +43,11 @@ fn run_seeds<F: Family>(title: &str, vary: impl Fn(Setup) -> Setup) -> Findings 
             failed.push(seed);
         }
     }
-    println!("{}: {title}, {seeds} seeds of {hours} h, in {:.0?}\n{findings}", F::NAME, began.elapsed());
+    println!(
+        "{}: {title}, {seeds} seeds of {hours} h, in {:.0?}\n{findings}",
+        F::NAME,
+        began.elapsed()
+    );
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     findings
 }

@@ -30,7 +30,8 @@ impl Twins {
         let keas =
             wire.find(Duration::ZERO, |frame| frame.is_reply() && frame.xid() == request.xid);
         let keas = keas.map(|reply| Message::parse(&reply.payload).unwrap());
-        let ours = kea::answer(&mut self.model, &Message::parse(&request.payload()).unwrap(), self.now_ms);
+        let ours =
+            kea::answer(&mut self.model, &Message::parse(&request.payload()).unwrap(), self.now_ms);
 
         let gist = |reply: &Message| {
             let values = [1, 3, 51, 53, 61].map(|code| reply.get(code));
@@ -42,7 +43,11 @@ impl Twins {
 
     /// Has most clients renew for one second, and waits for that to pass.
     fn let_leases_expire(&mut self, rng: &mut Rng) {
-        let taken: Vec<_> = self.model.addresses().filter(|&at| self.model.live(at, self.now_ms).is_some()).collect();
+        let taken: Vec<_> = self
+            .model
+            .addresses()
+            .filter(|&at| self.model.live(at, self.now_ms).is_some())
+            .collect();
         for address in taken.into_iter().filter(|_| rng.u8(..4) > 0) {
             let lease = self.model.live(address, self.now_ms).unwrap();
             let client = client(lease.mac[5], !lease.id.is_empty());
@@ -68,7 +73,8 @@ fn client(number: u8, has_id: bool) -> Client {
 
 #[test]
 fn the_model_answers_as_real_kea_does() {
-    let (lab, model, mut rng) = (Lab::new(), Model::new(vec![kea::pool(8)], 1200, 0), Rng::with_seed(1));
+    let (lab, model, mut rng) =
+        (Lab::new(), Model::new(vec![kea::pool(8)], 1200, 0), Rng::with_seed(1));
     let pool: Vec<Ipv4Addr> = model.addresses().map(|at| v4(at).into()).collect();
     let mut config = kea::config(&model);
     config["expired-leases-processing"] =
@@ -90,7 +96,8 @@ fn the_model_answers_as_real_kea_does() {
         for _ in 0..100 {
             let number = rng.u8(..10);
             let client = client(number, rng.u8(..4) > 0);
-            let own = kea::address_of(&twins.model, client.mac.0, &[0, number]).filter(|_| rng.bool());
+            let own =
+                kea::address_of(&twins.model, client.mac.0, &[0, number]).filter(|_| rng.bool());
             let address = own.map_or(pool[rng.usize(..pool.len())], |own| v4(own).into());
             let request = match rng.u8(..7) {
                 0 => client.discover(),

@@ -78,7 +78,13 @@ impl client::Client for Client {
     fn new(place: usize, rng: &mut Rng) -> Self {
         let script = script(rng.u32(..));
         let hints = if rng.u8(..8) == 0 { DHCLIENT_HINTS } else { (0, 0) };
-        Self { script, state: State::Init, ias: vec![None; 1 + place % 2], server: Vec::new(), hints }
+        Self {
+            script,
+            state: State::Init,
+            ias: vec![None; 1 + place % 2],
+            server: Vec::new(),
+            hints,
+        }
     }
 
     fn mac(&self) -> [u8; 6] {
@@ -135,7 +141,8 @@ impl client::Client for Client {
     fn send(request: Message, xid: u32) -> Sent {
         let link = mac_in(request.option(code::CLIENT_ID).unwrap())[5] % LINKS;
         let ends = [site::ROUTER, site::SERVED].map(|it| SocketAddrV6::new(it, SERVER_PORT, 0, 0));
-        let frame = Frame::encode([Mac([2; 6]), Mac([6; 6])], ends, &Message { xid, ..request }.encode());
+        let frame =
+            Frame::encode([Mac([2; 6]), Mac([6; 6])], ends, &Message { xid, ..request }.encode());
         Sent { frame, flow: u64::from(link) * 2 + u64::from(xid % 2) }
     }
 
@@ -152,8 +159,10 @@ impl client::Client for Client {
             let Some(lease) = ia.leases.iter().find(|lease| lease.valid > 0) else { continue };
             assert!(lease.preferred <= lease.valid, "a client must discard {reply:?}");
             let expires_ms = if is_offer { u64::MAX } else { after(lease.valid) };
-            self.ias[usize::from(!ia.is_prefix)] = Some(Held { address: lease.address, expires_ms, basis });
-            (renew, rebind, ends_ms) = (renew.min(ia.t1), rebind.min(ia.t2), ends_ms.min(expires_ms));
+            self.ias[usize::from(!ia.is_prefix)] =
+                Some(Held { address: lease.address, expires_ms, basis });
+            (renew, rebind, ends_ms) =
+                (renew.min(ia.t1), rebind.min(ia.t2), ends_ms.min(expires_ms));
         }
         let first = self.ias.iter().flatten().next();
         if !is_offer {

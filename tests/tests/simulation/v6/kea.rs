@@ -26,7 +26,11 @@ pub fn pools(prefixes: usize, addresses: usize) -> Vec<Pool> {
     let first_prefix = Ipv6Addr::new(0x2001, 0xdb8, 0x1300, 0, 0, 0, 0, 0).into();
     vec![
         Pool { first: first_prefix, size: prefixes, host_bits: (128 - PREFIX_LEN).into() },
-        Pool { first: Ipv6Addr::from_bits(LINK.to_bits() + 9).into(), size: addresses, host_bits: 0 },
+        Pool {
+            first: Ipv6Addr::from_bits(LINK.to_bits() + 9).into(),
+            size: addresses,
+            host_bits: 0,
+        },
     ]
 }
 
@@ -69,7 +73,9 @@ pub fn answer(kea: &mut Kea, request: &Message, now_ms: u64) -> Served<Message> 
             statuses.push(release(kea, duid, &asked, now_ms));
             ia.options.extend(statuses.last().copied().map(status));
         } else if let Some(lease) = allocate(kea, request.kind, duid, &asked, now_ms) {
-            served.committed.extend((request.kind != Kind::SOLICIT).then(|| IpAddr::V6(lease.address)));
+            served
+                .committed
+                .extend((request.kind != Kind::SOLICIT).then(|| IpAddr::V6(lease.address)));
             (ia.t1, ia.t2, ia.leases) = (kea.lifetime / 2, kea.lifetime * 4 / 5, vec![lease]);
         } else {
             served.is_exhausted = true;

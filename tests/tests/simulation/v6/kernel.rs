@@ -29,7 +29,8 @@ pub fn run(run: Run<'_, Dhcp6>) -> Option<Hit<Message>> {
     let outcome = decide(work, &maps, control, &identity, clock_ms);
 
     let request = &work.request;
-    for ia in request.ias[..request.ia_count as usize].iter().filter(|_| work.kind == Kind::RELEASE) {
+    for ia in request.ias[..request.ia_count as usize].iter().filter(|_| work.kind == Kind::RELEASE)
+    {
         if leases.get(ia.address).is_some_and(|it| it.client == request.client) {
             leases.remove(ia.address);
         }
@@ -39,7 +40,8 @@ pub fn run(run: Run<'_, Dhcp6>) -> Option<Hit<Message>> {
     for (i, lease) in work.leases[..work.lease_count as usize].iter().enumerate() {
         let granted_until = work.granted_until(i, now_ms).max(lease.granted_until);
         leases.put(&Lease { answered_at: (now_ms / 1000) as u32, granted_until, ..*lease });
-        granted.extend((work.kind != Kind::DISCOVER).then(|| (lease.address.into(), work.granted[i])));
+        granted
+            .extend((work.kind != Kind::DISCOVER).then(|| (lease.address.into(), work.granted[i])));
     }
     let mac = mac_in(request.client.as_slice());
     Some(Hit { reply: Dhcp6::in_frame(work.reply.bytes()), mac, granted })

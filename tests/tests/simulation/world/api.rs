@@ -47,7 +47,8 @@ impl<F: Family> World<'_, F> {
 
     fn ballast(&self, after: Option<IpAddr>, limit: u32) -> Vec<KeaLease> {
         let first = bits(F::FIRST_BALLAST);
-        let (from, end) = (first.max(after.map_or(0, bits) + 1), first + u128::from(self.setup.ballast));
+        let (from, end) =
+            (first.max(after.map_or(0, bits) + 1), first + u128::from(self.setup.ballast));
         let lease = |address| KeaLease {
             address,
             ia: F::ia(address),
@@ -85,8 +86,12 @@ impl<F: Family> World<'_, F> {
                 question.failed(Failure::Error("no database".into()))
             }
             Command::Page { after, limit } => {
-                let page =
-                    self.kea.page::<F>(after, PAGE.min(limit as usize), question.asked, self.now_ms);
+                let page = self.kea.page::<F>(
+                    after,
+                    PAGE.min(limit as usize),
+                    question.asked,
+                    self.now_ms,
+                );
                 Answer::Page(Ok(if page.is_empty() { self.ballast(after, limit) } else { page }))
             }
             Command::Counters { .. } => {

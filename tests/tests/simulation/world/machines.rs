@@ -53,7 +53,8 @@ impl<F: Family> World<'_, F> {
         if machine.timers.wakes_ms != wakes_ms {
             self.set_alarm(index);
         }
-        if let Some((since_ms, obstacle)) = self.machines[index].turned_away.take_if(|_| is_served) {
+        if let Some((since_ms, obstacle)) = self.machines[index].turned_away.take_if(|_| is_served)
+        {
             let service = self.service();
             let spells = match obstacle {
                 Some(obstacle) => service.turned_away_apart.entry(obstacle).or_default(),
@@ -85,7 +86,8 @@ impl<F: Family> World<'_, F> {
     /// Records the clashes that are over, or `all`.
     pub(super) fn end_clashes(&mut self, all: bool) {
         self.clashes.retain(|clash| {
-            let uses = |&at: &usize| self.machines[at].binding(clash.address, self.now_ms).is_some();
+            let uses =
+                |&at: &usize| self.machines[at].binding(clash.address, self.now_ms).is_some();
             let goes_on = !all && clash.machines.iter().all(uses);
             if !goes_on {
                 let spells = self.findings.two_holders.entry(clash.limit).or_default();

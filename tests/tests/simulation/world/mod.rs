@@ -293,7 +293,8 @@ impl<'a, F: Family> World<'a, F> {
         if is_exhausted {
             machine.turned_away.get_or_insert((now_ms, obstacle));
         }
-        if let Some(used) = gist.released.iter().find(|&&at| machine.binding(at, now_ms).is_some()) {
+        if let Some(used) = gist.released.iter().find(|&&at| machine.binding(at, now_ms).is_some())
+        {
             self.findings.breach(Breach::GaveBackInUse, || format!("{used} at {now_ms} ms"));
         }
     }
