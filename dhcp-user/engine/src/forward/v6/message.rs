@@ -24,6 +24,8 @@ pub struct Message {
     pub kind: u8,
     pub xid: [u8; 3],
     pub options: Options,
+    /// What follows the last whole option.
+    pub rest: Vec<u8>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,6 +36,7 @@ pub struct Relay {
     pub peer: Ipv6,
     /// The option that carries the next layer is empty here.
     pub options: Options,
+    pub rest: Vec<u8>,
 }
 
 /// An IA_NA or an IA_PD.
@@ -46,6 +49,7 @@ pub struct Association {
     pub leases: Vec<Leased>,
     /// Such as a status code.
     pub others: Options,
+    pub rest: Vec<u8>,
 }
 
 /// An address or a prefix in one.
@@ -61,15 +65,15 @@ pub struct Leased {
 }
 
 impl Options {
-    /// Reads up to an option that is cut short, as Kea does.
-    pub fn parse(mut bytes: &[u8]) -> Self {
+    /// Reads up to an option that is cut short, as Kea does. Also gives what is left.
+    fn split(mut bytes: &[u8]) -> (Self, Vec<u8>) {
         let next = || {
             let (&[a, b, c, d], rest) = bytes.split_first_chunk()?;
             let (data, rest) = rest.split_at_checked(u16::from_be_bytes([c, d]).into())?;
             bytes = rest;
             Some((u16::from_be_bytes([a, b]), data.to_vec()))
         };
-        Self(std::iter::from_fn(next).collect())
+        (Self(std::iter::from_fn(next).collect()), bytes.into())
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -107,21 +111,23 @@ impl Message {
         {
             let (&link, rest) = rest.split_first_chunk().filter(|_| relays.len() < MAX_RELAYS)?;
             let (&peer, rest) = rest.split_first_chunk()?;
-            let mut options = Options::parse(rest);
+            let (mut options, rest) = Options::split(rest);
             let mut carriers = options.0.iter_mut().filter(|it| it.0 == code::RELAY_MESSAGE);
             payload = std::mem::take(&mut carriers.next().filter(|_| carriers.next().is_none())?.1);
-            relays.push(Relay { kind, hops, link, peer, options });
+            relays.push(Relay { kind, hops, link, peer, options, rest });
         }
         let (&[kind, xid @ ..], rest) = payload.split_first_chunk::<4>()?;
-        Some(Self { relays, kind, xid, options: Options::parse(rest) })
+        let (options, rest) = Options::split(rest);
+        Some(Self { relays, kind, xid, options, rest })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let inner = [&[self.kind][..], &self.xid, &self.options.to_bytes()].concat();
+        let inner = [&[self.kind][..], &self.xid, &self.options.to_bytes(), &self.rest].concat();
         self.relays.iter().rev().fold(inner, |inner, relay| {
             let mut options = relay.options.clone();
             options.set(code::RELAY_MESSAGE, &inner);
-            [&[relay.kind, relay.hops][..], &relay.link, &relay.peer, &options.to_bytes()].concat()
+            let (head, options) = ([relay.kind, relay.hops], options.to_bytes());
+            [&head[..], &relay.link, &relay.peer, &options, &relay.rest].concat()
         })
     }
 
@@ -134,7 +140,7 @@ impl Message {
             relay.options.set(code::INTERFACE_ID, interface_id);
         }
         let options = Options(vec![(code::CLIENT_ID, duid.into())]);
-        Self { relays: vec![relay], kind, xid: [0; 3], options }
+        Self { relays: vec![relay], kind, options, ..Self::default() }
     }
 
     /// The client's DUID. Empty if it is absent.
@@ -185,8 +191,9 @@ impl Association {
         let is_prefix = matches!(code, code::IA_NA | code::IA_PD).then_some(code == code::IA_PD)?;
         let (&id, rest) = data.split_first_chunk()?;
         let ([renew, rebind], rest) = two_numbers(rest)?;
-        let mut ia = Self { is_prefix, id, renew, rebind, ..Self::default() };
-        for (code, data) in Options::parse(rest).0 {
+        let (options, rest) = Options::split(rest);
+        let mut ia = Self { is_prefix, id, renew, rebind, rest, ..Self::default() };
+        for (code, data) in options.0 {
             match Leased::parse(is_prefix, &data).filter(|_| code == ia.lease_code()) {
                 Some(leased) => ia.leases.push(leased),
                 None => ia.others.0.push((code, data)),
@@ -198,7 +205,8 @@ impl Association {
     fn to_bytes(&self) -> Vec<u8> {
         let leases = self.leases.iter().map(|it| (self.lease_code(), it.to_bytes(self.is_prefix)));
         let options = Options(leases.chain(self.others.0.clone()).collect()).to_bytes();
-        [&self.id[..], &self.renew.to_be_bytes(), &self.rebind.to_be_bytes(), &options].concat()
+        let times = [self.renew, self.rebind].map(u32::to_be_bytes);
+        [&self.id[..], times.as_flattened(), &options, &self.rest].concat()
     }
 
     fn lease_code(&self) -> u16 {
