@@ -74,6 +74,9 @@ impl<M: LeaseMap> Forwarder<M> {
         let granted_until = Instant::from_seconds(stored.granted_until);
         let expires = cx.leases.record(stored.address).map_or(now, |record| record.expires);
         let asked = Seconds::rounded_up(expires.max(granted_until) - now).0.saturating_add(2);
+        // Kea keeps that lifetime for a later Request, and the preferred one must fit into it.
+        let usual = cx.site.subnet_at(stored.address).map_or(0, |subnet| subnet.lifetime.default);
+        let asked = asked.max(usual);
         let renew =
             about_lease(message::RENEW, stored.address, client_of(entry), Seconds(asked), cx);
         let told = Seconds::rounded_up(granted_until - now);
