@@ -16,6 +16,8 @@ use crate::{Action, Instant, outlook};
 pub(super) const SILENCE: Duration = Duration::from_millis(500);
 /// Most clients have asked again by then.
 const OVERDUE: Duration = Duration::from_secs(3);
+/// Of Kea's offers to one client, as their addresses may be in use.
+pub(super) const MAX_PASSED_OVER: usize = 4;
 const MAX_DELAYED: usize = 256;
 const MAX_NEVER_HIT: usize = 1 << 20;
 

@@ -10,13 +10,12 @@ use dhcp_ebpf::wire::{BOOT_REPLY, Destination, MAX_OPTIONS_LEN, UNSET};
 use super::{
     Context, Dropped, Errand, Forwarded, Forwarder, HeldNak, Kept, Message, Miss, datagram, edit,
 };
+use crate::forward::upkeep::MAX_PASSED_OVER;
 use crate::history::if_set;
 use crate::leases::{KeaLease, Learnt, LeaseMap};
 use crate::siblings::{Acked, End, Line};
 use crate::witness::{self, Verdict, Witness};
 use crate::{Action, Instant, Seconds, host};
-
-const MAX_PASSED_OVER: usize = 4;
 
 impl<M: LeaseMap> Forwarder<M> {
     /// Returns whether it was Kea's answer to one of our requests.

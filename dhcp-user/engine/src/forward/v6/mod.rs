@@ -54,6 +54,8 @@ pub struct Kept {
     shadow: Option<Box<Message>>,
     /// How many more Keas may answer it.
     answers_left: usize,
+    /// What Kea has advertised, and the client has not been shown.
+    passed_over: Vec<IpAddr>,
 }
 
 impl<M: LeaseMap> Protocol for V6<M> {

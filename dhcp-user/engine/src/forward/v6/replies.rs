@@ -2,11 +2,13 @@
 
 use std::net::IpAddr;
 
+use dhcp_ebpf::maps::Control;
 use dhcp_ebpf::v6::maps::Duid;
 use dhcp_ebpf::v6::wire::{code, message};
 
 use super::{Context, Errand, Forwarded, Forwarder, Kept, Message, cuts};
 use crate::config::View;
+use crate::forward::upkeep::MAX_PASSED_OVER;
 use crate::forward::{Dropped, Targets};
 use crate::leases::v6::Learnt;
 use crate::leases::{Ia, KeaLease};
@@ -66,6 +68,11 @@ impl<M: LeaseMap> Forwarder<M> {
                 acked.extend(leases_in(&reply, sent, cx).into_iter().map(ack).take(1));
                 acked.iter().for_each(|&ack| cx.leases.hinted(cx.site, ack, cx.now));
             }
+            Some((Errand::Client(forwarded), _))
+                if self.is_worth_passing_over(&reply, &forwarded.request, cx) =>
+            {
+                self.ask_for_another(&reply, forwarded, cx)
+            }
             Some((Errand::Client(mut forwarded), sent)) => {
                 if let Err(why) = self.pass_on(reply, &forwarded, sent, &mut acked, cx) {
                     cx.history.note_dropped(forwarded.asking, why, cx.now);
@@ -87,6 +94,28 @@ impl<M: LeaseMap> Forwarder<M> {
         }
         cx.actions.extend(acked.into_iter().map(|ack| Action::Feed(Line::Acked(ack))));
         was_awaited
+    }
+
+    /// Kea advertises the next free lease to each Solicit. Holds leave fewer, and so it comes round
+    /// sooner to one that it has lost. If it has no other, the client gets that one.
+    fn is_worth_passing_over(&self, reply: &Message, kept: &Kept, cx: &Context<'_, M>) -> bool {
+        reply.kind == message::ADVERTISE
+            && cx.control.shadow != Control::SHADOW
+            && kept.passed_over.len() < MAX_PASSED_OVER
+            && strays_in(reply, cx).any(|stray| !kept.passed_over.contains(&stray))
+            && self.is_one_service(cx)
+    }
+
+    fn ask_for_another(
+        &mut self,
+        advertise: &Message,
+        mut forwarded: Box<Forwarded<M>>,
+        cx: &mut Context<'_, M>,
+    ) {
+        forwarded.request.passed_over.extend(strays_in(advertise, cx).take(MAX_PASSED_OVER));
+        let mut solicit = forwarded.request.miss.message.clone();
+        solicit.xid = self.await_reply(advertise.xid, Errand::Client(forwarded), cx.now);
+        self.send(solicit, false, cx);
     }
 
     fn is_idle(&self, peer: IpAddr, cx: &Context<'_, M>) -> bool {
@@ -185,6 +214,14 @@ impl<M: LeaseMap> Forwarder<M> {
             }
         }
     }
+}
+
+/// What `reply` offers though another client may still be using it.
+fn strays_in<M: LeaseMap>(reply: &Message, cx: &Context<'_, M>) -> impl Iterator<Item = IpAddr> {
+    reply.ias().flat_map(|ia| {
+        let is_stray = |&at: &IpAddr| cx.leases.strays.is_anothers(at, reply.holder(&ia), cx.now);
+        Vec::from_iter(ia.addresses().filter(is_stray))
+    })
 }
 
 fn answers(reply: &Message, request: &Message) -> bool {

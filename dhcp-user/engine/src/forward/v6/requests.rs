@@ -81,7 +81,7 @@ impl<M: LeaseMap> Forwarder<M> {
             expects_ack: !is_anothers && request.kind != message::SOLICIT,
             asked: cx.now,
             is_overdue: is_anothers,
-            request: Kept { miss, cuts, shadow, answers_left },
+            request: Kept { miss, cuts, shadow, answers_left, passed_over: Vec::new() },
         };
         out.xid = self.await_reply(out.xid, Errand::Client(Box::new(forwarded)), cx.now);
         self.send(out, names_kea && is_one_service, cx);
