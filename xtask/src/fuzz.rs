@@ -9,7 +9,8 @@ use crate::{
     shell::{self, progress},
 };
 
-const TARGETS: [&str; 6] = ["packets", "packets6", "edits", "classes", "options", "feeds"];
+const TARGETS: [&str; 7] =
+    ["packets", "packets6", "edits", "edits6", "classes", "options", "feeds"];
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,22 +1,19 @@
 //! Whatever a sibling's feed says, a node's map gains no lease, and none there gets longer.
 
-use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use dhcp_ebpf::maps::{Control, Lease};
-use dhcp_engine::kea::{Answer, Command, Counters, Endpoint, PeerStatus, Peers};
-use dhcp_engine::leases::{KeaLease, LeaseMap, Leases, MemoryLeases};
+use dhcp_ebpf::maps::Lease;
+use dhcp_engine::leases::{KeaLease, LeaseMap, MemoryLeases};
 use dhcp_engine::siblings::{Acked, End, Ended, Holder, Line, Listed, Poll, Pulse, Vote};
-use dhcp_engine::{Action, Engine, Event, Inherited, Instant, Policy, Seconds, V4};
+use dhcp_engine::{Engine, Event, Seconds, V4};
 use fastrand::Rng;
 use serde_json::json;
-use zerocopy::FromZeros;
 
 use super::Property;
+use super::engine::{self, START};
 use crate::SERVED;
 
-const START: Instant = Instant::from_millis(1_000_000);
 const LEASES: u8 = 4;
 
 pub struct Feeds;
@@ -114,42 +111,8 @@ fn synced_engine() -> Engine<V4<MemoryLeases>> {
         lifetime: Seconds(1200),
         assigned: true,
     };
-    let (control, leases) =
-        (Control::new_zeroed(), Leases::new(V4::new(MemoryLeases::default()), 64));
-    let inherited = Inherited {
-        control,
-        tables: Default::default(),
-        leases,
-        synced_config: 0,
-        grants_known_since: None,
-    };
-    let policy = Policy { served: vec![SERVED.into()], ..Policy::default() };
-    let (mut engine, mut maps) = (Engine::new(policy, inherited, 1, START), BTreeMap::new());
-    let mut events = vec![
-        Event::Peers(Peers { apis: vec![Endpoint::new("kea", "kea")], ..Peers::default() }),
-        Event::Siblings(vec![Listed { name: "sibling".into(), reported_ready: true }]),
-    ];
-    while let Some(event) = events.pop() {
-        for action in engine.handle(event, START) {
-            match action {
-                Action::Work(job) => events.extend(job.run(&mut maps).map(Event::Done)),
-                Action::Ask(question) => events.push(Event::Answer(match question.command {
-                    Command::Status(asker) => Answer::Status(
-                        asker,
-                        Ok(PeerStatus { serves: true, ..PeerStatus::default() }),
-                    ),
-                    Command::Config => Answer::Config(Ok(config.to_string())),
-                    Command::Page { after: None, .. } => {
-                        Answer::Page(Ok((0..LEASES).map(lease).collect()))
-                    }
-                    Command::Page { .. } => Answer::Page(Ok(Vec::new())),
-                    Command::Counters { .. } => {
-                        Answer::Counters(question.peer, Ok(Counters::default()))
-                    }
-                })),
-                _ => {}
-            }
-        }
-    }
-    engine
+    let leases = Vec::from_iter((0..LEASES).map(lease));
+    let (store, sibling) = (V4::new(MemoryLeases::default()), "sibling".into());
+    let siblings = vec![Listed { name: sibling, reported_ready: true }];
+    engine::synced(store, SERVED.into(), Vec::new(), siblings, &config, &leases)
 }

@@ -3,6 +3,8 @@
 
 mod classes;
 mod edits;
+mod edits6;
+mod engine;
 mod feeds;
 mod options;
 mod packets;
@@ -24,6 +26,7 @@ pub fn named(name: &str) -> Box<dyn Property> {
         "packets" => Box::new(packets::Packets::load()),
         "packets6" => Box::new(packets6::Packets6::load()),
         "edits" => Box::new(edits::Edits),
+        "edits6" => Box::new(edits6::Edits6),
         "classes" => Box::new(classes::Classes),
         "options" => Box::new(options::Options),
         "feeds" => Box::new(feeds::Feeds),

@@ -32,6 +32,11 @@ fn the_forwarder_edits_only_what_it_must() {
 }
 
 #[test]
+fn the_engine_for_dhcpv6_edits_only_what_it_must() {
+    holds("edits6", 2000);
+}
+
+#[test]
 fn a_hit_never_contradicts_a_class_test() {
     holds("classes", 1000);
 }
