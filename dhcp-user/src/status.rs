@@ -133,8 +133,23 @@ impl Status {
 
     /// Those that the node serves.
     pub fn families(&self) -> impl Iterator<Item = (Family, &Self)> {
-        let ipv4 = (!self.served.is_empty()).then_some((Family::V4, self));
+        let ipv4 = (!self.served.is_empty() || self.ipv6.is_none()).then_some((Family::V4, self));
         ipv4.into_iter().chain(self.ipv6.as_deref().map(|ipv6| (Family::V6, ipv6)))
+    }
+
+    /// Its part for one of them.
+    pub fn of(&self, family: Family) -> Option<&Self> {
+        self.families().find_map(|(its, status)| (its == family).then_some(status))
+    }
+
+    /// Which the part is of.
+    pub fn family(&self) -> Family {
+        self.served.first().copied().map_or(Family::V4, Family::of)
+    }
+
+    /// That of its first family, for what holds for the whole node.
+    pub fn first_report(&self) -> &Report {
+        self.families().next().map_or(&self.report, |(_, status)| &status.report)
     }
 
     /// `leases` gives the subnet of each, the seconds that it has left, and its address.
@@ -204,7 +219,8 @@ impl Status {
         })
     }
 
-    fn own_trouble(&self) -> Option<String> {
+    /// The same in this part alone.
+    pub fn own_trouble(&self) -> Option<String> {
         let state = self.report.state;
         let detached = self.report.interfaces.iter().find(|link| link.mode.is_none());
         let troubles = [

@@ -6,11 +6,13 @@ mod check;
 mod describe;
 mod detach;
 mod explain;
+mod families;
 mod flush;
 mod history;
 mod leases;
 mod nodes;
 mod orders;
+mod pins;
 mod status;
 mod sync;
 mod trace;
@@ -25,7 +27,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::daemon;
 use crate::text::{self, Plain};
-use dhcp_datapath::DEFAULT_PIN_PATH;
+use pins::Pins;
 
 /// Answers DHCP renewals and PXE lookups in the kernel, in front of Kea
 #[derive(Parser)]
@@ -83,14 +85,8 @@ enum Command {
     Man { folder: PathBuf },
 }
 
-#[derive(clap::Args)]
-struct Pins {
-    /// The daemon's --pin-path
-    #[arg(long, env = "DHCP_FASTPATH_PIN_PATH", value_name = "PATH", default_value = DEFAULT_PIN_PATH)]
-    pin_path: PathBuf,
-}
-
 pub fn main() -> ExitCode {
+    crate::kubernetes::tidy_no_proxy();
     let (cli, mut warnings) = (Cli::try_parse(), variables::misspelt(&Cli::command()));
     // The daemon has a log for them. A wrong command line may be their doing.
     if !matches!(cli, Ok(Cli { command: Command::Run { .. } })) {

@@ -18,6 +18,7 @@ mod audit;
 mod driver;
 mod family;
 mod feeds;
+mod hosts;
 mod http;
 mod inputs;
 mod interfaces;
@@ -30,6 +31,7 @@ mod queries;
 mod reporter;
 mod service;
 mod services;
+mod values;
 mod worker;
 
 use std::sync::Arc;
@@ -46,9 +48,9 @@ use tracing::{info, warn};
 use tracing_appender::non_blocking::ErrorCounter;
 use zerocopy::FromZeros;
 
-pub(crate) use args::AddressParser;
 pub use args::Args;
 pub use logging::Logging;
+pub(crate) use values::AddressParser;
 
 use family::{Ipv4, Ipv6};
 use inputs::Inputs;
@@ -91,6 +93,7 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
         (ipv4.as_ref().map_or(1, |_| args.max_leases), ipv6.as_ref().map(|_| args.max_leases));
     let mut datapath = Datapath::open(&args.pin_path, room.0, room.1)?;
     let kernel_log = datapath.logger()?;
+    orders::share_bypass(&datapath)?;
 
     let inherit4 = ipv4.as_ref().map(|it| it.inherit(&datapath)).transpose()?;
     let inherit6 = ipv6.as_ref().map(|it| it.inherit(&datapath)).transpose()?;
@@ -118,6 +121,7 @@ async fn serve(args: &Args, log_lines_dropped: ErrorCounter) -> Result<()> {
 
     // Before any timeout runs, as it can block this thread for long on a busy node.
     let keeper = Keeper::attach(args, names, netlink, datapath, &services, observer).await?;
+    services.locate_kea(args, &mut tasks).await?;
     let helpers = async {
         tokio::select! {
             (result, ..) = select_all(tasks.helpers) => result,

@@ -85,7 +85,7 @@ impl<P: Protocol> Forwarder<P> {
         }
     }
 
-    /// Sends a request for options, which shows whether Kea answers DHCP.
+    /// Sends a request that shows whether Kea answers DHCP.
     ///
     /// A class may keep Kea silent in one subnet, or towards strangers. So after some have `failed`
     /// it tries another subnet each time, and every other time as a client there.

@@ -7,7 +7,7 @@ use dhcp_engine::KeaState;
 use super::View;
 use crate::report::Unanswered;
 use crate::status::{Status, Subnet};
-use crate::text::{Plain, or_dash, percent, span, table};
+use crate::text::{Plain, or_dash, percent, sections, span, table};
 
 const UNANSWERED_SHOWN: usize = 10;
 
@@ -17,6 +17,12 @@ impl View for Status {
     }
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
+        sections(out, self.families(), |out, _, status| status.print_own(out))
+    }
+}
+
+impl Status {
+    fn print_own(&self, out: &mut impl Write) -> io::Result<()> {
         for (label, text) in self.summary() {
             writeln!(out, "{label:<9} {}", Plain(&text))?;
         }
@@ -25,9 +31,7 @@ impl View for Status {
         unanswered(out, self.report.unanswered_clients, self.unanswered())?;
         list(out, &[self.faults(), self.on_misses()].concat())
     }
-}
 
-impl Status {
     pub(super) fn unanswered(&self) -> impl Iterator<Item = (u64, &Unanswered)> {
         self.report.unanswered.iter().map(|client| (self.age(client.asked_ms.as_millis()), client))
     }
@@ -150,7 +154,13 @@ impl Subnet {
             self.report.prefix.to_string(),
             self.report.id.to_string(),
             self.leases.to_string(),
-            format!("{} of {}", percent(pools.taken, pools.size), pools.size),
+            match pools.size {
+                // Nobody reads the twenty digits of an IPv6 pool.
+                size @ 0x1_0000_0000.. => {
+                    format!("{} of 2^{:.0}", percent(pools.taken, size), (size as f64).log2())
+                }
+                size => format!("{} of {size}", percent(pools.taken, size)),
+            },
             self.requests.hit_share(),
             self.ride_out_min_seconds
                 .zip(self.ride_out_median_seconds)
@@ -177,7 +187,7 @@ pub(super) fn unanswered<'a>(
     let rows = latest.iter().map(|(age, client)| {
         let last = format!("{} {} ago", client.message, span(*age));
         [
-            client.mac.clone(),
+            client.duid.as_ref().unwrap_or(&client.mac).clone(),
             or_dash(client.address),
             or_dash(client.relay),
             last,
