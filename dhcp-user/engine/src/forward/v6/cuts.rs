@@ -54,7 +54,9 @@ impl<M: LeaseMap> Forwarder<M> {
                 if let (None, Some((address, _))) = (ia.leases.first(), lease) {
                     let known = cx.leases.store.client_of(address);
                     let prefix_len = known.map_or(0, |(_, ia)| ia.prefix_len);
-                    let address = if known.is_some() { v6(address) } else { [0; _] };
+                    // Kea would tell the client that the address `::` is no longer valid.
+                    let can_name = known.is_some() || !ia.is_prefix;
+                    let address = if can_name { v6(address) } else { [0; _] };
                     ia.leases.push(Leased { address, prefix_len, ..Leased::default() });
                 }
                 if let Some(hint) = ia.leases.first_mut() {

@@ -14,8 +14,8 @@ use crate::siblings::Line;
 use crate::v6::maps::LeaseMap;
 use crate::{Action, Instant};
 
-/// The DUID under which a node asks. It has a MAC of zeros.
-pub const INQUIRER: [u8; 10] = [0, 3, 0, 1, 0, 0, 0, 0, 0, 0];
+/// The DUID under which a node asks. It has a MAC that no interface has, and so no probe.
+pub const INQUIRER: [u8; 10] = [0, 3, 0, 1, 255, 255, 255, 255, 255, 255];
 /// A standby answers nothing else, so it is asked this often.
 const INQUIRY_PAUSE: Duration = Duration::from_secs(5);
 /// A peer that has not served for this long is no longer the one to answer as.
