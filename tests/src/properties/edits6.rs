@@ -25,6 +25,8 @@ const ORDINARY: u32 = 1200;
 const HOLD: u32 = 9600;
 /// Kea's own limit.
 const MAX_RELAYS: usize = 32;
+/// The engine's, for all layers together.
+const MAX_OPTIONS: usize = 256;
 const MAX_PAYLOAD: usize = 65_527;
 
 pub struct Edits6;
@@ -127,7 +129,11 @@ fn check_request(request: &[u8], sent: Option<&[u8]>) {
             it.relays.iter().flat_map(|relay| &relay.options).any(|it| it.0 == code::RELAY_MESSAGE)
         };
         let is_sound = |it: &Message| {
-            (1..=MAX_RELAYS).contains(&it.relays.len()) && !it.is_answer() && !has_two_messages(it)
+            let of_relays: usize = it.relays.iter().map(|relay| relay.options.len() + 1).sum();
+            it.options.len() + of_relays <= MAX_OPTIONS
+                && (1..=MAX_RELAYS).contains(&it.relays.len())
+                && !it.is_answer()
+                && !has_two_messages(it)
         };
         return assert!(asked.filter(is_sound).is_none(), "a request was dropped");
     };
@@ -145,11 +151,12 @@ fn check_request(request: &[u8], sent: Option<&[u8]>) {
     }
 
     let duid = holder().0.duid;
-    assert!(request.windows(duid.len()).any(|it| it == duid), "a stranger's request was edited");
-    let Some(asked) = asked.filter(has_sound_ias) else {
-        return assert!(sent.len() >= request.len());
-    };
-    assert!([Kind::RENEW, Kind::REBIND].contains(&asked.kind), "Kea would ignore this hint");
+    let may_hold = request.windows(duid.len()).any(|it| it == duid);
+    assert!(sent.len() == request.len() || (may_hold && sent.len() > request.len()));
+    let Some(asked) = asked.filter(has_sound_ias) else { return };
+    let renews = may_hold && [Kind::RENEW, Kind::REBIND].contains(&asked.kind);
+    let wishes_more = asked.leases().iter().any(|hint| hint.valid > ORDINARY);
+    assert!(renews || wishes_more, "this request needed no edit");
     let sent = Message::decode(sent).expect("an edit has spoilt the request");
     let others =
         |it: &Message| Message { xid: 0, ..it.clone() }.without(code::IA_NA).without(code::IA_PD);

@@ -27,6 +27,8 @@ pub trait Family: Sized + 'static {
     type Client: Client<Message = Self::Message>;
 
     const NAME: &str;
+    /// For each seed, unless the environment says otherwise.
+    const HOURS: u64;
     const SERVED: IpAddr;
     const KEA: IpAddr;
     const NODE: IpAddr;

@@ -22,9 +22,6 @@ use v4::Dhcp4;
 use v6::Dhcp6;
 use world::World;
 
-/// Only `cargo simulate` optimises the engine.
-const HOURS: u64 = if cfg!(debug_assertions) { 2 } else { 24 };
-
 /// Fewer leave a pool's counts to chance.
 fn has_enough_seeds() -> bool {
     setting("DHCP_LAB_SEEDS", 1) >= 100
@@ -33,7 +30,9 @@ fn has_enough_seeds() -> bool {
 /// Runs every seed that the environment asks for. None may breach a promise.
 fn run_seeds<F: Family>(title: &str, vary: impl Fn(Setup) -> Setup) -> Findings {
     let (first, seeds) = (setting("DHCP_LAB_SEED", 0), setting("DHCP_LAB_SEEDS", 1));
-    let (hours, began) = (setting("DHCP_LAB_HOURS", HOURS), Instant::now());
+    // Only `cargo simulate` optimises the engine.
+    let hours = setting("DHCP_LAB_HOURS", if cfg!(debug_assertions) { 2 } else { F::HOURS });
+    let began = Instant::now();
     let (mut findings, mut failed) = (Findings::default(), Vec::new());
     for seed in first..first + seeds {
         World::<F>::run(vary(Setup { hours, ..Setup::of(seed) }), &mut findings);

@@ -36,6 +36,7 @@ impl Family for Dhcp4 {
     type Client = client::Client;
 
     const NAME: &str = "DHCPv4";
+    const HOURS: u64 = 24;
     const SERVED: IpAddr = IpAddr::V4(site::SERVED);
     const KEA: IpAddr = IpAddr::V4(site::FIRST_KEA);
     const NODE: IpAddr = IpAddr::V4(site::FIRST_NODE);

@@ -20,6 +20,7 @@ pub const DUID: [u8; 10] = [0, 3, 0, 1, 2, 0, 0, 0, 0, 0x11];
 
 const NO_ADDRESSES: u16 = 2;
 const NO_BINDING: u16 = 3;
+const NOT_ON_LINK: u16 = 4;
 const NO_PREFIXES: u16 = 6;
 
 pub fn pools(prefixes: usize, addresses: usize) -> Vec<Pool> {
@@ -68,6 +69,11 @@ pub fn answer(kea: &mut Kea, request: &Message, now_ms: u64) -> Served<Message> 
     let mut options = vec![(code::CLIENT_ID, duid.to_vec()), (code::SERVER_ID, DUID.into())];
     let mut statuses = Vec::new();
     for asked in request.ias() {
+        if request.kind == Kind::CONFIRM {
+            let is_on_link = |it: &Lease| it.address.octets()[..8] == LINK.octets()[..8];
+            statuses.push(if asked.leases.iter().all(is_on_link) { 0 } else { NOT_ON_LINK });
+            continue;
+        }
         let mut ia = Ia { is_prefix: asked.is_prefix, iaid: asked.iaid, ..Ia::default() };
         if request.kind == Kind::RELEASE {
             statuses.push(release(kea, duid, &asked, now_ms));

@@ -44,6 +44,7 @@ impl Family for Dhcp6 {
     type Client = client::Client;
 
     const NAME: &str = "DHCPv6";
+    const HOURS: u64 = 4;
     const SERVED: IpAddr = IpAddr::V6(site::SERVED);
     const KEA: IpAddr = IpAddr::V6(site::twin(FIRST_KEA));
     const NODE: IpAddr = IpAddr::V6(site::twin(FIRST_NODE));

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use dhcp_engine::{address::v6, kea::Counters};
 use dhcp_lab::{
     Kea, KeaSetup, Lab, Version, now,
-    v6::{Client, Ia, Kind, Message, code},
+    v6::{Client, Ia, Kind, Message, code, site},
     wait_until,
 };
 use fastrand::Rng;
@@ -31,7 +31,7 @@ impl Twins {
     /// Returns the answer that both gave.
     fn ask(&mut self, number: u32, kind: Kind, ias: Vec<Ia>) -> Message {
         let mut request = Client { ias, ..script(number) }.solicit().into_kind(kind);
-        if ![Kind::SOLICIT, Kind::REBIND].contains(&kind) {
+        if ![Kind::SOLICIT, Kind::CONFIRM, Kind::REBIND].contains(&kind) {
             request = request.with(code::SERVER_ID, kea::DUID);
         }
         let keas = self.real.v6().ask(&request).message;
@@ -122,6 +122,11 @@ fn the_model_answers_as_real_kea_does() {
                 twins.ask(number, Kind::RENEW, ias);
             }
         }
+    }
+
+    // A node's probes.
+    for address in [kea::LINK, site::SERVED] {
+        twins.ask(0, Kind::CONFIRM, vec![ia(false, Some(address), (0, 0))]);
     }
 
     // A Release that ends a lease and one that does not. For the other four: no address, no prefix,
