@@ -65,7 +65,12 @@ pub struct Leased {
 }
 
 impl Options {
-    /// Reads up to an option that is cut short, as Kea does. Also gives what is left.
+    /// Reads up to an option that is cut short, as Kea does.
+    pub fn parse(bytes: &[u8]) -> Self {
+        Self::split(bytes).0
+    }
+
+    /// Also gives what is left.
     fn split(mut bytes: &[u8]) -> (Self, Vec<u8>) {
         let next = || {
             let (&[a, b, c, d], rest) = bytes.split_first_chunk()?;
