@@ -81,7 +81,7 @@ pub fn answer(kea: &mut Kea, request: &Message, now_ms: u64) -> Served<Message> 
         } else if let Some(lease) = allocate(kea, request.kind, duid, &asked, now_ms) {
             served
                 .committed
-                .extend((request.kind != Kind::SOLICIT).then(|| IpAddr::V6(lease.address)));
+                .extend((request.kind != Kind::SOLICIT).then_some(IpAddr::V6(lease.address)));
             (ia.t1, ia.t2, ia.leases) = (kea.lifetime / 2, kea.lifetime * 4 / 5, vec![lease]);
         } else {
             served.is_exhausted = true;
