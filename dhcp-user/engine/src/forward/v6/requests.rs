@@ -82,7 +82,7 @@ impl<M: LeaseMap> Forwarder<M> {
                 && (message::REQUEST..=message::INFORMATION_REQUEST).contains(&request.kind),
             asked: cx.now,
             is_overdue: is_anothers,
-            request: Kept { miss, cuts, shadow, answers_left },
+            request: Kept { miss, cuts, shadow, answers_left, passed_over: Vec::new() },
         };
         out.xid = self.await_reply(out.xid, Errand::Client(Box::new(forwarded)), cx.now);
         self.send(out, names_kea && is_one_service, cx);
