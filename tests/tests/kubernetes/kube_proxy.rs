@@ -151,6 +151,7 @@ fn the_chart_serves_ipv6_alone() {
     let rules = [format!("dnat to [{address}]:547"), format!("{} . udp . 547", v6::SERVED)];
     let _proxy = start_proxy(&cluster, &node, &rules);
     let pod = Pod::new(&cluster, &node);
+    node.families = vec![Family::V6];
     node.launch(&mut pod.command());
     wait_until("the node to find itself", || node.status6()["in_touch"] == true);
 

@@ -6,6 +6,7 @@ mod hints;
 pub mod hold;
 mod record;
 mod records;
+mod runs;
 mod store;
 mod strays;
 mod syncing;

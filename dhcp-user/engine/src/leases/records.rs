@@ -8,6 +8,7 @@ use dhcp_ebpf::bits::Bits;
 use dhcp_ebpf::digest;
 
 use super::Record;
+use super::runs::Runs;
 use crate::address::Range;
 
 /// One table has one family, and the other's half stays empty.
@@ -19,7 +20,7 @@ pub(super) struct Records {
     /// Every address under the tag of each of its record's keys.
     index: BTreeSet<(u32, u32)>,
     /// Prefixes and random addresses are far apart, so blocks would gain nothing here.
-    singles: BTreeMap<Ipv6Addr, Record>,
+    singles: Runs<Ipv6Addr, Record>,
     singles_index: BTreeSet<(u32, Ipv6Addr)>,
     len: usize,
     /// Keeps a client from choosing ids whose tags collide.
@@ -47,8 +48,10 @@ fn split(address: Ipv4Addr) -> (u32, u8) {
     (address.to_bits() >> 8, address.to_bits() as u8)
 }
 
+type Half<A> = Option<(A, A)>;
+
 /// The part of a range that each half has.
-fn halves(range: Range) -> (Option<(Ipv4Addr, Ipv4Addr)>, Option<(Ipv6Addr, Ipv6Addr)>) {
+fn halves(range: Range) -> (Half<Ipv4Addr>, Half<Ipv6Addr>) {
     match range {
         (IpAddr::V4(first), IpAddr::V4(last)) if first <= last => (Some((first, last)), None),
         (IpAddr::V6(first), IpAddr::V6(last)) if first <= last => (None, Some((first, last))),
@@ -64,7 +67,7 @@ impl Records {
     pub fn get(&self, address: IpAddr) -> Option<&Record> {
         let (network, host) = match address {
             IpAddr::V4(address) => split(address),
-            IpAddr::V6(address) => return self.singles.get(&address),
+            IpAddr::V6(address) => return self.singles.get(address),
         };
         let block = self.blocks.get(&network)?;
         block.records.get(block.place(host).ok()?)
@@ -74,14 +77,15 @@ impl Records {
     pub fn get_mut(&mut self, address: IpAddr) -> Option<&mut Record> {
         let (network, host) = match address {
             IpAddr::V4(address) => split(address),
-            IpAddr::V6(address) => return self.singles.get_mut(&address),
+            IpAddr::V6(address) => return self.singles.get_mut(address),
         };
         let block = self.blocks.get_mut(&network)?;
         block.place(host).ok().map(|place| &mut block.records[place])
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Record> {
-        self.blocks.values().flat_map(|block| &block.records).chain(self.singles.values())
+        let singles = self.singles.starting_at(Ipv6Addr::UNSPECIFIED).map(|it| &it.1);
+        self.blocks.values().flat_map(|block| &block.records).chain(singles)
     }
 
     /// Changes those in `range` and some of their neighbours, as [`Records::get_mut`] allows.
@@ -91,9 +95,7 @@ impl Records {
                 let blocks = self.blocks.range_mut(split(first).0..=split(last).0);
                 blocks.flat_map(|(_, block)| &mut block.records).for_each(change)
             }
-            (_, Some((first, last))) => {
-                self.singles.range_mut(first..=last).map(|it| it.1).for_each(change)
-            }
+            (_, Some((first, last))) => self.singles.around_mut(first, last).for_each(change),
             _ => {}
         }
     }
@@ -104,8 +106,10 @@ impl Records {
         let v4 = v4.into_iter().flat_map(|(first, last)| {
             self.starting_at(first).take_while(move |(address, _)| *address <= last)
         });
-        let v6 = v6.into_iter().flat_map(|(first, last)| self.singles.range(first..=last));
-        v4.map(|(at, it)| (at.into(), it)).chain(v6.map(|(&at, it)| (at.into(), it)))
+        let v6 = v6.into_iter().flat_map(|(first, last)| {
+            self.singles.starting_at(first).take_while(move |it| it.0 <= last)
+        });
+        v4.map(|(at, it)| (at.into(), it)).chain(v6.map(|(at, it)| ((*at).into(), it)))
     }
 
     fn starting_at(&self, first: Ipv4Addr) -> impl Iterator<Item = (Ipv4Addr, &Record)> {
@@ -147,7 +151,7 @@ impl Records {
         let before = match (address, record) {
             (IpAddr::V4(address), _) => self.replace_in_block(address, record),
             (IpAddr::V6(address), Some(record)) => self.singles.insert(address, record),
-            (IpAddr::V6(address), None) => self.singles.remove(&address),
+            (IpAddr::V6(address), None) => self.singles.remove(address),
         };
         self.len = self.len + usize::from(record.is_some()) - usize::from(before.is_some());
         before
@@ -204,13 +208,15 @@ impl FromIterator<(IpAddr, Record)> for Records {
         }
         v4.sort_unstable_by_key(|(address, _)| address.to_bits());
         v4.into_iter().for_each(|(address, it)| _ = records.replace(address.into(), Some(it)));
-        let singles = BTreeMap::from_iter(v6);
+        v6.sort_unstable_by_key(|(address, _)| address.to_bits());
+        v6.into_iter().for_each(|(address, it)| _ = records.replace(address.into(), Some(it)));
+        let singles = records.singles.starting_at(Ipv6Addr::UNSPECIFIED);
         let tags = |record| records.tags(Some(record)).into_iter().flatten();
         let in_blocks = records.starting_at(Ipv4Addr::UNSPECIFIED);
         let index = in_blocks.flat_map(|(at, it)| tags(it).map(move |tag| (tag, at.to_bits())));
-        let singles_index = singles.iter().flat_map(|(&at, it)| tags(it).map(move |tag| (tag, at)));
+        let singles_index = singles.flat_map(|(at, it)| tags(it).map(move |tag| (tag, *at)));
         let (index, singles_index) = (index.collect(), singles_index.collect());
-        Self { len: records.len + singles.len(), index, singles, singles_index, ..records }
+        Self { index, singles_index, ..records }
     }
 }
 
@@ -255,6 +261,9 @@ mod tests {
                 };
             }
 
+            for (at, client) in &plain {
+                prop_assert_eq!(records.get(*at).map(|it| it.lifetime.0), Some((*client).into()));
+            }
             prop_assert_eq!(records.len(), plain.len());
             prop_assert_eq!(records.index.len() + records.singles_index.len(), plain.len());
             let listed = records.within((first, family.all().1)).map(|(at, record)| (at, record.lifetime.0 as u8));

@@ -173,7 +173,7 @@ fn leases_that_kea_has_dropped_all_go_however_many_steps_that_takes() {
     rig.run(10);
     assert_eq!(rig.engine.leases().outlook(rig.now).0, 3500);
 
-    rig.kea.leases.retain(|lease| crate::address::bits(lease.address) % 10 == 0);
+    rig.kea.leases.retain(|lease| crate::address::bits(lease.address).is_multiple_of(10));
     rig.run(150);
     assert_eq!(rig.engine.leases().outlook(rig.now).0, 350);
 }
