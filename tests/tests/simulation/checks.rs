@@ -44,6 +44,8 @@ pub enum Basis {
     Current,
     /// A lease that Kea had just ended, or shortened.
     JustEnded,
+    /// A lease whose subnet was waiting for its sync when Kea stopped answering.
+    InDoubt,
     /// A lease that Kea had ended, on a node that could not read Kea's counters.
     Blind,
     /// The same, in two of the limits that cannot be removed.
@@ -138,6 +140,8 @@ pub struct Knowledge {
     pub window_ms: u64,
     /// Why it last could not watch Kea, and until when that accounts for what it does not know.
     pub blindness: (Basis, u64),
+    /// It has seen that Kea has lost some lease, and answers only since Kea does not.
+    pub is_in_doubt: bool,
 }
 
 /// How a node stood when it forwarded a request.
@@ -181,10 +185,16 @@ impl Findings {
             self.breach(Breach::BeyondKea, case);
             return Basis::JustEnded;
         };
-        let basis = if now_ms <= node.blindness.1 { node.blindness.0 } else { Basis::JustEnded };
+        let mut basis =
+            if now_ms <= node.blindness.1 { node.blindness.0 } else { Basis::JustEnded };
         let shows = matches!(end, End::Deleted | End::Released | End::Lost | End::Moved);
         if basis == Basis::JustEnded && shows && now_ms > at_ms + STALE_MS + 2 * MAX_DELAY_MS {
-            self.breach(Breach::Unwatched, || format!("{}, {end:?} at {at_ms} ms", case()));
+            match node.is_in_doubt {
+                true => basis = Basis::InDoubt,
+                false => {
+                    self.breach(Breach::Unwatched, || format!("{}, {end:?} at {at_ms} ms", case()))
+                }
+            }
         }
         self.late_acks.entry(basis).or_default().add(now_ms - at_ms);
         basis

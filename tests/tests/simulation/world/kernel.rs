@@ -48,6 +48,8 @@ impl<F: Family> World<'_, F> {
         let run = Run { work, arrived, tables, leases, control: &control, clock_ms, now_ms };
         let Some(Hit { reply, mac, granted }) = F::in_kernel(run) else { return false };
 
+        host.knows.is_in_doubt =
+            control.shadow == Control::IN_DOUBT && !control.kea_answers(now_ms);
         let mut bases = [Basis::Current; _];
         for (basis, (address, time)) in bases.iter_mut().zip(granted) {
             *basis = self.findings.kernel_acked(&self.kea, host.knows, mac, address, time, now_ms);

@@ -71,6 +71,7 @@ impl<F: Family> Host<F> {
                 excused_until_ms: 0,
                 window_ms,
                 blindness: (Basis::Blind, 0),
+                is_in_doubt: false,
             },
             syncs: false,
         }
