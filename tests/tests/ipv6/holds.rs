@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use dhcp_lab::v6::{Client, Message, Site, site};
+use dhcp_lab::v6::{Client, Kind, Message, Site, code, site};
 use dhcp_lab::{Kea, Node, Version, now, run, sleep_until, wait_for};
 use serde_json::json;
 
@@ -51,6 +51,25 @@ fn holds_are_earned_kept_and_hidden(version: Version) {
             assert_hold_is_kept_and_hidden(node, kea, &named(request, &format!("name{left}-{n}")));
         }
         assert_eq!(node.v6().ask(&named(&client.solicit(), "other")).times(), [ORDINARY; 2]);
+    }
+}
+
+#[test]
+fn a_daemon_that_starts_without_keas_api_shortens_no_hold_of_a_prefix() {
+    let Site { mut node, mut kea, lab: _lab } = Site::start(site::config(LONG), &QUICK_SYNC);
+    let renewals = [1, 2].map(|n| node.v6().settle(&Client::new(n).only_prefix()));
+    renewals.iter().for_each(|renewal| hold_at(&kea, renewal, 8 * LONG));
+    wait_for_sync(&node);
+
+    kea.kill_agent();
+    node.can_sync = false;
+    node.restart();
+
+    for request in [named(&renewals[0], "new"), five_relays_deep(&renewals[1])] {
+        assert_eq!(node.v6().reply(&request).times(), [ORDINARY]);
+        // Kea's answer to a Solicit shows the lifetime of the lease.
+        let solicit = request.into_kind(Kind::SOLICIT).without(code::SERVER_ID);
+        assert!(kea.v6().ask(&solicit).leases()[0].valid > 7 * LONG);
     }
 }
 

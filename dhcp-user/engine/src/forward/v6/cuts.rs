@@ -40,7 +40,9 @@ impl<M: LeaseMap> Forwarder<M> {
         // A client that has moved gets a new lease, and Kea leaves its old one alone.
         let link_of = |subnet| cx.site.tables.subnets.get(&subnet).map(|it| it.link);
         let here = link_of(self.work.decision.subnet);
-        let is_here = |at| here.is_none() || cx.site.subnet_id_at(at).and_then(link_of) == here;
+        let is_here = |at| {
+            here.is_none() || subnet_of(at, cx).and_then(link_of).is_none_or(|it| Some(it) == here)
+        };
         let (duid, mut cuts, mut has_asked) = (request.client().to_vec(), Vec::new(), false);
         request.edit_ias(|ia| {
             let holder = Holder::of_ia(&duid, ia.id, ia.is_prefix);
@@ -79,7 +81,7 @@ impl<M: LeaseMap> Forwarder<M> {
         cx: &Context<'_, M>,
     ) -> Option<(Cut, Option<Seconds>)> {
         let (work, (address, record)) = (&self.work.decision, lease.unzip());
-        let id = address.and_then(|it| cx.site.subnet_id_at(it)).unwrap_or(work.subnet);
+        let id = address.and_then(|it| subnet_of(it, cx)).unwrap_or(work.subnet);
         let subnet = cx.site.tables.subnets.get(&id)?;
         let knows_times = work.knows_times != 0 && work.subnet == id;
         let times = if knows_times { work.times } else { subnet.times };
@@ -123,6 +125,11 @@ impl<M: LeaseMap> Forwarder<M> {
         };
         (is_hold || may_hit).then_some((cut, asked))
     }
+}
+
+/// A config that was taken over from the maps does not have the pools of prefixes.
+fn subnet_of<M: LeaseMap>(address: IpAddr, cx: &Context<'_, M>) -> Option<u32> {
+    cx.site.subnet_id_at(address).or_else(|| Some(cx.leases.store.map.get(v6(address))?.subnet))
 }
 
 /// Rewrites the four times of each IA of `reply` that shows a hold. `leases` are those in it.
