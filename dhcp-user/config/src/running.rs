@@ -99,6 +99,22 @@ impl<'a> RunningConfig<'a> {
         settings.is_ok_and(|it| it.interfaces["dhcp-socket-type"] != "udp")
     }
 
+    /// From 2.3 to 2.6 Kea only lets a released lease expire, if it keeps expired leases at all, and
+    /// its counters then show nothing of the release.
+    pub fn hides_releases(self) -> bool {
+        #[derive(Deserialize)]
+        struct Settings {
+            #[serde(default, rename = "expired-leases-processing")]
+            expired: Value,
+        }
+        let keeps_expired = |it: Settings| {
+            it.expired["hold-reclaimed-time"] != 0
+                && it.expired["flush-reclaimed-timer-wait-time"] != 0
+        };
+        matches!(series(&self.version()), Some((2, 3..=6)))
+            && serde_json::from_str(self.settings.get()).is_ok_and(keeps_expired)
+    }
+
     /// Empty if Kea has not told it.
     fn version(self) -> String {
         self.version.and_then(|text| serde_json::from_str(text.get()).ok()).unwrap_or_default()

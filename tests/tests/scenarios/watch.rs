@@ -27,6 +27,27 @@ fn a_deleted_lease_is_no_longer_answered_and_costs_a_sync_of_its_subnet_alone() 
     }
 }
 
+/// Whether a release moves Kea's counters depends on its version, and on its keeping expired leases.
+#[test]
+fn a_release_does_not_hide_a_deletion_in_its_subnet() {
+    let keas = Version::ALL.map(|version| (version, 3600)).into_iter().chain([(Version::V2_6, 0)]);
+    for (version, kept_seconds) in keas {
+        let (lab, mut config) = (Lab::new(), site::config(LONG));
+        config["expired-leases-processing"] = json!({"hold-reclaimed-time": kept_seconds});
+        let kea = KeaSetup::version(version).start(&lab, config);
+        let (leaver, deleted) = (Client::new(1), kea.settle(&Client::new(2)));
+        let ack = kea.lease(&leaver);
+        let [node] = Node::start_fleet(&lab, &[&kea], &[]);
+        wait_until("the watch", || node.metric("watch_period_seconds", "").is_finite());
+
+        node.tell(&leaver.release(&ack));
+        kea.command("lease4-del", json!({"ip-address": deleted.ciaddr}));
+
+        wait_until("both leases to go", || node.metric("leases", "") == 0.0);
+        assert!(node.kernel_answer(&deleted).is_none(), "{version:?}");
+    }
+}
+
 #[test]
 fn what_the_fleet_and_keas_own_clock_do_raises_no_alarm() {
     for version in Version::ALL {

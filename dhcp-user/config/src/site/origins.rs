@@ -20,8 +20,9 @@ pub struct Origin {
     pub id_offset: u32,
     /// Its config's place among the different ones. Keas with the same config share their leases.
     pub config: usize,
-    /// Keas with the same config may differ in this, so whoever has read each one sets it.
+    /// Keas with the same config may differ in these two, so whoever has read each one sets them.
     pub has_raw_sockets: bool,
+    pub hides_releases: bool,
     /// In order, and none inside another.
     prefixes: Arc<[Ipv4Net]>,
 }
@@ -49,7 +50,7 @@ pub fn compile_together(mut configs: Vec<Dhcp4>) -> Result<Site> {
             prefixes.extend(subnet.trim().parse::<Ipv4Net>());
         }
         let prefixes = Ipv4Net::aggregate(&prefixes).into();
-        origins.push(Origin { id_offset, config: origins.len(), has_raw_sockets: false, prefixes });
+        origins.push(Origin { id_offset, config: origins.len(), prefixes, ..Origin::default() });
     }
     Ok(Site { origins, ..compile_all(&configs)? })
 }

@@ -164,7 +164,8 @@ impl Config for Site {
                 let running = RunningConfig::new(text)?;
                 let digest = running.digest()?;
                 let earlier = distinct.iter().position(|&(_, known)| known == digest);
-                places.push((earlier.unwrap_or(distinct.len()), running.has_raw_sockets()));
+                let place = earlier.unwrap_or(distinct.len());
+                places.push((place, running.has_raw_sockets(), running.hides_releases()));
                 distinct.extend(earlier.is_none().then_some((running, digest)));
             }
             let digest = distinct.iter().map(|it| it.1).reduce(digest::mix).unwrap_or_default();
@@ -182,9 +183,9 @@ impl Config for Site {
                 }
             };
             can_change_unseen = site.can_change_unseen;
-            let origin = |(place, has_raw_sockets): (usize, bool)| {
+            let origin = |(place, has_raw_sockets, hides_releases): (usize, bool, bool)| {
                 let mut origin = site.origins[place].clone();
-                origin.has_raw_sockets = has_raw_sockets;
+                (origin.has_raw_sockets, origin.hides_releases) = (has_raw_sockets, hides_releases);
                 origin
             };
             let origins = places.into_iter().map(origin).collect();

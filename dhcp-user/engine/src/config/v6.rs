@@ -133,12 +133,14 @@ impl Config for Site {
                 Some(known) => known,
                 None => Arc::new(v6::compile(&texts)?),
             };
-            let origin = |digest| {
+            let origin = |(digest, text): (&u64, &&str)| {
                 let mut origin = Origin::default();
                 origin.config = digests.iter().position(|it| it == digest).unwrap_or(0);
+                origin.hides_releases =
+                    RunningConfig::of_dhcp6(text).is_ok_and(RunningConfig::hides_releases);
                 origin
             };
-            Ok((site, digests.iter().map(origin).collect()))
+            Ok((site, digests.iter().zip(&texts).map(origin).collect()))
         };
         let site: Result<(Arc<Site>, _), _> = compile().map_err(|error| format!("{error:#}"));
         // Of a config that cannot be read, nothing is certain.

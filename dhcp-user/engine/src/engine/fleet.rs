@@ -17,7 +17,7 @@ impl<P: Protocol> Engine<P> {
         }
         // Until its first pulse a feed counts as unheard, and may be this node's own.
         let Some((speaker, last_pulse)) = self.siblings.speaker(from) else { return };
-        self.watch.note(&line, &**self.publisher.site());
+        self.watch.note(&line, &**self.publisher.site(), self.syncer.origins());
         match line {
             Line::Acked(ack) => {
                 self.forwarder.forget_renewal(ack.address);

@@ -136,7 +136,7 @@ impl<P: Protocol> Engine<P> {
         }
         for action in &self.actions {
             if let Action::Feed(line) = action {
-                self.watch.note(line, &**self.publisher.site());
+                self.watch.note(line, &**self.publisher.site(), self.syncer.origins());
             }
         }
         self.actions.drain(..)

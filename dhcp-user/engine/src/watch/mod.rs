@@ -7,6 +7,7 @@ mod ledger;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use dhcp_config::site::Origin;
 use serde::{Deserialize, Serialize};
 
 use crate::config::View;
@@ -85,8 +86,6 @@ struct Watched {
 
 impl Watch {
     /// `sources` are the peers that the node syncs from, each with its [`Origin::id_offset`].
-    ///
-    /// [`Origin::id_offset`]: dhcp_config::site::Origin::id_offset
     pub fn follow<'a>(&mut self, sources: impl Iterator<Item = (&'a Endpoint, u32)>, has_ha: bool) {
         let mut before = std::mem::take(&mut self.peers);
         for (peer, id_offset) in sources {
@@ -109,13 +108,19 @@ impl Watch {
     }
 
     /// Takes in a line of any node's feed, this one's too.
-    pub fn note(&mut self, line: &Line, site: &impl View) {
+    pub fn note(&mut self, line: &Line, site: &impl View, origins: &[(Endpoint, Origin)]) {
         match (line, &mut self.acks) {
             (Line::Acked(ack), Some((_, acks))) if !ack.shares_reply => acks.ledger.explain(1),
             (&Line::OtherAcks(count), Some((_, acks))) => acks.ledger.explain(count.into()),
             (&Line::Ended(Ended { address, how: End::Released, .. }), _) if !self.is_too_large => {
                 let Some(subnet) = site.subnet_id_at(address) else { return };
-                for watched in self.peers.iter_mut().filter(|watched| watched.since.is_some()) {
+                // A release that cannot show would be taken for the cause of the next deletion.
+                let hides = |peer: &Endpoint| {
+                    origins.iter().any(|(known, origin)| known == peer && origin.hides_releases)
+                };
+                let shows =
+                    |watched: &&mut Watched| watched.since.is_some() && !hides(&watched.peer);
+                for watched in self.peers.iter_mut().filter(shows) {
                     watched.releases.entry(subnet).or_default().explain(1);
                 }
             }
