@@ -59,11 +59,10 @@ pub fn measure(args: &Args) -> Part {
             it.name.clone(),
             format!("{median:.0}"),
             format!("{min:.0} to {max:.0}"),
-            format!("{:.0}", it.undisturbed()),
             it.failed().to_string(),
         ]
     };
-    let object = |it: &Contender| json!({"name": it.name, "renewals_a_second": it.rates().median, "undisturbed": it.undisturbed(), "failed": it.failed()});
+    let object = |it: &Contender| json!({"name": it.name, "renewals_a_second": it.rates().median, "failed": it.failed()});
     let of = |kind| all.iter().filter(move |it| it.kind == kind);
     let keas_best = of(Kind::Kea).map(|it| it.rates().median).reduce(f64::max);
     let times_kea = keas_best.map(|kea| {
@@ -79,7 +78,7 @@ pub fn measure(args: &Args) -> Part {
         text: format!(
             "DHCPv6: {} relayed clients over veth, on one core; medians of {rounds} rounds of {round:?}\n\n{}",
             args.clients,
-            table(["", "Renewals/s", "Min to max", "Undisturbed", "Failed"], all.iter().map(cells)),
+            table(["", "Renewals/s", "Min to max", "Failed"], all.iter().map(cells)),
         ),
         json: json!({"dhcpv6_contenders": all.iter().map(object).collect::<Value>()}),
         targets: times_kea.into_iter().chain([failed]).collect(),
@@ -89,10 +88,6 @@ pub fn measure(args: &Args) -> Part {
 impl Contender {
     fn rates(&self) -> Spread {
         Spread::of(&Vec::from_iter(self.rounds.iter().map(|round| round.rate)))
-    }
-
-    fn undisturbed(&self) -> f64 {
-        Spread::of(&Vec::from_iter(self.rounds.iter().map(|round| round.undisturbed_rate))).median
     }
 
     fn failed(&self) -> u64 {
